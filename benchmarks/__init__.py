@@ -1,0 +1,1 @@
+"""Measures torch_ext beside its peers: `python -m benchmarks --help`."""

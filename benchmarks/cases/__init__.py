@@ -1,0 +1,5 @@
+"""One file of cases per operator family."""
+
+from benchmarks.cases import array, range, shard, stack, unbind
+
+CASES = [*stack.CASES, *unbind.CASES, *shard.CASES, *range.CASES, *array.CASES]

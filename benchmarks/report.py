@@ -1,0 +1,114 @@
+"""Results as a Markdown table, as JSON and as a plot."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from benchmarks.cases.stack import SUITE, SUITE_MEAN_TARGET
+from benchmarks.harness import ATEN, BOXED, COMPILED, DIRECT, EAGER, LIMIT, NUMPY, Ratio, Result
+
+_COLUMNS = {
+    "vs torch": (DIRECT, EAGER),
+    "ops.ext vs ops.aten": (BOXED, ATEN),
+    "vs compiled": (DIRECT, COMPILED),
+    "vs NumPy": (DIRECT, NUMPY),
+    "vs limit": (DIRECT, LIMIT),
+}
+
+
+def markdown(results: Sequence[Result]) -> str:
+    lines = []
+    for group, grouped in groupby(results, key=lambda result: result.case.group):
+        members = list(grouped)
+        pairs = {
+            title: pair
+            for title, pair in _columns(members).items()
+            if any(pair[1] in result.seconds for result in members)
+        }
+        header = ["Case", "µs", *pairs, "Extra MiB, ours / torch"]
+        lines += [f"### {group}", "", _row(header), _row(["---"] * len(header))]
+        lines += [_row(_cells(result, list(pairs.values()))) for result in members]
+        mean = statistics.geometric_mean(r.speedup(DIRECT, EAGER).median for r in members)
+        target = f" (target {SUITE_MEAN_TARGET}x)" if group == SUITE else ""
+        lines += ["", f"Geometric mean against torch: {mean:.2f}x{target}.", ""]
+
+    missed = [
+        f"- {result.case.group}, {result.case.name}: {target.ours} is "
+        f"{result.speedup(target.ours, target.peer).median:.2f}x {target.peer}, "
+        f"short of {target.speedup}x."
+        for result in results
+        for target in result.missed_targets()
+    ]
+    return "\n".join([*lines, "### Cases that miss a target", "", *(missed or ["None."])]) + "\n"
+
+
+def write_json(path: Path, machine: dict[str, str], results: Sequence[Result]) -> None:
+    cases = [
+        {
+            "group": result.case.group,
+            "name": result.case.name,
+            "seconds": result.seconds,
+            "peak_extra_bytes": result.extra_bytes,
+            "speedups": {
+                f"{ours} / {peer}": dataclasses.asdict(result.speedup(ours, peer))
+                for ours, peer in _columns([result]).values()
+                if peer in result.seconds
+            },
+            "missed_targets": [dataclasses.asdict(target) for target in result.missed_targets()],
+        }
+        for result in results
+    ]
+    path.write_text(json.dumps({"machine": machine, "cases": cases}, indent=1))
+
+
+def write_plot(path: Path, machine: dict[str, str], results: Sequence[Result]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 1.5 + 0.17 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for group, grouped in groupby(enumerate(results), key=lambda item: item[1].case.group):
+        rows, ratios = zip(*((row, r.speedup(DIRECT, EAGER)) for row, r in grouped), strict=True)
+        spread = [[r.median - r.low for r in ratios], [r.high - r.median for r in ratios]]
+        widths = [r.median - 1 for r in ratios]
+        axes.barh(rows, widths, left=1, xerr=spread, label=group, error_kw={"linewidth": 0.6})
+    axes.set_yticks(range(len(results)), [result.case.name for result in results], fontsize=7)
+    axes.set_ylim(len(results) - 0.3, -0.7)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.grid(axis="x", alpha=0.3)
+    axes.set_xlabel("torch_ext's speed over eager PyTorch: median, 10th to 90th percentile")
+    axes.set_title(", ".join(machine.values()), fontsize=8)
+    figure.legend(loc="outside upper center", ncols=4, fontsize=8, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def _columns(results: Sequence[Result]) -> dict[str, tuple[str, str]]:
+    """The usual comparisons, and any other that a target names."""
+    columns = dict(_COLUMNS)
+    for target in (target for result in results for target in result.case.targets):
+        if (target.ours, target.peer) not in columns.values():
+            subject = "" if target.ours == DIRECT else f"{target.ours} "
+            columns[f"{subject}vs {target.peer}"] = (target.ours, target.peer)
+    return columns
+
+
+def _cells(result: Result, pairs: Sequence[tuple[str, str]]) -> list[str]:
+    return [
+        result.case.name,
+        f"{statistics.median(result.seconds[DIRECT]) * 1e6:,.1f}",
+        *(_ratio(result.speedup(*pair)) if pair[1] in result.seconds else "" for pair in pairs),
+        " / ".join(f"{result.extra_bytes[name] / 2**20:.1f}" for name in (DIRECT, EAGER)),
+    ]
+
+
+def _ratio(ratio: Ratio) -> str:
+    digits = 2 if ratio.median < 2 else 1
+    return f"{ratio.median:.{digits}f} ({ratio.low:.{digits}f}-{ratio.high:.{digits}f})"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"

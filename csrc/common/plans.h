@@ -1,0 +1,99 @@
+// What kernels are given in place of tensors: plain structs of pointers, sizes and strides.
+// Strides are in bytes and never negative. No plan is made for an empty output.
+#pragma once
+
+#include <cstdint>
+
+#include "common/portable.h"
+
+namespace ext {
+
+// Plans drop dims of size 1, so a tensor of any rank has fewer dims than its count has bits.
+inline constexpr int kMaxRank = 63;
+
+using Strides = int64_t[kMaxRank];
+
+// Elements are numbered in row-major order. Neighbouring dims are merged where every operand
+// allows it, so most plans have a rank of 2 or less. Rank 0 is one element.
+struct Shape {
+  int rank;
+  int64_t sizes[kMaxRank];
+
+  EXT_PORTABLE int64_t numel() const {
+    int64_t product = 1;
+    for (int d = 0; d < rank; ++d) product *= sizes[d];
+    return product;
+  }
+};
+
+// Pairs slice i of one `whole` tensor with `parts[i]`. stack copies the parts into the whole, and
+// unbind_copy the whole into the parts. What is written overlaps nothing else.
+struct SlicePlan {
+  Shape shape;    // of one slice
+  int64_t width;  // bytes in an element
+  int64_t count;
+  char* whole;
+  Strides whole_strides;
+  int64_t slice_stride;
+  char* const* parts;           // `count` pointers, in host memory
+  const int64_t* part_strides;  // `count` rows of `shape.rank`; null if all parts are contiguous
+};
+
+// Copies `src` to `dst`, which it does not overlap.
+struct CopyPlan {
+  Shape shape;
+  int64_t width;
+  char* dst;
+  Strides dst_strides;
+  const char* src;
+  Strides src_strides;
+};
+
+// An index that the host has read, or the address at which the kernel reads it.
+struct SlotIndex {
+  int64_t value;
+  const void* address;  // null if `value` holds the index
+  bool is_int32;
+
+  EXT_PORTABLE int64_t load() const {
+    if (address == nullptr) return value;
+    return is_int32 ? *static_cast<const int32_t*>(address) : *static_cast<const int64_t*>(address);
+  }
+};
+
+// Copies into or out of one slot of an array. `copy` addresses slot 0.
+struct SlotPlan {
+  CopyPlan copy;
+  SlotIndex index;
+  int64_t slots;
+  int64_t slot_stride;
+  bool drop;  // an index outside [0, slots) is no error
+};
+
+enum class RangeType : int { kInt32, kInt64, kHalf, kBFloat16, kFloat, kDouble };
+
+// Fills a contiguous output. Every element is known to fit `type`.
+struct RangePlan {
+  void* out;
+  int64_t length;
+  RangeType type;
+  bool integral;  // which pair of fields below holds the sequence
+  int64_t integer_start, integer_step;
+  double real_start, real_step;
+};
+
+// The ids that exist, the ids that one shard owns, and what the others become.
+struct ShardRule {
+  uint64_t id_count;
+  uint64_t start;
+  uint64_t size;
+  int64_t fill;
+};
+
+// Maps strided ids to a contiguous output. `rule` is clamped to what an id of `width` can hold.
+struct ShardPlan {
+  CopyPlan ids;  // `src` is the input and `dst` the output
+  ShardRule rule;
+};
+
+}  // namespace ext

@@ -1,0 +1,86 @@
+// The value of one element of a range, and its cast to each output type.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "common/plans.h"
+
+namespace ext {
+
+template <class To, class From>
+EXT_PORTABLE To bits_as(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  std::memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
+// The 16-bit floats as bit patterns. Elements are never NaN, so rounding needs no branch and
+// vectorises. Both round to nearest, ties to even.
+enum class HalfBits : uint16_t {};
+enum class BFloat16Bits : uint16_t {};
+
+EXT_PORTABLE BFloat16Bits round_to_bfloat16(float value) {
+  const uint32_t bits = bits_as<uint32_t>(value);
+  return static_cast<BFloat16Bits>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+}
+
+// Needs a value that rounds to a finite half.
+EXT_PORTABLE HalfBits round_to_half(float value) {
+  constexpr uint32_t kExponentShift = (127 - 15) << 23;
+  constexpr uint32_t kSmallestNormal = kExponentShift + (1 << 23);
+  const uint32_t bits = bits_as<uint32_t>(value);
+  const uint32_t magnitude = bits & 0x7FFFFFFF;
+  const uint32_t normal = (magnitude - kExponentShift + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
+  // Floats near 0.5 are as far apart as subnormal halves, so the addition does the rounding.
+  const uint32_t subnormal =
+      bits_as<uint32_t>(bits_as<float>(magnitude) + 0.5f) - bits_as<uint32_t>(0.5f);
+  const uint32_t is_subnormal = -static_cast<uint32_t>(magnitude < kSmallestNormal);
+  const uint32_t rounded = (subnormal & is_subnormal) | (normal & ~is_subnormal);
+  return static_cast<HalfBits>(((bits >> 16) & 0x8000) | rounded);
+}
+
+// As Tensor.to casts on CPU: the 16-bit floats are reached through float.
+template <class Out, class In>
+EXT_PORTABLE Out cast_element(In value) {
+  if constexpr (std::is_same_v<Out, HalfBits>) {
+    return round_to_half(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<Out, BFloat16Bits>) {
+    return round_to_bfloat16(static_cast<float>(value));
+  } else {
+    return static_cast<Out>(value);
+  }
+}
+
+// The product may wrap; the sum is an element, and so fits.
+EXT_PORTABLE int64_t integer_element(int64_t start, int64_t step, int64_t index) {
+  return static_cast<int64_t>(start + static_cast<uint64_t>(index) * static_cast<uint64_t>(step));
+}
+
+EXT_PORTABLE double real_element(double start, double step, double index) {
+  return std::fma(index, step, start);
+}
+
+// Calls `visit` with a value of the C++ type that stands for `type`.
+template <class Visit>
+inline void visit_range_type(RangeType type, const Visit& visit) {
+  switch (type) {
+    case RangeType::kInt32:
+      return visit(int32_t{});
+    case RangeType::kInt64:
+      return visit(int64_t{});
+    case RangeType::kHalf:
+      return visit(HalfBits{});
+    case RangeType::kBFloat16:
+      return visit(BFloat16Bits{});
+    case RangeType::kFloat:
+      return visit(float{});
+    case RangeType::kDouble:
+      return visit(double{});
+  }
+}
+
+}  // namespace ext

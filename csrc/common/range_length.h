@@ -1,0 +1,86 @@
+// How many elements a range has. Uses only int64 and double, so a device gets the same answer.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "common/portable.h"
+
+namespace ext {
+
+// Past this, an index is no longer exact in float64. No machine holds so many elements.
+inline constexpr uint64_t kMaxRangeLength = uint64_t{1} << 53;
+
+// Python's len(range(start, end, step)), for a step other than 0.
+EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t step) {
+  if (step > 0 ? end <= start : end >= start) return 0;
+  const uint64_t distance = static_cast<uint64_t>(end) - static_cast<uint64_t>(start);
+  return step > 0 ? (distance - 1) / static_cast<uint64_t>(step) + 1
+                  : (-distance - 1) / -static_cast<uint64_t>(step) + 1;
+}
+
+// A bound's exact value, `high + low`, and the spacing of its own type around that value.
+struct RealBound {
+  double high;  // the nearest double
+  double low;   // nonzero only for an integer that a double cannot hold
+  double ulp;   // 0 for a whole number, which is taken as meant
+};
+
+EXT_PORTABLE RealBound exact_sum(double a, double b) {
+  const double sum = a + b;
+  const double b_kept = sum - a;
+  return {sum, (a - (sum - b_kept)) + (b - b_kept), 0};
+}
+
+EXT_PORTABLE RealBound integer_bound(int64_t value) {
+  const int64_t low_bits = value & 0xFFFFFFFF;
+  return exact_sum(static_cast<double>(value - low_bits), static_cast<double>(low_bits));
+}
+
+// `digits` and `min_exponent` describe the bound's own type, as std::numeric_limits does.
+EXT_PORTABLE RealBound floating_bound(double value, int digits, int min_exponent) {
+  if (value == std::floor(value)) return {value, 0, 0};
+  const int exponent = std::ilogb(value) + 1;
+  return {value, 0, std::ldexp(1.0, (exponent > min_exponent ? exponent : min_exponent) - digits)};
+}
+
+EXT_PORTABLE bool is_less(const RealBound& a, const RealBound& b) {
+  return a.high < b.high || (a.high == b.high && a.low < b.low);
+}
+
+// Multiplies by sign * 2^exponent.
+EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent) {
+  return {sign * std::ldexp(bound.high, exponent), sign * std::ldexp(bound.low, exponent),
+          std::ldexp(bound.ulp, exponent)};
+}
+
+// ceil((end - start) / step), except that a quotient within the bounds' own rounding error of a
+// positive whole number is that number. Needs finite bounds and a step other than 0. Any length
+// above kMaxRangeLength comes back as kMaxRangeLength + 1.
+EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBound step) {
+  if (!(step.high > 0 ? is_less(start, end) : is_less(end, start))) return 0;
+
+  // With the step in [1, 2), only an impossible length overflows, and only what lies far inside
+  // the tolerance underflows.
+  const double sign = step.high > 0 ? 1 : -1;
+  const int exponent = -std::ilogb(step.high);
+  start = scaled(start, sign, exponent);
+  end = scaled(end, sign, exponent);
+  step = scaled(step, sign, exponent);
+
+  const RealBound rough = exact_sum(end.high, -start.high);
+  const RealBound distance = exact_sum(rough.high, rough.low + (end.low - start.low));
+  const double quotient = distance.high / step.high;
+  if (!(quotient < static_cast<double>(kMaxRangeLength))) return kMaxRangeLength + 1;
+
+  // The tolerance is at most 1/4, so only the nearest whole number can claim the quotient.
+  const double nearest = std::round(quotient);
+  if (nearest < 1) return 1;
+  const double excess =
+      std::fma(-nearest, step.high, distance.high) + (distance.low - nearest * step.low);
+  const double rounding = (start.ulp + end.ulp + quotient * step.ulp) / 2 +
+                          std::ldexp(step.high, std::ilogb(nearest) - 51);
+  return static_cast<uint64_t>(nearest) + (excess > std::fmin(step.high / 4, rounding));
+}
+
+}  // namespace ext

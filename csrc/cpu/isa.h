@@ -1,0 +1,49 @@
+// The serial hot loops. cpu/simd builds one table of them per instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "common/plans.h"
+
+namespace ext::cpu {
+
+// Row r of `whole` holds run r of every part, side by side; a part holds its runs end to end.
+struct Weave {
+  char* const* parts;
+  int64_t part_offset;  // added to each pointer in `parts`
+  int64_t count;
+  char* whole;
+  int64_t pitch;  // bytes from one row of `whole` to the next
+  int64_t rows;
+  int64_t run;  // bytes
+};
+
+// One loop of a strided copy.
+struct Axis {
+  int64_t size, dst_stride, src_stride;
+};
+
+struct Loops {
+  const char* isa;
+  void (*interleave)(const Weave&);    // parts to whole
+  void (*deinterleave)(const Weave&);  // whole to parts
+  void (*copy_runs)(char* dst, const char* src, Axis outer, Axis inner, int64_t run);
+  void (*fill_range)(const RangePlan&, int64_t begin, int64_t end);
+  // `out` may be `ids`. False if an id is invalid.
+  bool (*shard_ids)(char* out, const char* ids, int64_t count, int64_t width, const ShardRule&);
+};
+
+namespace baseline {
+extern const Loops kLoops;
+}
+namespace avx2 {
+extern const Loops kLoops;
+}
+namespace avx512 {
+extern const Loops kLoops;
+}
+
+// The widest table that both the processor and ATEN_CPU_CAPABILITY allow.
+const Loops& loops();
+
+}  // namespace ext::cpu

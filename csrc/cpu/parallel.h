@@ -1,0 +1,24 @@
+// Splits work among torch's intra-op threads.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <cstdint>
+
+namespace ext::cpu {
+
+// The least work, in bytes written, that repays waking a thread.
+inline constexpr int64_t kBytesPerThread = 64 << 10;
+
+using RangeTask = c10::function_ref<void(int64_t begin, int64_t end)>;
+
+void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task);
+
+// Covers [0, count) with calls of task(begin, end). An item costs as much as writing `item_bytes`.
+template <class Task>
+void parallel_ranges(int64_t count, int64_t item_bytes, const Task& task) {
+  if (count * item_bytes < 2 * kBytesPerThread) return task(int64_t{0}, count);
+  split_among_threads(count, item_bytes, task);
+}
+
+}  // namespace ext::cpu

@@ -1,0 +1,156 @@
+// Weaves a few parts of single elements with a whole that has no gaps between its rows.
+#pragma once
+
+#ifdef __AVX2__
+// GCC 12 warns about the undefined vectors inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#include "cpu/isa.h"
+#include "cpu/simd/vector.h"
+
+namespace ext::cpu {
+namespace {
+
+// With a constant count, the compiler turns this loop into shuffles, or Arm's st2 to st4.
+template <bool kToWhole, int kWidth, int kCount>
+void weave_unrolled(const Weave weave) {
+  char* parts[kCount];
+  for (int k = 0; k < kCount; ++k) parts[k] = weave.parts[k] + weave.part_offset;
+#pragma GCC ivdep
+  for (int64_t row = 0; row < weave.rows; ++row) {
+#pragma GCC unroll 4
+    for (int k = 0; k < kCount; ++k) {
+      char* in_part = parts[k] + row * kWidth;
+      char* in_whole = weave.whole + (row * kCount + k) * kWidth;
+      store(kToWhole ? in_whole : in_part, load<Word<kWidth>>(kToWhole ? in_part : in_whole));
+    }
+  }
+}
+
+#ifdef __AVX2__
+
+// One lane from each of kCount parts makes kCount lanes of the whole, and the reverse.
+// bytes[to][from] picks what lane `from` gives to lane `to`, and zeroes the rest.
+template <bool kToWhole, int kWidth, int kCount>
+struct LaneMasks {
+  alignas(kLaneBytes) int8_t bytes[kCount][kCount][kLaneBytes];
+
+  constexpr LaneMasks() : bytes() {
+    for (auto& to : bytes) {
+      for (auto& from : to) {
+        for (int8_t& byte : from) byte = -1;
+      }
+    }
+    for (int in_whole = 0; in_whole < kCount * kLaneBytes; ++in_whole) {
+      const int element = in_whole / kWidth;
+      const int part = element % kCount;
+      const int in_part = element / kCount * kWidth + in_whole % kWidth;
+      if (kToWhole) {
+        bytes[in_whole / kLaneBytes][part][in_whole % kLaneBytes] = in_part;
+      } else {
+        bytes[part][in_whole / kLaneBytes][in_part] = in_whole % kLaneBytes;
+      }
+    }
+  }
+};
+
+#ifdef __AVX512BW__
+using Lanes = __m512i;
+
+EXT_PORTABLE Lanes pick_bytes(Lanes lanes, __m128i mask) {
+  return _mm512_shuffle_epi8(lanes, _mm512_broadcast_i32x4(mask));
+}
+
+EXT_PORTABLE Lanes load_lanes(const char* address, int stride) {
+  Lanes lanes = _mm512_castsi128_si512(load<__m128i>(address));
+  lanes = _mm512_inserti32x4(lanes, load<__m128i>(address + stride), 1);
+  lanes = _mm512_inserti32x4(lanes, load<__m128i>(address + 2 * stride), 2);
+  return _mm512_inserti32x4(lanes, load<__m128i>(address + 3 * stride), 3);
+}
+
+template <int kLane>
+EXT_PORTABLE __m128i lane_of(Lanes lanes) {
+  return _mm512_extracti32x4_epi32(lanes, kLane);
+}
+#else
+using Lanes = __m256i;
+
+EXT_PORTABLE Lanes pick_bytes(Lanes lanes, __m128i mask) {
+  return _mm256_shuffle_epi8(lanes, _mm256_broadcastsi128_si256(mask));
+}
+
+EXT_PORTABLE Lanes load_lanes(const char* address, int stride) {
+  return _mm256_set_m128i(load<__m128i>(address + stride), load<__m128i>(address));
+}
+
+template <int kLane>
+EXT_PORTABLE __m128i lane_of(Lanes lanes) {
+  return _mm256_extracti128_si256(lanes, kLane);
+}
+#endif
+
+// For rows shorter than a lane, which no tile fits. Needs a vector's worth of each part.
+template <bool kToWhole, int kWidth, int kCount>
+void weave_lanes(const Weave weave) {
+  static constexpr LaneMasks<kToWhole, kWidth, kCount> kMasks;
+  constexpr int kLaneStride = kCount * kLaneBytes;
+  const int64_t part_bytes = weave.rows * kWidth;
+  for (int64_t next = 0; next < part_bytes; next += kVectorBytes) {
+    const int64_t offset = lesser(next, part_bytes - kVectorBytes);
+    char* const whole = weave.whole + offset * kCount;
+    const auto in_part = [&](int k) { return weave.parts[k] + weave.part_offset + offset; };
+
+    Lanes in[kCount], out[kCount];
+#pragma GCC unroll 16
+    for (int k = 0; k < kCount; ++k) {
+      in[k] = kToWhole ? load<Lanes>(in_part(k)) : load_lanes(whole + k * kLaneBytes, kLaneStride);
+    }
+#pragma GCC unroll 4
+    for (int to = 0; to < kCount; ++to) {
+      Lanes picked = {};
+#pragma GCC unroll 16
+      for (int from = 0; from < kCount; ++from) {
+        const char* mask = reinterpret_cast<const char*>(kMasks.bytes[to][from]);
+        picked |= pick_bytes(in[from], load<__m128i>(mask));
+      }
+      out[to] = picked;
+      if (!kToWhole) store(in_part(to), picked);
+    }
+    if constexpr (kToWhole) {
+      unrolled<kVectorBytes / kLaneBytes>([&](auto lane) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+        for (int k = 0; k < kCount; ++k) {
+          store(whole + lane * kLaneStride + k * kLaneBytes, lane_of<lane>(out[k]));
+        }
+      });
+    }
+  }
+}
+
+#endif  // __AVX2__
+
+template <bool kToWhole, int kWidth>
+bool try_weave_few_parts(const Weave& weave) {
+  if (weave.pitch != weave.count * kWidth || weave.rows * kWidth < kVectorBytes) return false;
+#ifdef __AVX2__
+  const auto by_lanes = [&](auto count) { weave_lanes<kToWhole, kWidth, count>(weave); };
+  if constexpr (kWidth == 1) {
+    if (with_constant<3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15>(weave.count, by_lanes)) return true;
+  } else if constexpr (kWidth == 2) {
+    if (with_constant<3, 5, 6, 7>(weave.count, by_lanes)) return true;
+  }
+#endif
+  if constexpr (kWidth <= 8) {
+    return with_constant<2, 3, 4>(
+        weave.count, [&](auto count) { weave_unrolled<kToWhole, kWidth, count>(weave); });
+  }
+  return false;
+}
+
+}  // namespace
+}  // namespace ext::cpu

@@ -1,0 +1,17 @@
+// Compiled once per instruction set. All that it includes from this folder has internal linkage,
+// so the builds cannot be mixed up by the linker.
+#include "cpu/isa.h"
+#include "cpu/simd/range.h"
+#include "cpu/simd/runs.h"
+#include "cpu/simd/shard.h"
+#include "cpu/simd/weave.h"
+
+#ifndef EXT_ISA
+#define EXT_ISA baseline
+#endif
+
+namespace ext::cpu::EXT_ISA {
+
+const Loops kLoops = {kIsaName, weave<true>, weave<false>, copy_runs, fill_range, shard_ids};
+
+}  // namespace ext::cpu::EXT_ISA

@@ -1,0 +1,63 @@
+// Fills part of a range. No element depends on another, so the loops vectorise.
+#pragma once
+
+#include "common/range_element.h"
+#include "cpu/simd/vector.h"
+
+namespace ext::cpu {
+namespace {
+
+template <class Out>
+void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t end) {
+  // int32 elements fit, so their arithmetic may wrap at 32 bits, in twice as many lanes.
+  using Signed = std::conditional_t<std::is_same_v<Out, int32_t>, int32_t, int64_t>;
+  std::make_unsigned_t<Signed> value = integer_element(start, step, begin);
+  for (int64_t i = begin; i < end; ++i, value += static_cast<decltype(value)>(step)) {
+    out[i] = cast_element<Out>(static_cast<Signed>(value));
+  }
+}
+
+template <class Out>
+void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end) {
+  // Only AVX-512 converts int64 to double in vectors, so indices are a base plus a small table.
+  constexpr int kBlock = 32;
+  double offsets[kBlock];
+  for (int i = 0; i < kBlock; ++i) offsets[i] = i;
+  const auto fill_block = [&](int64_t count) __attribute__((always_inline)) {
+    const double base = static_cast<double>(begin);
+    for (int i = 0; i < count; ++i) {
+      out[begin + i] = cast_element<Out>(real_element(start, step, base + offsets[i]));
+    }
+  };
+  for (; begin + kBlock <= end; begin += kBlock) fill_block(kBlock);
+  fill_block(end - begin);
+}
+
+// Whether the real loop gives an integer range's very bits, and sooner.
+bool is_quicker_as_reals(const RangePlan& plan) {
+#if defined(__FMA__) && !defined(__AVX512DQ__)
+  constexpr int64_t kExact = int64_t{1} << 53;
+  const auto is_exact = [](int64_t value) { return -kExact <= value && value <= kExact; };
+  return plan.type != RangeType::kInt32 && plan.type != RangeType::kInt64 &&
+         is_exact(plan.integer_start) && is_exact(plan.integer_step) &&
+         is_exact(integer_element(plan.integer_start, plan.integer_step, plan.length - 1));
+#else
+  return false;
+#endif
+}
+
+void fill_range(const RangePlan& plan, int64_t begin, int64_t end) {
+  visit_range_type(plan.type, [&](auto type) {
+    auto* out = static_cast<decltype(type)*>(plan.out);
+    if (!plan.integral) {
+      fill_reals(out, plan.real_start, plan.real_step, begin, end);
+    } else if (is_quicker_as_reals(plan)) {
+      fill_reals(out, plan.integer_start, plan.integer_step, begin, end);
+    } else {
+      fill_integers(out, plan.integer_start, plan.integer_step, begin, end);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace ext::cpu

@@ -1,0 +1,30 @@
+// Maps adjacent ids to a shard and validates them, in one pass.
+#pragma once
+
+#include "common/plans.h"
+#include "common/shard_math.h"
+#include "cpu/simd/vector.h"
+
+namespace ext::cpu {
+namespace {
+
+template <class Id>
+bool shard_ids_of(char* out, const char* ids, int64_t count, const ShardRule& rule) {
+  const Id last_id = rule.id_count - 1, start = rule.start, size = rule.size, fill = rule.fill;
+  Id signs = 0;
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) {
+    const Id id = load<Id>(ids + i * sizeof(Id));
+    signs |= id | (last_id - id);  // the top bit is set by a negative id, or one too large
+    store(out + i * sizeof(Id), local_id(id, start, size, fill));
+  }
+  return static_cast<std::make_signed_t<Id>>(signs) >= 0;
+}
+
+bool shard_ids(char* out, const char* ids, int64_t count, int64_t width, const ShardRule& rule) {
+  return width == 4 ? shard_ids_of<uint32_t>(out, ids, count, rule)
+                    : shard_ids_of<uint64_t>(out, ids, count, rule);
+}
+
+}  // namespace
+}  // namespace ext::cpu

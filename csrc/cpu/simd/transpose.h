@@ -1,0 +1,99 @@
+// Weaves many parts of single elements, by transposing square tiles in registers.
+#pragma once
+
+#include "cpu/isa.h"
+#include "cpu/simd/vector.h"
+
+namespace ext::cpu {
+namespace {
+
+// Transposes the square of kItem-byte items that each kGroup bytes of `rows` make up.
+template <int kItem, int kGroup, class Vec>
+EXT_PORTABLE void transpose_groups(Vec (&rows)[kGroup / kItem]) {
+  constexpr int kRows = kGroup / kItem;
+  if constexpr (kRows > 1) {
+#pragma GCC unroll 4
+    for (int stage = 1; stage < kRows; stage *= 2) {
+      Vec zipped[kRows];
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows / 2; ++i) {
+        zipped[2 * i] = zip<kItem, kGroup, false>(rows[i], rows[i + kRows / 2]);
+        zipped[2 * i + 1] = zip<kItem, kGroup, true>(rows[i], rows[i + kRows / 2]);
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kRows; ++i) rows[i] = zipped[i];
+    }
+  }
+}
+
+// Transposes a tile with kBytes a side: first the elements within lanes, then the lanes. Each row
+// is touched once, whole, so rows that compete for one cache set cost nothing extra.
+template <int kWidth, int kBytes, class Dst, class Src>
+EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
+  using Vec = Vector<uint64_t, kBytes>;
+  constexpr int kPerLane = kLaneBytes / kWidth, kLanes = kBytes / kLaneBytes;
+  Vec tile[kLanes][kPerLane];
+#pragma GCC unroll 4
+  for (int group = 0; group < kLanes; ++group) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kPerLane; ++i) tile[group][i] = load<Vec>(src_row(group * kPerLane + i));
+    transpose_groups<kWidth, kLaneBytes>(tile[group]);
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kPerLane; ++i) {
+    Vec lanes[kLanes];
+#pragma GCC unroll 4
+    for (int group = 0; group < kLanes; ++group) lanes[group] = tile[group][i];
+    transpose_groups<kLaneBytes, kBytes>(lanes);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kLanes; ++lane) store(dst_row(lane * kPerLane + i), lanes[lane]);
+  }
+}
+
+// Needs a tile's worth of both rows and parts. A ragged edge is covered by a tile that overlaps
+// the one before it.
+template <bool kToWhole, int kWidth, int kBytes>
+void weave_tiles(const Weave weave) {
+  constexpr int64_t kSide = kBytes / kWidth;
+  const int64_t kBlockParts = TUNE(0, 256) / kWidth, kBlockRows = TUNE(1, 1024) / kWidth;
+  for (int64_t row_block = 0; row_block < weave.rows; row_block += kBlockRows) {
+    const int64_t row_end = lesser(row_block + kBlockRows, weave.rows);
+    for (int64_t part_block = 0; part_block < weave.count; part_block += kBlockParts) {
+      const int64_t part_end = lesser(part_block + kBlockParts, weave.count);
+      for (int64_t next_row = row_block; next_row < row_end; next_row += kSide) {
+        const int64_t row = lesser(next_row, weave.rows - kSide);
+        for (int64_t next_part = part_block; next_part < part_end; next_part += kSide) {
+          const int64_t part = lesser(next_part, weave.count - kSide);
+          const auto in_part = [&](int i) {
+            return weave.parts[part + i] + weave.part_offset + row * kWidth;
+          };
+          const auto in_whole = [&](int i) {
+            return weave.whole + (row + i) * weave.pitch + part * kWidth;
+          };
+          if constexpr (kToWhole) {
+            transpose_tile<kWidth, kBytes>(in_whole, in_part);
+          } else {
+            transpose_tile<kWidth, kBytes>(in_part, in_whole);
+          }
+        }
+      }
+    }
+  }
+}
+
+// Uses the widest tile that fits, and returns false if none does.
+template <bool kToWhole, int kWidth, int kBytes = kVectorBytes>
+bool try_weave_tiles(const Weave& weave) {
+  if constexpr (kBytes < kLaneBytes || kBytes <= kWidth) {
+    return false;
+  } else {
+    if (lesser(weave.rows, weave.count) * kWidth < kBytes) {
+      return try_weave_tiles<kToWhole, kWidth, kBytes / 2>(weave);
+    }
+    weave_tiles<kToWhole, kWidth, kBytes>(weave);
+    return true;
+  }
+}
+
+}  // namespace
+}  // namespace ext::cpu

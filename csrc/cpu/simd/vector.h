@@ -1,0 +1,98 @@
+// The compiler's own vector types, sized for the instruction set being built.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "common/portable.h"
+
+extern "C" {
+__attribute__((weak, visibility("default"))) int64_t ext_tune[16];
+}                                                       // TUNE
+#define TUNE(i, d) (ext_tune[i] ? ext_tune[i] - 1 : d)  // TUNE
+namespace ext::cpu {
+namespace {
+
+#if defined(__AVX512BW__)
+constexpr const char* kIsaName = "avx512";
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr const char* kIsaName = "avx2";
+constexpr int kVectorBytes = 32;
+#else
+constexpr const char* kIsaName = "baseline";
+constexpr int kVectorBytes = 16;
+#endif
+
+// Shuffles are cheap inside a lane of this size, and dearer across lanes.
+constexpr int kLaneBytes = 16;
+
+constexpr int kCacheLine = 64;
+
+template <int kWidth>
+using Word = std::conditional_t<
+    kWidth == 1, uint8_t,
+    std::conditional_t<kWidth == 2, uint16_t, std::conditional_t<kWidth == 4, uint32_t, uint64_t>>>;
+
+template <class Element, int kBytes>
+struct VectorOf {
+  typedef Element type __attribute__((vector_size(kBytes)));
+};
+
+template <class Element, int kBytes>
+using Vector = typename VectorOf<Element, kBytes>::type;
+
+// Tensors may be views of any byte, so nothing assumes alignment.
+template <class T>
+EXT_PORTABLE T load(const char* address) {
+  T value;
+  std::memcpy(&value, address, sizeof(T));
+  return value;
+}
+
+template <class T>
+EXT_PORTABLE void store(char* address, T value) {
+  std::memcpy(address, &value, sizeof(T));
+}
+
+constexpr int64_t lesser(int64_t a, int64_t b) {
+  return a < b ? a : b;
+}
+
+// Calls body(i) for each i below kCount, with i a compile-time constant.
+template <int kCount, class Body>
+EXT_PORTABLE void unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, kIndex>{}), ...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+// Calls visit(constant) and returns true if `value` is one of kChoices.
+template <int... kChoices, class Visit>
+EXT_PORTABLE bool with_constant(int64_t value, const Visit& visit) {
+  return ((value == kChoices && (visit(std::integral_constant<int, kChoices>{}), true)) || ...);
+}
+
+// Alternates items of kItem bytes from the low or high half of each kGroup bytes of `a` and `b`.
+template <int kItem, int kGroup, bool kHigh, class Vec>
+EXT_PORTABLE Vec zip(Vec a, Vec b) {
+  using Element = Word<lesser(kItem, 8)>;
+  using Elements = Vector<Element, sizeof(Vec)>;
+  constexpr int kElements = sizeof(Vec) / sizeof(Element);
+  constexpr auto source = [](int i) {
+    constexpr int kPerItem = kItem / sizeof(Element), kPerGroup = kGroup / sizeof(Element);
+    const int item = i % kPerGroup / kPerItem;
+    return item % 2 * kElements + i / kPerGroup * kPerGroup + kHigh * kPerGroup / 2 +
+           item / 2 * kPerItem + i % kPerItem;
+  };
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    constexpr Elements kMask = {static_cast<Element>(source(kIndex))...};
+    return reinterpret_cast<Vec>(
+        __builtin_shuffle(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kMask));
+  }(std::make_integer_sequence<int, kElements>{});
+}
+
+}  // namespace
+}  // namespace ext::cpu

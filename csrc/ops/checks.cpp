@@ -1,0 +1,32 @@
+#include "ops/checks.h"
+
+#include "ops/memory.h"
+
+namespace ext {
+
+std::ostream& operator<<(std::ostream& stream, Arg arg) {
+  stream << arg.name;
+  return arg.position < 0 ? stream : stream << '[' << arg.position << ']';
+}
+
+std::string dtype_name(at::ScalarType dtype) {
+  return std::string(c10::getDtypeNames(dtype).first);
+}
+
+void check_readable(const char* op, Arg arg, const at::Tensor& tensor) {
+  check_dense(op, arg, tensor);
+  check_has_kernel(op, tensor.device());
+  if (tensor.numel() == 0) return;
+  const size_t needed = tensor.storage_offset() * tensor.element_size() + span_bytes(tensor);
+  const size_t held = tensor.has_storage() ? tensor.storage().nbytes() : 0;
+  TORCH_CHECK(needed <= held, op, ": ", arg, " needs ", needed,
+              " bytes of storage, but its storage has ", held);
+}
+
+void check_writable(const char* op, Arg arg, const at::Tensor& tensor) {
+  check_readable(op, arg, tensor);
+  TORCH_CHECK(!overlaps_itself(tensor), op, ": ", arg, " has shape ", tensor.sizes(),
+              " and strides ", tensor.strides(), "; it is written, so it must not overlap itself");
+}
+
+}  // namespace ext

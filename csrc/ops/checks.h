@@ -1,0 +1,60 @@
+// Checks that several operators share. `op` is the qualified name that starts each message.
+// torch_ext/ops/checks.py words the same refusals for the meta kernels.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <ostream>
+#include <string>
+
+namespace ext {
+
+// An argument's name, or that of one element of a list. Formatted only on failure.
+struct Arg {
+  const char* name;
+  int64_t position = -1;
+
+  Arg(const char* name, int64_t position = -1) : name(name), position(position) {}
+};
+
+std::ostream& operator<<(std::ostream& stream, Arg arg);
+
+// As Python spells it, without "torch.".
+std::string dtype_name(at::ScalarType dtype);
+
+// Refuses sparse, nested and quantized tensors.
+inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.defined(), op, ": ", arg, " is None; it must be a tensor");
+  TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(), op,
+              ": ", arg, " is ",
+              tensor.is_quantized() ? "quantized" : (tensor.is_nested() ? "nested" : "not strided"),
+              "; it must be a dense tensor");
+}
+
+// Also refuses a tensor whose storage was freed or shrunk under it, as FSDP does.
+void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
+
+// Also refuses a tensor two of whose elements share memory.
+void check_writable(const char* op, Arg arg, const at::Tensor& tensor);
+
+inline void check_same_device(const char* op, Arg arg, const at::Tensor& tensor, Arg leader_arg,
+                              const at::Tensor& leader) {
+  TORCH_CHECK(tensor.device() == leader.device(), op, ": ", arg, " is on ", tensor.device(),
+              "; it must be on ", leader.device(), ", like ", leader_arg);
+}
+
+inline void check_has_kernel(const char* op, at::Device device) {
+  TORCH_CHECK(device.is_cpu(), op, ": there is no kernel for device ", device,
+              "; this build runs on cpu");
+}
+
+// The non-negative form of `dim`, among `rank` dims.
+inline int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
+  TORCH_CHECK_INDEX(rank > 0, op, ": dim is ", dim, ", but a 0-dim tensor has no dims");
+  TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": dim is ", dim, ", outside [", -rank, ", ",
+                    rank, ")");
+  return dim < 0 ? dim + rank : dim;
+}
+
+}  // namespace ext

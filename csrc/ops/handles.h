@@ -1,0 +1,48 @@
+// Typed dispatcher handles, for the layers that call an operator: autograd and the direct entries.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace ext::handles {
+
+template <class Signature>
+struct Handle {
+  const char* name;
+  const char* overload = "";
+};
+
+// Looked up on first use: schemas are registered by static initialisers in other files.
+template <const auto& kHandle>
+const auto& typed() {
+  static const auto handle = []<class Signature>(const Handle<Signature>& named) {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow(named.name, named.overload)
+        .template typed<Signature>();
+  }(kHandle);
+  return handle;
+}
+
+using at::Tensor;
+
+inline constexpr Handle<Tensor(at::TensorList, int64_t)> kStack{"ext::stack"};
+inline constexpr Handle<Tensor&(at::TensorList, int64_t, Tensor&)> kStackOut{"ext::stack", "out"};
+inline constexpr Handle<void(at::TensorList, int64_t, Tensor&)> kStackInto{"ext::_stack_into"};
+inline constexpr Handle<std::vector<Tensor>(const Tensor&, int64_t)> kUnbind{"ext::unbind"};
+inline constexpr Handle<std::vector<Tensor>(const Tensor&, int64_t)> kUnbindCopy{
+    "ext::unbind_copy"};
+inline constexpr Handle<Tensor(const Tensor&, const Tensor&, const Tensor&,
+                               std::optional<at::ScalarType>, std::optional<at::Device>)>
+    kRange{"ext::range"};
+inline constexpr Handle<Tensor(const Tensor&, int64_t, int64_t, int64_t, int64_t, std::string_view)>
+    kShardIndex{"ext::shard_index"};
+inline constexpr Handle<void(Tensor&, const Tensor&, const Tensor&, int64_t, std::string_view)>
+    kArrayWrite{"ext::array_write"};
+inline constexpr Handle<Tensor(const Tensor&, const Tensor&, int64_t, std::string_view)> kArrayRead{
+    "ext::array_read"};
+
+}  // namespace ext::handles

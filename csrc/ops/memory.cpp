@@ -1,0 +1,91 @@
+#include "ops/memory.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "ops/checks.h"
+
+namespace ext {
+namespace {
+
+constexpr uintptr_t kHugePage = 2 << 20;
+
+// Filling fresh 4 KiB pages costs more in faults than in copying. From this size on, a buffer
+// holds a whole huge page wherever it starts.
+constexpr size_t kHugePagesFrom = 2 * kHugePage;
+
+void advise_huge_pages(void* data, size_t bytes) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (address + bytes) & ~(kHugePage - 1);
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice: may fail
+}
+
+struct Step {
+  int64_t stride, most;  // an index may change by up to `most`, either way
+};
+
+// Whether index changes along `steps`, largest stride first, can cancel `offset`. `reach` is the
+// most that they can add. The first nonzero change is taken to be positive.
+bool can_cancel(c10::ArrayRef<Step> steps, int64_t reach, int64_t offset, bool moved) {
+  if (steps.empty()) return moved && offset == 0;
+  const auto [stride, most] = steps.front();
+  reach -= stride * most;
+  const int64_t lowest = std::max(moved ? -most : 0, (-reach - offset) / stride);
+  const int64_t highest = std::min(most, (reach - offset) / stride);
+  for (int64_t change = lowest; change <= highest; ++change) {
+    if (can_cancel(steps.slice(1), reach, offset + change * stride, moved || change != 0)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
+                    at::Device device) {
+  if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
+  at::Tensor tensor;
+  try {
+    tensor = at::detail::empty_cpu(sizes, dtype);
+  } catch (const c10::Error& error) {
+    TORCH_CHECK(false, op, ": cannot allocate an output of shape ", sizes, " and dtype ",
+                dtype_name(dtype), ": ", error.what_without_backtrace());
+  }
+  if (tensor.nbytes() >= kHugePagesFrom) advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+// Exact, where ATen's check sees only a zero stride. Slices and permutations of a dense tensor
+// leave the search one choice per dim.
+bool overlaps_itself(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense() || tensor.numel() == 0) return false;
+  c10::SmallVector<Step, 8> steps;
+  int64_t reach = 0;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.size(d) == 1) continue;
+    if (tensor.stride(d) == 0) return true;
+    steps.push_back({tensor.stride(d), tensor.size(d) - 1});
+    reach += tensor.stride(d) * (tensor.size(d) - 1);
+  }
+  std::sort(steps.begin(), steps.end(), [](Step a, Step b) { return a.stride > b.stride; });
+  return can_cancel(steps, reach, 0, false);
+}
+
+at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model) {
+  at::Tensor copy = allocate(op, source.sizes(), model.scalar_type(), source.device());
+  copy._set_conj(model.is_conj());
+  copy._set_neg(model.is_neg());
+  return copy.copy_(source);
+}
+
+void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied) {
+  if (source.is_conj()) copied.conj_physical_();
+  if (source.is_neg()) copied.neg_();
+}
+
+}  // namespace ext

@@ -1,0 +1,46 @@
+// Allocates outputs, and answers where a tensor's elements lie.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace ext {
+
+// A contiguous, uninitialised output. A size that cannot be had is an error naming `op`.
+at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
+
+// Bytes from the first element to the end of the last. Needs at least one element.
+inline int64_t span_bytes(const at::Tensor& tensor) {
+  int64_t span = tensor.numel();
+  if (!tensor.is_contiguous()) {
+    const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+    span = 1;
+    for (size_t d = 0; d < sizes.size(); ++d) span += (sizes[d] - 1) * strides[d];
+  }
+  return span * tensor.element_size();
+}
+
+// A range of addresses. Storages are not compared: two of them can share memory, through NumPy.
+struct Extent {
+  uintptr_t begin, end;
+
+  Extent(const void* first, int64_t bytes)
+      : begin(reinterpret_cast<uintptr_t>(first)), end(begin + bytes) {}
+  explicit Extent(const at::Tensor& tensor) : Extent(tensor.const_data_ptr(), span_bytes(tensor)) {}
+
+  bool meets(const Extent& other) const { return begin < other.end && other.begin < end; }
+};
+
+bool overlaps_itself(const at::Tensor& tensor);
+
+// Whether raw bytes mean the same in both tensors.
+inline bool same_encoding(const at::Tensor& a, const at::Tensor& b) {
+  return a.dtype() == b.dtype() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
+}
+
+// A contiguous copy of `source` with the dtype and the lazy conjugate and negative bits of `model`.
+at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model);
+
+// Turns raw bytes copied from `source` into the values that its lazy bits make of them.
+void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied);
+
+}  // namespace ext

@@ -1,0 +1,23 @@
+// Tells ordinary tensors from those that a tracer, a transform or another backend stands behind.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
+namespace ext {
+
+// Whether the tensor is no more than a storage, an offset, sizes and strides.
+inline bool is_plain(const at::Tensor& tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kPlainKeys(
+      {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA,
+       DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA, DispatchKey::ADInplaceOrView,
+       DispatchKey::Conjugate, DispatchKey::Negative});
+  return tensor.defined() && kPlainKeys.isSupersetOf(tensor.key_set());
+}
+
+inline bool is_dispatch_mode_on() {
+  return c10::impl::TorchDispatchModeTLS::stack_len() > 0;
+}
+
+}  // namespace ext

@@ -1,0 +1,32 @@
+// What every family's registration has in common.
+#pragma once
+
+#include <torch/library.h>
+
+#include <utility>
+#include <vector>
+
+namespace ext {
+
+inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
+  // The kernels read any strides, so Inductor need not copy an input into its eager layout.
+  tags.insert(tags.end(), {at::Tag::flexible_layout, at::Tag::pt2_compliant_tag});
+  library.def(schema, std::as_const(tags));
+}
+
+// Registered for every backend, so that a sparse tensor, another device or an empty list, which
+// has no backend, meets our checks and not the dispatcher's list of keys.
+template <class Kernel>
+torch::CppFunction on_any_backend(Kernel kernel) {
+  return torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel);
+}
+
+// For kernels that honour the conjugate and negative bits. By default the dispatcher would
+// resolve them first, with a copy of the whole tensor.
+inline void pass_lazy_bits_through(torch::Library& library, const char* name) {
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+  }
+}
+
+}  // namespace ext

@@ -1,0 +1,80 @@
+#include "ops/unbind.h"
+
+#include "cpu/kernels.h"
+#include "ops/checks.h"
+#include "ops/memory.h"
+#include "ops/plain.h"
+#include "ops/planning.h"
+#include "ops/registration.h"
+
+namespace ext {
+namespace {
+
+constexpr const char* kUnbind = "ext::unbind";
+constexpr const char* kUnbindCopy = "ext::unbind_copy";
+
+// An expanded or empty tensor can have more slices than there is memory for their handles.
+std::vector<at::Tensor> reserve_slices(const char* op, int64_t dim, int64_t count) {
+  std::vector<at::Tensor> slices;
+  try {
+    slices.reserve(count);
+  } catch (const std::exception&) {
+    TORCH_CHECK(false, op, ": dim ", dim, " has ", count, " slices, more than memory can list");
+  }
+  return slices;
+}
+
+// Builds each view directly, where a select would go through the dispatcher twice. The key set
+// carries the lazy bits; autograd/unbind.cpp adds the base and the version counter.
+std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
+  if (!is_plain(self)) return unbind_decomposed(self, dim);
+  dim = wrap_dim(kUnbind, dim, self.dim());
+  const at::DimVector sizes = without_dim(self.sizes(), dim);
+  const at::DimVector strides = without_dim(self.strides(), dim);
+  const int64_t count = self.size(dim), step = self.stride(dim), offset = self.storage_offset();
+
+  std::vector<at::Tensor> views = reserve_slices(kUnbind, dim, count);
+  for (int64_t i = 0; i < count; ++i) {
+    auto view = c10::make_intrusive<c10::TensorImpl>(
+        c10::TensorImpl::VIEW, c10::Storage(self.storage()), self.key_set(), self.dtype());
+    view->set_sizes_and_strides(sizes, strides, offset + i * step);
+    views.emplace_back(std::move(view));
+  }
+  return views;
+}
+
+std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
+  check_readable(kUnbindCopy, "self", self);
+  dim = wrap_dim(kUnbindCopy, dim, self.dim());
+  const at::DimVector sizes = without_dim(self.sizes(), dim);
+
+  std::vector<at::Tensor> parts = reserve_slices(kUnbindCopy, dim, self.size(dim));
+  for (int64_t i = self.size(dim); i > 0; --i) {
+    parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
+  }
+  if (self.numel() == 0) return parts;
+  cpu::unbind_copy(PlannedSlices(self, dim, parts, Direction::kWholeToParts).plan());
+  for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
+  return parts;
+}
+
+}  // namespace
+
+std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
+  check_dense(kUnbind, "self", self);
+  return self.unbind(wrap_dim(kUnbind, dim, self.dim()));
+}
+
+TORCH_LIBRARY_FRAGMENT(ext, library) {
+  library.set_python_module("torch_ext.ops.unbind");
+  define(library, "unbind(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
+  define(library, "unbind_copy(Tensor self, int dim=0) -> Tensor[]");
+
+  library.impl("unbind", on_any_backend(TORCH_FN(unbind)));
+  library.impl("unbind",
+               torch::dispatch(c10::DispatchKey::Functionalize, TORCH_FN(unbind_decomposed)));
+  library.impl("unbind_copy", on_any_backend(TORCH_FN(unbind_copy)));
+  for (const char* name : {"unbind", "unbind_copy"}) pass_lazy_bits_through(library, name);
+}
+
+}  // namespace ext

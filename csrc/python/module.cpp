@@ -1,0 +1,129 @@
+// Direct entry points: from a CPython fastcall to the typed dispatcher call, with no boxing.
+// Each takes all of its operator's arguments by position, and returns NotImplemented when the
+// call is one for torch.ops.
+#include <ATen/EmptyTensor.h>
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/core/DefaultDtype.h>
+#include <torch/csrc/Exceptions.h>
+
+#include <tuple>
+
+#include "cpu/isa.h"
+#include "ops/handles.h"
+#include "ops/plain.h"
+#include "ops/range.h"
+#include "python/convert.h"
+
+namespace ext::python {
+namespace {
+
+using namespace handles;
+
+// What holds a parsed argument of each type.
+template <class Arg>
+using Holder =
+    std::conditional_t<std::is_same_v<Arg, at::TensorList>, OwnedTensors, std::decay_t<Arg>>;
+
+template <class Return, class... Args>
+std::tuple<Holder<Args>...> holders_for(const Handle<Return(Args...)>&);
+
+template <const auto& kHandle, class... Args>
+PyObject* call(Args&... args) {
+  const auto without_gil = [&]() -> decltype(auto) {
+    const pybind11::gil_scoped_release released;
+    return typed<kHandle>().call(args...);
+  };
+  if constexpr (std::is_void_v<decltype(without_gil())>) {
+    without_gil();
+    Py_RETURN_NONE;
+  } else {
+    return wrap(without_gil());
+  }
+}
+
+template <class... Held>
+bool parse_all(PyObject* const* objects, Py_ssize_t count, Held&... held) {
+  return count == sizeof...(Held) && !at::impl::torch_function_mode_enabled() &&
+         (parse(*objects++, held) && ...);
+}
+
+template <const auto& kHandle>
+PyObject* entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  decltype(holders_for(kHandle)) holders;
+  return std::apply(
+      [&](auto&... held) {
+        if (!parse_all(objects, count, held...)) Py_RETURN_NOTIMPLEMENTED;
+        return call<kHandle>(held...);
+      },
+      holders);
+  END_HANDLE_TH_ERRORS
+}
+
+// A bound of range, which may also be a Python number.
+struct Bound {
+  Tensor tensor;
+  at::ScalarType counts_as;  // in choosing the range's dtype
+};
+
+template <class Number>
+Tensor scalar_tensor(Number value) {
+  Tensor tensor = at::detail::empty_cpu({}, c10::CppTypeToScalarType<Number>::value);
+  *static_cast<Number*>(tensor.mutable_data_ptr()) = value;
+  return tensor;
+}
+
+bool parse(PyObject* object, Bound& bound) {
+  if (python::parse(object, bound.tensor)) {
+    bound.counts_as = bound.tensor.scalar_type();
+  } else if (is_dispatch_mode_on()) {
+    return false;  // the mode must see the tensor being made
+  } else if (PyFloat_CheckExact(object)) {
+    bound = {scalar_tensor(PyFloat_AS_DOUBLE(object)), c10::get_default_dtype_as_scalartype()};
+  } else if (int64_t integer; python::parse(object, integer)) {
+    bound = {scalar_tensor(integer), at::kLong};
+  }
+  return bound.tensor.defined();
+}
+
+PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  Bound start, end, step;
+  std::optional<at::ScalarType> dtype;
+  std::optional<at::Device> device;
+  if (!parse_all(objects, count, start, end, step, dtype, device)) Py_RETURN_NOTIMPLEMENTED;
+  if (!dtype) dtype = default_range_dtype({start.counts_as, end.counts_as, step.counts_as});
+  return call<kRange>(start.tensor, end.tensor, step.tensor, dtype, device);
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* cpu_isa(PyObject*, PyObject*) {
+  return PyUnicode_FromString(cpu::loops().isa);
+}
+
+PyMethodDef fastcall(const char* name,
+                     PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, reinterpret_cast<PyCFunction>(function), METH_FASTCALL, nullptr};
+}
+
+PyMethodDef methods[] = {
+    fastcall("stack", entry<kStack>),
+    fastcall("stack_out", entry<kStackOut>),
+    fastcall("unbind", entry<kUnbind>),
+    fastcall("unbind_copy", entry<kUnbindCopy>),
+    fastcall("range", range_entry),
+    fastcall("shard_index", entry<kShardIndex>),
+    fastcall("array_write", entry<kArrayWrite>),
+    fastcall("array_read", entry<kArrayRead>),
+    {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_ext._C", nullptr, -1, methods};
+
+}  // namespace
+}  // namespace ext::python
+
+PyMODINIT_FUNC PyInit__C() {
+  return PyModule_Create(&ext::python::definition);
+}

@@ -1,0 +1,1 @@
+"""One module per operator family: its typed functions and meta kernels."""

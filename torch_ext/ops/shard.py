@@ -1,0 +1,114 @@
+"""`shard_index` and `shard_bounds`: a vocabulary split among shards."""
+
+import numbers
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from torch_ext._native import direct
+from torch_ext.ops import checks
+
+Split = Literal["ceil", "floor", "balanced"]
+
+_OP = "ext::shard_index"
+
+
+def shard_index(
+    input: Tensor,
+    index_num: int,
+    nshards: int,
+    shard_id: int,
+    ignore_value: int = -1,
+    *,
+    split: Split = "ceil",
+) -> Tensor:
+    """Maps global ids to one shard's local ids, and every other shard's to `ignore_value`.
+
+    Args:
+        input: int32 or int64 ids of any shape. One outside `[0, index_num)` is an `IndexError`.
+        index_num: How many ids there are.
+        nshards: How many shards they are split among.
+        shard_id: The shard whose ids are kept, in `[0, nshards)`.
+        ignore_value: What the others become. It must fit the dtype of `input`.
+        split: How the ids are split; see `shard_bounds`.
+    """
+    if not is_dynamo_compiling():
+        result = direct.shard_index(input, index_num, nshards, shard_id, ignore_value, split)
+        if result is not NotImplemented:
+            return result
+    return torch.ops.ext.shard_index.default(
+        input, index_num, nshards, shard_id, ignore_value, split=split
+    )
+
+
+def shard_bounds(
+    index_num: int, nshards: int, shard_id: int, split: Split = "ceil"
+) -> tuple[int, int]:
+    """The half-open `(start, end)` of the ids that a shard owns.
+
+    Ten ids over four shards give sizes 3, 3, 3, 1 with `"ceil"`; 3, 3, 2, 2 with `"balanced"`;
+    and 2, 2, 2, 2 with `"floor"`, where ids 8 and 9 belong to no shard.
+    """
+    op = "ext::shard_bounds"
+    index_num = _as_int(op, "index_num", index_num)
+    nshards = _as_int(op, "nshards", nshards)
+    shard_id = _as_int(op, "shard_id", shard_id)
+    _check_sharding(op, index_num, nshards, shard_id, split)
+    size, left_over = index_num // nshards, index_num % nshards
+
+    def start(shard: int) -> int:
+        if split == "floor":
+            return shard * size
+        if split == "balanced":
+            return shard * size + min(shard, left_over)
+        return min(shard * ((index_num + nshards - 1) // nshards), index_num)
+
+    return start(shard_id), start(shard_id + 1)
+
+
+def _as_int(op: str, name: str, value: int) -> int:
+    """Widens NumPy's integers, whose arithmetic can wrap."""
+    if isinstance(value, (int, torch.SymInt)):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    raise RuntimeError(f"{op}: {name} is {value!r}; it must be an int")
+
+
+def _check_sharding(op: str, index_num: int, nshards: int, shard_id: int, split: str) -> None:
+    if split not in ("ceil", "floor", "balanced"):
+        raise ValueError(f"{op}: split is '{split}'; it must be 'ceil', 'floor' or 'balanced'")
+    # A value that depends on data cannot be guarded on; the kernel checks it when the graph runs.
+    if guard_or_false(index_num <= 0):
+        raise RuntimeError(f"{op}: index_num is {index_num}; it must be positive")
+    if guard_or_false(nshards <= 0):
+        raise RuntimeError(f"{op}: nshards is {nshards}; it must be positive")
+    if guard_or_false(shard_id < 0) or guard_or_false(shard_id >= nshards):
+        raise RuntimeError(f"{op}: shard_id is {shard_id}, outside [0, {nshards})")
+    if split == "floor" and guard_or_false(nshards > index_num):
+        raise RuntimeError(
+            f"{op}: nshards is {nshards}; with split 'floor' it must be at most index_num, {index_num}"
+        )
+
+
+@torch.library.register_fake("ext::shard_index")
+def _shard_index_meta(
+    input: Tensor,
+    index_num: int,
+    nshards: int,
+    shard_id: int,
+    ignore_value: int = -1,
+    *,
+    split: str = "ceil",
+) -> Tensor:
+    checks.check_dense(_OP, "input", input)
+    if input.dtype not in (torch.int32, torch.int64):
+        dtype = checks.dtype_name(input.dtype)
+        raise RuntimeError(f"{_OP}: input is {dtype}; it must be int32 or int64")
+    _check_sharding(_OP, index_num, nshards, shard_id, split)
+    if input.dtype == torch.int32 and not -(2**31) <= ignore_value < 2**31:
+        raise RuntimeError(f"{_OP}: ignore_value is {ignore_value}, which does not fit int32")
+    return input.new_empty(input.shape)
