@@ -26,7 +26,9 @@ def describe_machine() -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("-k", default="", metavar="TEXT", help="only cases with TEXT in 'group name'")
+    parser.add_argument(
+        "-k", default="", metavar="TEXT", help="only cases with TEXT in 'group name'"
+    )
     parser.add_argument("--rounds", type=int, default=31, help="timed batches per contender")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peer")
@@ -42,7 +44,12 @@ def main() -> None:
 
     results = []
     for number, case in enumerate(cases, start=1):
-        print(f"[{number}/{len(cases)}] {case.group}, {case.name}: ", end="", file=sys.stderr, flush=True)
+        print(
+            f"[{number}/{len(cases)}] {case.group}, {case.name}: ",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
         results.append(run_case(case, args.rounds, compiled=not args.no_compile))
         print(f"{results[-1].speedup(DIRECT, EAGER).median:.2f}x", file=sys.stderr)
 

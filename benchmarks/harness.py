@@ -149,7 +149,10 @@ def to_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
 
 def warm_copy(nbytes: int) -> Call:
     """The limit for moving data: no allocation, no page fault, no rearranging."""
-    source, destination = torch.ones(nbytes, dtype=torch.uint8), torch.ones(nbytes, dtype=torch.uint8)
+    source, destination = (
+        torch.ones(nbytes, dtype=torch.uint8),
+        torch.ones(nbytes, dtype=torch.uint8),
+    )
     return lambda: destination.copy_(source)
 
 

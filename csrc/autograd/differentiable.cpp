@@ -69,6 +69,7 @@ Tensor stack_tangents(at::TensorList tensors, int64_t dim) {
 
 Tensor stack(DispatchKeySet keys, at::TensorList tensors, int64_t dim) {
   Tensor result = below_autograd<kStack>(keys, tensors, dim);
+  if (std::none_of(tensors.begin(), tensors.end(), has_autograd_state)) return result;
   if (std::any_of(tensors.begin(), tensors.end(), needs_grad)) {
     const auto node = make_node<generated::StackBackward0>(tensors);
     node->dim = dim < 0 ? dim + result.dim() : dim;

@@ -28,16 +28,20 @@ decltype(auto) below_tracking(c10::DispatchKeySet keys, Args&&... args) {
                                               std::forward<Args>(args)...);
 }
 
+// Most tensors have none, and then can neither need a gradient nor have a tangent.
+inline bool has_autograd_state(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
+}
+
 inline bool needs_grad(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.requires_grad() && c10::GradMode::is_enabled();
+  return tensor.requires_grad() && c10::GradMode::is_enabled();
 }
 
 // torch has one level of forward-mode differentiation.
 inline constexpr uint64_t kForwardLevel = 0;
 
 inline bool has_tangent(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr &&
-         tensor._fw_grad(kForwardLevel).defined();
+  return has_autograd_state(tensor) && tensor._fw_grad(kForwardLevel).defined();
 }
 
 // `form` names what has no derivative, if that is less than the whole operator.

@@ -28,6 +28,7 @@ struct Loops {
   void (*interleave)(const Weave&);    // parts to whole
   void (*deinterleave)(const Weave&);  // whole to parts
   void (*copy_runs)(char* dst, const char* src, Axis outer, Axis inner, int64_t run);
+  void (*stream_bytes)(char* dst, const char* src, int64_t bytes);
   void (*fill_range)(const RangePlan&, int64_t begin, int64_t end);
   // `out` may be `ids`. False if an id is invalid.
   bool (*shard_ids)(char* out, const char* ids, int64_t count, int64_t width, const ShardRule&);

@@ -8,7 +8,7 @@
 namespace ext::cpu {
 
 // The least work, in bytes written, that repays waking a thread.
-inline constexpr int64_t kBytesPerThread = 64 << 10;
+inline constexpr int64_t kBytesPerThread = 96 << 10;
 
 using RangeTask = c10::function_ref<void(int64_t begin, int64_t end)>;
 

@@ -136,19 +136,18 @@ void interleave_staged(const SlicePlan& plan, const Rows& rows) {
 void copy_slices(const SlicePlan& plan, bool to_whole) {
   Strides dense;
   fill_contiguous_strides(plan.shape, plan.width, dense);
+  const int64_t numel = plan.shape.numel();
+  const int64_t job_bytes = plan.count * numel * plan.width;
   const auto copy = [&](int64_t index, int64_t begin, int64_t end) {
     const int64_t* strides =
         plan.part_strides ? plan.part_strides + index * plan.shape.rank : dense;
     char* const slice = plan.whole + index * plan.slice_stride;
     char* const part = plan.parts[index];
-    if (to_whole) {
-      copy_elements({plan.shape, plan.width, plan.whole_strides, strides}, slice, part, begin, end);
-    } else {
-      copy_elements({plan.shape, plan.width, strides, plan.whole_strides}, part, slice, begin, end);
-    }
+    CopyLayout layout{plan.shape, plan.width, plan.whole_strides, strides, job_bytes};
+    if (!to_whole) std::swap(layout.dst_strides, layout.src_strides);
+    copy_elements(layout, to_whole ? slice : part, to_whole ? part : slice, begin, end);
   };
 
-  const int64_t numel = plan.shape.numel();
   if (plan.slice_stride < kUnstagedRun && numel >= plan.count) {
     // The slices share cache lines, so all are visited while a tile of the whole is in cache.
     const int64_t tile = std::max(kTileBytes / (plan.count * plan.width), kStridedPartCost);

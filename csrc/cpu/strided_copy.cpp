@@ -14,6 +14,10 @@ constexpr int64_t kLongestTransposedRun = 32;
 // Pointers made at a time for a transposition: enough to hide the call, few enough for the stack.
 constexpr int64_t kPointerBatch = 256;
 
+// memcpy wins while the data is in cache, and on runs too short for a prefetch to get ahead.
+constexpr int64_t kStreamedJobBytes = 4 << 20;
+constexpr int64_t kStreamedRun = 8 << 10;
+
 // A rectangular piece of a copy: nested loops, outermost first, around a run of adjacent bytes.
 struct Box {
   int rank = 0;
@@ -85,9 +89,13 @@ void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t
   }
 }
 
-void copy_box(Box& box, char* dst, const char* src) {
+void copy_box(Box& box, char* dst, const char* src, int64_t job_bytes) {
   box.merge();
   const int64_t run = box.run;
+  if (job_bytes >= kStreamedJobBytes && run >= kStreamedRun) {
+    return box.for_each(dst, src,
+                        [&](char* to, const char* from) { loops().stream_bytes(to, from, run); });
+  }
   if (box.rank == 0) {
     std::memcpy(dst, src, run);
     return;
@@ -131,7 +139,8 @@ void copy_from_dim(const CopyLayout& layout, int dim, int64_t step, char* dst, i
     for (int d = dim + 1; d < layout.shape.rank; ++d) {
       box.add({layout.shape.sizes[d], layout.dst_strides[d], layout.src_strides[d]});
     }
-    copy_box(box, dst + (dst_offset + first * dst_stride), src + first * src_stride);
+    copy_box(box, dst + (dst_offset + first * dst_stride), src + first * src_stride,
+             layout.job_bytes);
   }
   if (tail > 0) copy_partial(last, 0, tail);
 }
@@ -159,7 +168,8 @@ void gather_elements(const Shape& shape, int64_t width, char* buffer, const char
                      const int64_t* src_strides, int64_t begin, int64_t end) {
   Strides dense;
   fill_contiguous_strides(shape, width, dense);
-  copy_shifted({shape, width, dense, src_strides}, buffer, -begin * width, src, begin, end);
+  copy_shifted({shape, width, dense, src_strides, (end - begin) * width}, buffer, -begin * width,
+               src, begin, end);
 }
 
 }  // namespace ext::cpu

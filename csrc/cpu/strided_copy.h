@@ -11,10 +11,12 @@ struct CopyLayout {
   int64_t width;
   const int64_t* dst_strides;
   const int64_t* src_strides;
+  int64_t job_bytes;  // of the whole operator call, which tells whether it runs from cache
 };
 
 inline CopyLayout layout_of(const CopyPlan& plan) {
-  return {plan.shape, plan.width, plan.dst_strides, plan.src_strides};
+  return {plan.shape, plan.width, plan.dst_strides, plan.src_strides,
+          plan.shape.numel() * plan.width};
 }
 
 // Copies elements [begin, end). `dst` and `src` address element 0.

@@ -14,6 +14,7 @@ std::string dtype_name(at::ScalarType dtype) {
 }
 
 void check_readable(const char* op, Arg arg, const at::Tensor& tensor) {
+  if (is_plainly_readable(tensor)) return;
   check_dense(op, arg, tensor);
   check_has_kernel(op, tensor.device());
   if (tensor.numel() == 0) return;

@@ -8,6 +8,8 @@
 #include <ostream>
 #include <string>
 
+#include "ops/plain.h"
+
 namespace ext {
 
 // An argument's name, or that of one element of a list. Formatted only on failure.
@@ -32,8 +34,17 @@ inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
               "; it must be a dense tensor");
 }
 
-// Also refuses a tensor whose storage was freed or shrunk under it, as FSDP does.
+// Also refuses a device without kernels, and a storage freed or shrunk under its tensor, as by
+// FSDP.
 void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
+
+// True only if check_readable would pass, and quick enough for every element of a long list.
+inline bool is_plainly_readable(const at::Tensor& tensor) {
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  return is_plain(tensor) && impl->is_cpu() && impl->is_contiguous() && impl->unsafe_storage() &&
+         (impl->storage_offset() + impl->numel()) * impl->dtype().itemsize() <=
+             impl->unsafe_storage().nbytes();
+}
 
 // Also refuses a tensor two of whose elements share memory.
 void check_writable(const char* op, Arg arg, const at::Tensor& tensor);

@@ -10,7 +10,8 @@ namespace ext {
 
 inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
   // The kernels read any strides, so Inductor need not copy an input into its eager layout.
-  tags.insert(tags.end(), {at::Tag::flexible_layout, at::Tag::pt2_compliant_tag});
+  tags.push_back(at::Tag::flexible_layout);
+  tags.push_back(at::Tag::pt2_compliant_tag);
   library.def(schema, std::as_const(tags));
 }
 

@@ -30,6 +30,11 @@ at::ScalarType promote(at::ScalarType so_far, Arg arg, at::ScalarType next) {
   }
 }
 
+// operator== calls memcmp, which costs more than comparing a few dims.
+bool same_sizes(at::IntArrayRef a, at::IntArrayRef b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), std::equal_to<>());
+}
+
 Result check_inputs(at::TensorList tensors, int64_t dim) {
   TORCH_CHECK(!tensors.empty(), kOp, ": tensors is empty; it must hold at least one tensor");
   const at::Tensor& first = tensors[0];
@@ -43,10 +48,12 @@ Result check_inputs(at::TensorList tensors, int64_t dim) {
   for (size_t i = 1; i < tensors.size(); ++i) {
     const at::Tensor& tensor = tensors[i];
     const Arg arg("tensors", i);
-    check_dense(kOp, arg, tensor);
-    check_same_device(kOp, arg, tensor, {"tensors", 0}, first);
-    check_readable(kOp, arg, tensor);
-    TORCH_CHECK(tensor.sizes() == sizes, kOp, ": ", arg, " has shape ", tensor.sizes(),
+    if (!first.is_cpu() || !is_plainly_readable(tensor)) {
+      check_dense(kOp, arg, tensor);
+      check_same_device(kOp, arg, tensor, {"tensors", 0}, first);
+      check_readable(kOp, arg, tensor);
+    }
+    TORCH_CHECK(same_sizes(tensor.sizes(), sizes), kOp, ": ", arg, " has shape ", tensor.sizes(),
                 "; it must have shape ", sizes, ", like tensors[0]");
     if (tensor.scalar_type() != result.dtype) {
       result.dtype = promote(result.dtype, arg, tensor.scalar_type());

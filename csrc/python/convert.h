@@ -15,23 +15,52 @@
 
 namespace ext::python {
 
-// Holds its own references: another thread may change the list once the GIL is released.
-using OwnedTensors = c10::SmallVector<at::Tensor, 8>;
+// Arguments borrow their tensors. A second C++ reference would call back into the interpreter
+// when taken and when dropped, which is most of what a small input costs.
+struct BorrowedTensor {
+  at::Tensor* tensor = nullptr;
 
-inline bool parse(PyObject* object, at::Tensor& tensor) {
+  operator at::Tensor&() const { return *tensor; }
+};
+
+// Keeps the Python objects alive: another thread may change the list once the GIL is released.
+class BorrowedTensors {
+ public:
+  BorrowedTensors() = default;
+  BorrowedTensors(const BorrowedTensors&) = delete;
+  ~BorrowedTensors() {
+    for (at::Tensor& tensor : tensors_) tensor.unsafeReleaseTensorImpl();
+  }
+
+  bool borrow(PyObject* sequence) {
+    owners_ = PySequence_Tuple(sequence);
+    if (!owners_) throw python_error();
+    const Py_ssize_t count = PyTuple_GET_SIZE(owners_.get());
+    tensors_.reserve(count);
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      PyObject* item = PyTuple_GET_ITEM(owners_.get(), i);
+      if (!THPVariable_CheckExact(item)) return false;
+      using Impl = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+      tensors_.emplace_back(Impl::reclaim(THPVariable_Unpack(item).unsafeGetTensorImpl()));
+    }
+    return true;
+  }
+
+  operator at::TensorList() const { return tensors_; }
+
+ private:
+  THPObjectPtr owners_;
+  c10::SmallVector<at::Tensor, 32> tensors_;
+};
+
+inline bool parse(PyObject* object, BorrowedTensor& borrowed) {
   if (!THPVariable_CheckExact(object)) return false;
-  tensor = THPVariable_Unpack(object);
+  borrowed.tensor = &reinterpret_cast<THPVariable*>(object)->cdata;
   return true;
 }
 
-inline bool parse(PyObject* object, OwnedTensors& tensors) {
-  if (!PyList_CheckExact(object) && !PyTuple_CheckExact(object)) return false;
-  const Py_ssize_t count = PySequence_Fast_GET_SIZE(object);
-  tensors.reserve(count);
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!parse(PySequence_Fast_GET_ITEM(object, i), tensors.emplace_back())) return false;
-  }
-  return true;
+inline bool parse(PyObject* object, BorrowedTensors& tensors) {
+  return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) && tensors.borrow(object);
 }
 
 inline bool parse(PyObject* object, int64_t& integer) {

@@ -19,25 +19,43 @@ namespace {
 
 using namespace handles;
 
+// Calls that touch fewer elements keep the GIL: handing it over would take longer than they do.
+constexpr int64_t kElementsWorthReleasingGil = 16 << 10;
+
 // What holds a parsed argument of each type.
 template <class Arg>
-using Holder =
-    std::conditional_t<std::is_same_v<Arg, at::TensorList>, OwnedTensors, std::decay_t<Arg>>;
+using Holder = std::conditional_t<
+    std::is_same_v<Arg, at::TensorList>, BorrowedTensors,
+    std::conditional_t<std::is_same_v<std::decay_t<Arg>, Tensor>, BorrowedTensor, Arg>>;
 
 template <class Return, class... Args>
 std::tuple<Holder<Args>...> holders_for(const Handle<Return(Args...)>&);
 
+template <class Held>
+bool is_large(const Held& held) {
+  if constexpr (std::is_same_v<Held, BorrowedTensor>) {
+    return held.tensor->numel() >= kElementsWorthReleasingGil;
+  } else if constexpr (std::is_same_v<Held, BorrowedTensors>) {
+    const at::TensorList tensors = held;
+    return !tensors.empty() &&
+           tensors[0].numel() >= kElementsWorthReleasingGil / std::ssize(tensors);
+  } else {
+    return false;
+  }
+}
+
 template <const auto& kHandle, class... Args>
-PyObject* call(Args&... args) {
-  const auto without_gil = [&]() -> decltype(auto) {
-    const pybind11::gil_scoped_release released;
+PyObject* call(bool release_gil, Args&... args) {
+  const auto run = [&]() -> decltype(auto) {
+    std::optional<pybind11::gil_scoped_release> released;
+    if (release_gil) released.emplace();
     return typed<kHandle>().call(args...);
   };
-  if constexpr (std::is_void_v<decltype(without_gil())>) {
-    without_gil();
+  if constexpr (std::is_void_v<decltype(run())>) {
+    run();
     Py_RETURN_NONE;
   } else {
-    return wrap(without_gil());
+    return wrap(run());
   }
 }
 
@@ -54,7 +72,7 @@ PyObject* entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   return std::apply(
       [&](auto&... held) {
         if (!parse_all(objects, count, held...)) Py_RETURN_NOTIMPLEMENTED;
-        return call<kHandle>(held...);
+        return call<kHandle>((is_large(held) || ...), held...);
       },
       holders);
   END_HANDLE_TH_ERRORS
@@ -62,28 +80,30 @@ PyObject* entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
 
 // A bound of range, which may also be a Python number.
 struct Bound {
-  Tensor tensor;
+  c10::MaybeOwned<Tensor> tensor;
   at::ScalarType counts_as;  // in choosing the range's dtype
 };
 
 template <class Number>
-Tensor scalar_tensor(Number value) {
+c10::MaybeOwned<Tensor> scalar_tensor(Number value) {
   Tensor tensor = at::detail::empty_cpu({}, c10::CppTypeToScalarType<Number>::value);
   *static_cast<Number*>(tensor.mutable_data_ptr()) = value;
-  return tensor;
+  return c10::MaybeOwned<Tensor>::owned(std::move(tensor));
 }
 
 bool parse(PyObject* object, Bound& bound) {
-  if (python::parse(object, bound.tensor)) {
-    bound.counts_as = bound.tensor.scalar_type();
+  if (BorrowedTensor borrowed; python::parse(object, borrowed)) {
+    bound = {c10::MaybeOwned<Tensor>::borrowed(*borrowed.tensor), borrowed.tensor->scalar_type()};
   } else if (is_dispatch_mode_on()) {
     return false;  // the mode must see the tensor being made
   } else if (PyFloat_CheckExact(object)) {
     bound = {scalar_tensor(PyFloat_AS_DOUBLE(object)), c10::get_default_dtype_as_scalartype()};
   } else if (int64_t integer; python::parse(object, integer)) {
     bound = {scalar_tensor(integer), at::kLong};
+  } else {
+    return false;
   }
-  return bound.tensor.defined();
+  return true;
 }
 
 PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
@@ -93,7 +113,8 @@ PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   std::optional<at::Device> device;
   if (!parse_all(objects, count, start, end, step, dtype, device)) Py_RETURN_NOTIMPLEMENTED;
   if (!dtype) dtype = default_range_dtype({start.counts_as, end.counts_as, step.counts_as});
-  return call<kRange>(start.tensor, end.tensor, step.tensor, dtype, device);
+  return call<kRange>(/*release_gil=*/true, *start.tensor, *end.tensor, *step.tensor, dtype,
+                      device);
   END_HANDLE_TH_ERRORS
 }
 

@@ -21,15 +21,25 @@ template <bool kToWhole, int kWidth, int kCount>
 void weave_unrolled(const Weave weave) {
   char* parts[kCount];
   for (int k = 0; k < kCount; ++k) parts[k] = weave.parts[k] + weave.part_offset;
+  const auto weave_rows = [&](int64_t first, int64_t rows) __attribute__((always_inline)) {
 #pragma GCC ivdep
-  for (int64_t row = 0; row < weave.rows; ++row) {
+    for (int64_t i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
-    for (int k = 0; k < kCount; ++k) {
-      char* in_part = parts[k] + row * kWidth;
-      char* in_whole = weave.whole + (row * kCount + k) * kWidth;
-      store(kToWhole ? in_whole : in_part, load<Word<kWidth>>(kToWhole ? in_part : in_whole));
+      for (int k = 0; k < kCount; ++k) {
+        char* in_part = parts[k] + (first + i) * kWidth;
+        char* in_whole = weave.whole + ((first + i) * kCount + k) * kWidth;
+        store(kToWhole ? in_whole : in_part, load<Word<kWidth>>(kToWhole ? in_part : in_whole));
+      }
     }
+  };
+  constexpr int kStepBytes = 2 * kCacheLine, kRows = kStepBytes / kWidth;
+  int64_t row = 0;
+  for (; row + kRows <= weave.rows; row += kRows) {
+    for (char* part : parts) prefetch(part + row * kWidth, kStreamLookahead, kStepBytes);
+    prefetch(weave.whole + row * kWidth * kCount, 2 * kStreamLookahead, kStepBytes * kCount);
+    weave_rows(row, kRows);
   }
+  weave_rows(row, weave.rows - row);
 }
 
 #ifdef __AVX2__

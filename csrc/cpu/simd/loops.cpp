@@ -12,6 +12,7 @@
 
 namespace ext::cpu::EXT_ISA {
 
-const Loops kLoops = {kIsaName, weave<true>, weave<false>, copy_runs, fill_range, shard_ids};
+const Loops kLoops = {kIsaName,     weave<true>, weave<false>, copy_runs,
+                      stream_bytes, fill_range,  shard_ids};
 
 }  // namespace ext::cpu::EXT_ISA

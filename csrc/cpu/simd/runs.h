@@ -44,6 +44,18 @@ EXT_PORTABLE void with_mover(int64_t run, const Use& use) {
   });
 }
 
+// For data that is not in cache, where this beats memcpy. Needs a cache line or more.
+void stream_bytes(char* dst, const char* src, int64_t bytes) {
+  move_bytes<kCacheLine>(dst, src);
+  const int64_t last = bytes - kCacheLine;
+  for (int64_t i = -reinterpret_cast<uintptr_t>(dst) % kCacheLine; i < last; i += kCacheLine) {
+    prefetch(src + i, 2 * kStreamLookahead);
+    prefetch(dst + i, 2 * kStreamLookahead);
+    move_bytes<kCacheLine>(dst + i, src + i);
+  }
+  move_bytes<kCacheLine>(dst + last, src + last);
+}
+
 // Packs every kStep-th element, which vectorises for a constant step. Step 0 is a fill.
 template <int kWidth, int kStep>
 void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer, int64_t count) {

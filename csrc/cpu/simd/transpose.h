@@ -7,6 +7,10 @@
 namespace ext::cpu {
 namespace {
 
+// Tiles are visited in blocks this wide and twice as long: wide enough to use the lines next to
+// each one fetched, small enough that a block's pages stay in the TLB.
+constexpr int64_t kTileBlockBytes = 512;
+
 // Transposes the square of kItem-byte items that each kGroup bytes of `rows` make up.
 template <int kItem, int kGroup, class Vec>
 EXT_PORTABLE void transpose_groups(Vec (&rows)[kGroup / kItem]) {
@@ -55,11 +59,11 @@ EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
 template <bool kToWhole, int kWidth, int kBytes>
 void weave_tiles(const Weave weave) {
   constexpr int64_t kSide = kBytes / kWidth;
-  const int64_t kBlockParts = TUNE(0, 256) / kWidth, kBlockRows = TUNE(1, 1024) / kWidth;
-  for (int64_t row_block = 0; row_block < weave.rows; row_block += kBlockRows) {
-    const int64_t row_end = lesser(row_block + kBlockRows, weave.rows);
-    for (int64_t part_block = 0; part_block < weave.count; part_block += kBlockParts) {
-      const int64_t part_end = lesser(part_block + kBlockParts, weave.count);
+  constexpr int64_t kParts = kTileBlockBytes / kWidth, kRows = 2 * kParts;
+  for (int64_t row_block = 0; row_block < weave.rows; row_block += kRows) {
+    const int64_t row_end = lesser(row_block + kRows, weave.rows);
+    for (int64_t part_block = 0; part_block < weave.count; part_block += kParts) {
+      const int64_t part_end = lesser(part_block + kParts, weave.count);
       for (int64_t next_row = row_block; next_row < row_end; next_row += kSide) {
         const int64_t row = lesser(next_row, weave.rows - kSide);
         for (int64_t next_part = part_block; next_part < part_end; next_part += kSide) {
@@ -70,6 +74,12 @@ void weave_tiles(const Weave weave) {
           const auto in_whole = [&](int i) {
             return weave.whole + (row + i) * weave.pitch + part * kWidth;
           };
+          // A tile's rows are more streams than the processor follows, so ask for the next rows.
+#pragma GCC unroll 16
+          for (int i = 0; i < kSide; ++i) {
+            prefetch(in_part(i), 2 * kCacheLine);
+            prefetch(in_whole(i), kSide * weave.pitch);
+          }
           if constexpr (kToWhole) {
             transpose_tile<kWidth, kBytes>(in_whole, in_part);
           } else {

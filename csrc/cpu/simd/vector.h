@@ -8,10 +8,6 @@
 
 #include "common/portable.h"
 
-extern "C" {
-__attribute__((weak, visibility("default"))) int64_t ext_tune[16];
-}                                                       // TUNE
-#define TUNE(i, d) (ext_tune[i] ? ext_tune[i] - 1 : d)  // TUNE
 namespace ext::cpu {
 namespace {
 
@@ -55,6 +51,18 @@ EXT_PORTABLE T load(const char* address) {
 template <class T>
 EXT_PORTABLE void store(char* address, T value) {
   std::memcpy(address, &value, sizeof(T));
+}
+
+// How far a loop asks ahead in each stream of adjacent bytes. The processor's own prefetcher stops
+// at every 4 KiB page; asking much further evicts lines before they are used.
+constexpr int64_t kStreamLookahead = 1024;
+
+// The address may be past the end of the buffer: a prefetch never faults.
+EXT_PORTABLE void prefetch(const void* address, int64_t ahead, int bytes = kCacheLine) {
+  for (int line = 0; line < bytes; line += kCacheLine) {
+    __builtin_prefetch(
+        reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + line));
+  }
 }
 
 constexpr int64_t lesser(int64_t a, int64_t b) {

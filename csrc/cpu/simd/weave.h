@@ -9,10 +9,16 @@
 namespace ext::cpu {
 namespace {
 
+// Runs are visited in blocks. More parts in a block are more streams than the prefetcher follows;
+// fewer rows leave each stream before it has started.
+constexpr int64_t kBlockParts = 16, kBlockRows = 4;
+// Short runs add to those, to span this much of the whole's rows and of each part.
+constexpr int64_t kBlockRowBytes = 256, kBlockPartBytes = 4096;
+
 template <bool kToWhole, class Move>
 void weave_runs(const Weave weave, const Move move) {
-  const int64_t block_parts = lesser(weave.count, TUNE(2, 16) + TUNE(3, 256) / weave.run);
-  const int64_t block_rows = TUNE(4, 4) + TUNE(5, 4096) / weave.run;
+  const int64_t block_parts = kBlockParts + kBlockRowBytes / weave.run;
+  const int64_t block_rows = kBlockRows + kBlockPartBytes / weave.run;
   for (int64_t row_block = 0; row_block < weave.rows; row_block += block_rows) {
     const int64_t row_end = lesser(row_block + block_rows, weave.rows);
     for (int64_t first = 0; first < weave.count; first += block_parts) {

@@ -1,0 +1,95 @@
+"""Random bits in awkward layouts, and exact comparison."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+ROOT = Path(__file__).parents[1]
+
+DENSE_DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2),
+    *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
+)
+DTYPE_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.cdouble}
+WRITABLE_LAYOUTS = ("contiguous", "offset", "permuted", "channels_last", "cropped", "stepped")
+LAYOUTS = (*WRITABLE_LAYOUTS, "expanded")
+
+
+def random_bits(shape, dtype):
+    """Every bit pattern, so floats include NaNs with payloads."""
+    count = math.prod(shape) * dtype.itemsize
+    raw = torch.randint(2 if dtype == torch.bool else 256, (count + 16,), dtype=torch.uint8)
+    return raw[:count].clone().view(dtype).view(shape) if count else torch.empty(shape, dtype=dtype)
+
+
+def random_values(shape, dtype):
+    return torch.randn(shape, dtype=dtype)
+
+
+def make(shape, dtype=torch.float, layout="contiguous", fill=random_bits):
+    shape = tuple(shape)
+    if layout == "contiguous":
+        return fill(shape, dtype)
+    if layout == "offset" or not shape:
+        return fill((math.prod(shape) + 3,), dtype)[3:].view(shape)
+    if layout == "permuted":
+        return fill(shape[::-1], dtype).permute(*reversed(range(len(shape))))
+    if layout == "channels_last":
+        channels = max(len(shape) - 3, 0)
+        moved = (*shape[:channels], *shape[channels + 1 :], shape[channels])
+        return fill(moved, dtype).movedim(-1, channels)
+    if layout == "cropped":
+        cropped = range(len(shape))[-2:]
+        padded = fill([size + 2 * (d in cropped) for d, size in enumerate(shape)], dtype)
+        return padded[(..., *(slice(1, -1) for _ in cropped))]
+    if layout == "stepped":
+        step = 2 + shape[-1] % 4
+        return fill((*shape[:-1], shape[-1] * step), dtype)[..., ::step]
+    assert layout == "expanded"
+    kept = [1 if (d + shape[-1]) % 2 else size for d, size in enumerate(shape)]
+    return fill(kept, dtype).expand(shape)
+
+
+def as_bytes(tensor):
+    """The bytes of the values, along a new last dim."""
+    resolved = tensor.detach().resolve_conj().resolve_neg()
+    width = resolved.element_size()
+    return (
+        torch.empty(0, dtype=torch.uint8)
+        .set_(resolved.untyped_storage())
+        .as_strided(
+            (*resolved.shape, width),
+            (*(stride * width for stride in resolved.stride()), 1),
+            resolved.storage_offset() * width,
+        )
+    )
+
+
+def assert_same_bits(actual, expected):
+    actual, expected = tree_leaves(actual), tree_leaves(expected)
+    assert len(actual) == len(expected)
+    for ours, theirs in zip(actual, expected, strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert ours == theirs
+            continue
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert torch.equal(as_bytes(ours), as_bytes(theirs)), f"{ours} is not {theirs}"
+
+
+def run_python(*args, cwd=ROOT, check=True, **environment):
+    finished = subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert not check or finished.returncode == 0, finished.stdout + finished.stderr
+    return finished

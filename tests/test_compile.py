@@ -1,0 +1,224 @@
+"""Every operator under torch.compile with Inductor, and under torch.export."""
+
+import contextlib
+import io
+
+import pytest
+import torch
+from torch import tensor as t
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor.utils import run_and_get_code
+from torch.utils._pytree import tree_leaves
+
+import torch_ext
+from tests.helpers import assert_same_bits, make, random_values
+from tests.opinfos import OPS, name_of
+
+each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
+each_mode = pytest.mark.parametrize(
+    "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_cached_graphs():
+    """torch's caches do not know when one of our meta kernels has changed."""
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def compiled(function, **options):
+    return torch.compile(function, fullgraph=True, **options)
+
+
+@each_op
+@each_mode
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_compiled_matches_reference(info, mode, dynamic):
+    with mode():
+        for ours, theirs in list(zip(info.samples(), info.samples(), strict=True))[:5]:
+            torch.compiler.reset()
+            assert_same_bits(
+                ours.run(compiled(info.function, dynamic=dynamic)), theirs.run(info.reference)
+            )
+
+
+@pytest.mark.parametrize("info", [info for info in OPS if torch.uint16 in info.dtypes], ids=name_of)
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float8_e5m2, torch.uint16, torch.cfloat], ids=name_of
+)
+def test_compiled_operator_keeps_the_bits(info, dtype):
+    function = compiled(lambda *args, **kwargs: info.op(*args, **kwargs))
+    ours, theirs = info.samples(dtype)[0], info.samples(dtype)[0]
+    assert_same_bits(ours.run(function), theirs.run(info.reference))
+
+
+@each_op
+@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
+def test_exported_program_survives_saving_and_decomposing(info, strict):
+    class Module(torch.nn.Module):
+        def forward(self, *args, **kwargs):
+            return info.function(*args, **kwargs)
+
+    def sample():
+        return info.samples(layout="contiguous")[0]
+
+    program = torch.export.export(Module(), sample().args, sample().kwargs, strict=strict)
+    assert info.op in [node.target for node in program.graph.nodes]
+    saved = io.BytesIO()
+    torch.export.save(program, saved)
+    for each in (torch.export.load(saved), program.run_decompositions()):
+        assert_same_bits(sample().run(each.module()), sample().run(info.reference))
+
+
+@pytest.mark.parametrize("info", [info for info in OPS if info.differentiable], ids=name_of)
+def test_compiled_gradients(info):
+    def gradients(operator):
+        tensors, dim = info.samples(fill=random_values)[0].args
+        inputs = [tensor.requires_grad_() for tensor in tree_leaves(tensors)]
+        outputs = tree_leaves(operator(tensors, dim))[:2]
+        return torch.autograd.grad(outputs, inputs, [output.detach() for output in outputs])
+
+    assert_same_bits(gradients(compiled(info.function, dynamic=True)), gradients(info.reference))
+
+
+@each_mode
+def test_write_through_a_view_reaches_its_base(mode):
+    @compiled
+    def bump(given):
+        computed = given * 2
+        torch_ext.unbind(computed, 1)[2].add_(1)
+        torch.ops.ext.unbind(given)[0].add_(1)
+        return computed
+
+    with mode():
+        for offset in (0, 2):  # one graph serves both, so it cannot hold a storage offset
+            memory = torch.zeros(4, 3)
+            assert bump(memory[offset : offset + 2]).tolist() == [[0, 0, 1]] * 2
+            assert memory.sum(1).tolist() == [3 * (row == offset) for row in range(4)]
+
+
+@each_mode
+def test_returned_views_alias_the_input(mode):
+    with mode():
+        base = torch.zeros(2, 3)
+        compiled(torch_ext.unbind)(base)[1].add_(1)
+        assert base.tolist() == [[0, 0, 0], [1, 1, 1]]
+
+
+def test_operators_write_through_views_of_unbind():
+    def write(base, index, value):
+        first, second = torch_ext.unbind(base)
+        torch_ext.array_write(first, index, value)
+        torch_ext.stack([value, first[0]], out=second)
+
+    ours, eager = torch.zeros(2, 2, 3), torch.zeros(2, 2, 3)
+    compiled(write)(ours, t(0), t([1.0, 2, 3]))
+    write(eager, t(0), t([1.0, 2, 3]))
+    assert_same_bits(ours, eager)
+
+
+def test_stack_out_resizes_casts_and_overlaps():
+    @compiled
+    def run(square, whole_numbers, halves):
+        fresh = torch_ext.stack([whole_numbers, halves], out=torch.empty(0, dtype=torch.double))
+        torch_ext.stack([square[:, 1], square[:, 0]], 1, out=square)
+        return fresh
+
+    square = t([[1, 2], [3, 4]])
+    assert run(square, t([2**24 + 1]), t([0.5])).tolist() == [[2**24 + 1], [0.5]]
+    assert square.tolist() == [[2, 1], [4, 3]]
+
+
+def test_stack_of_halves_under_autocast():
+    halves = [make((9,), torch.half), make((9,), torch.half)]
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        assert_same_bits(compiled(torch_ext.stack)(halves), torch_ext.stack(halves))
+
+
+def test_one_graph_serves_every_range_length():
+    counter = CompileCounterWithBackend("inductor")
+    doubled = compiled(lambda *bounds: torch.ops.ext.range(*bounds) * 2, backend=counter)
+    for bounds in [(0, 5, 2), (3, 3, 1), (3, 4, 1), (9, 0, -1)]:
+        assert doubled(*map(t, bounds)).tolist() == [2 * value for value in range(*bounds)]
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_range_of_python_numbers(dynamic):
+    def ranges(x, start, step):
+        return (
+            torch_ext.range(x.shape[0]),
+            torch_ext.range(start, 2**62, 2**61),
+            torch_ext.range(0, 1, step, dtype=torch.double),
+            torch_ext.range(0, 0.3, 0.1),
+        )
+
+    function = compiled(ranges, dynamic=dynamic)
+    for args in [(torch.ones(3), 2**53 + 1, 0.1), (torch.ones(5), 7, 0.3)]:
+        assert_same_bits(function(*args), ranges(*args))
+
+
+def test_one_graph_serves_every_size_and_shard():
+    def step(ids, shard_id):
+        start, _ = torch_ext.shard_bounds(100, 8, shard_id, "balanced")
+        local = torch_ext.shard_index(ids, 100, 8, shard_id, split="balanced")
+        return torch_ext.unbind_copy(torch_ext.stack([local + start, ids], -1), -1)
+
+    counter = CompileCounterWithBackend("inductor")
+    function = compiled(step, backend=counter, dynamic=True)
+    for shard_id in range(2, 8):
+        ids = torch.randint(100, (50 + shard_id,))
+        assert_same_bits(function(ids, shard_id), step(ids, shard_id))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("name", ["array_write", "stack_out"])
+def test_destination_is_never_cloned(name):
+    @compiled
+    def step(array, index, value):
+        if name == "stack_out":
+            torch_ext.stack([value + row for row in range(7)], out=array)
+        else:
+            torch_ext.array_write(array, index + 1, torch_ext.array_read(array, index) + value)
+        return torch_ext.array_read(array, index + 1)
+
+    result, (code,) = run_and_get_code(step, torch.zeros(7, 33), t(0), torch.ones(33))
+    assert result.tolist() == [2 if name == "stack_out" else 1] * 33
+    allocations = [line for line in code.splitlines() if "= empty_strided_cpu(" in line]
+    assert allocations
+    assert not [line for line in allocations if "(7, 33)" in line or "(231, )" in line]
+
+
+def test_bad_values_computed_in_the_graph_stay_index_errors():
+    array = torch.ones(3, 2)
+
+    @compiled
+    def write(array, scores, out_of_range):
+        torch_ext.array_write(array, scores.argmax() - 1, scores, out_of_range=out_of_range)
+
+    with pytest.raises(IndexError, match="index is -1"):
+        write(array, t([9.0, 0.0]), "error")
+    write(array, t([9.0, 0.0]), "drop")
+    assert (array == 1).all()
+    with pytest.raises(IndexError, match="index is 3"):
+        compiled(lambda index: torch_ext.array_read(array, index + 1))(t(2))
+    with pytest.raises(IndexError, match=r"input\[1\] is 7"):
+        compiled(lambda ids: torch_ext.shard_index(ids + 1, 7, 3, 2))(t([0, 6]))
+
+
+def test_export_with_a_dynamic_batch():
+    class Module(torch.nn.Module):
+        def forward(self, ids):
+            local = torch_ext.shard_index(ids, 10, 2, 1)
+            return torch_ext.stack(torch_ext.unbind(local, 1)[::-1], 1), torch_ext.range(
+                ids.shape[0]
+            )
+
+    shapes = [{0: torch.export.Dim("batch")}]
+    program = torch.export.export(Module(), (torch.randint(10, (4, 2)),), dynamic_shapes=shapes)
+    ids = torch.randint(10, (9, 2))
+    assert_same_bits(program.module()(ids), Module()(ids))

@@ -1,0 +1,141 @@
+"""Sizes large and odd enough to reach every loop. test_isa.py runs these on each instruction set."""
+
+import itertools
+import math
+import random
+
+import pytest
+import torch
+
+import torch_ext
+from tests import oracles
+from tests.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, assert_same_bits, make
+
+each_width = pytest.mark.parametrize("dtype", DTYPE_OF_WIDTH.values(), ids=DTYPE_OF_WIDTH)
+
+
+def check_both_directions(whole, dim):
+    parts = oracles.unbind_copy(whole, dim)
+    assert_same_bits(torch_ext.unbind_copy(whole, dim), parts)
+    assert_same_bits(torch_ext.stack(parts, dim), whole)
+
+
+def random_shape(rng, elements):
+    """Up to five dims, with about `elements` in all."""
+    shape = []
+    for _ in range(rng.randrange(5)):
+        shape.append(max(1, min(rng.choice([1, 2, 3, 4, 5, 8, 17, 33, 64, 130]), elements)))
+        elements //= shape[-1]
+    shape.insert(rng.randrange(len(shape) + 1), max(elements, 1))
+    return shape
+
+
+@each_width
+def test_every_part_count_on_the_last_dim(dtype):
+    for count in [*range(1, 19), 31, 32, 33, 63, 64, 65, 129, 530]:
+        for rows in (1, 3, 16, 63, 64, 131, 1100) if count < 100 else (64, 1100):
+            check_both_directions(make((rows, count), dtype, "offset"), 1)
+
+
+def test_every_run_length():
+    for run in [*range(1, 140), 255, 256, 257, 4095, 4096, 4097, 16383, 16384, 16385]:
+        for rows, count in ((1, 3), (9, 2), (7, 21)):
+            check_both_directions(make((rows, count, run), torch.uint8, "offset"), 1)
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1_500_001), (40, 3, 40_003)])
+def test_copies_too_large_for_the_cache(shape):
+    check_both_directions(make(shape, torch.uint8, "offset"), 0)
+    check_both_directions(make(shape, torch.uint8, "cropped"), 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_layouts_and_thread_counts(seed, set_threads):
+    rng = random.Random(seed)
+    for _ in range(25):
+        set_threads(rng.choice([1, 2, 3, 7]))
+        width, dtype = rng.choice(list(DTYPE_OF_WIDTH.items()))
+        count = rng.choice([1, 2, 3, 4, 5, 9, 16, 67, 150])
+        shape = random_shape(rng, int(2 ** rng.uniform(6, 21)) // (width * count))
+        dim = rng.randrange(len(shape) + 1)
+        layouts = rng.sample(LAYOUTS, rng.choice([1, 1, 3]))
+        parts = [make(shape, dtype, rng.choice(layouts)) for _ in range(count)]
+        expected = oracles.stack(parts, dim)
+        assert_same_bits(torch_ext.stack(parts, dim), expected)
+
+        # The whole storage is compared, so that a write into a gap between elements shows.
+        out = make(expected.shape, dtype, rng.choice(WRITABLE_LAYOUTS))
+        storage = torch.empty(0, dtype=dtype).set_(out.untyped_storage())
+        wanted = storage.clone()
+        wanted.as_strided(out.shape, out.stride(), out.storage_offset()).copy_(expected)
+        torch_ext.stack(parts, dim, out=out)
+        assert_same_bits(storage, wanted)
+
+        whole = make(expected.shape, dtype, rng.choice(LAYOUTS))
+        assert_same_bits(torch_ext.unbind_copy(whole, dim), oracles.unbind(whole, dim))
+
+        slot = rng.randrange(count)
+        assert_same_bits(
+            torch_ext.array_read(whole, torch.tensor(slot), dim), whole.select(dim, slot)
+        )
+        torch_ext.array_write(out, torch.tensor(slot), parts[0], dim)
+        wanted.as_strided(out.shape, out.stride(), out.storage_offset()).select(dim, slot).copy_(
+            parts[0]
+        )
+        assert_same_bits(storage, wanted)
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])
+def test_data_that_is_not_aligned_to_its_dtype(dtype):
+    buffer = bytearray(make((40_001,), torch.uint8).tolist())
+    whole = torch.frombuffer(buffer, dtype=dtype, offset=1)
+    aligned = torch.frombuffer(buffer[1:], dtype=dtype)
+    for count in (2, 5, 40):
+        parts = torch_ext.unbind_copy(whole.view(-1, count), 1)
+        assert_same_bits(parts, aligned.view(-1, count).unbind(1))
+        parts = whole.view(count, -1).unbind()
+        assert_same_bits(torch_ext.stack(parts, 1), aligned.view(count, -1).T)
+
+
+def test_rank_above_64():
+    parts = [make((2, 3), layout="permuted")[(slice(None), *[None] * 70)] for _ in range(2)]
+    stacked = torch_ext.stack(parts, -1)
+    assert stacked.dim() == 73
+    assert_same_bits(stacked.squeeze(), torch.stack([part.squeeze() for part in parts], -1))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_shard_index_at_every_size(dtype, layout, set_threads):
+    for threads, shape in itertools.product((1, 3), [(1, 1), (3, 11), (65, 7), (501, 403)]):
+        set_threads(threads)
+        ids = make(shape, dtype, layout, lambda sizes, _: torch.randint(999, sizes, dtype=dtype))
+        assert_same_bits(torch_ext.shard_index(ids, 999, 4, 2), oracles.shard_index(ids, 999, 4, 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_shard_index_sees_a_bad_id_anywhere(dtype):
+    limits = torch.iinfo(dtype)
+    for position in [*range(70), 50_000, 99_990, 100_002]:
+        for bad in (-1, 7, limits.min, limits.max):
+            ids = torch.zeros(100_003, dtype=dtype)
+            ids[position] = bad
+            with pytest.raises(IndexError, match=rf"input\[{position}\] is {bad},"):
+                torch_ext.shard_index(ids, 7, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double]
+)
+def test_long_ranges(dtype, set_threads):
+    ranges = [(-30_000, 30_001, 1), (60_000.0, -7.0, -2.0)]
+    if dtype.is_floating_point:
+        ranges += [(-3.3, 4.1, 1e-4 * math.pi), (-1e-4, 1e-4, 2**-27)]
+    if dtype not in (torch.int32, torch.half):
+        ranges += [(-(2**63), 2**63 - 1, 2**49 + 2**25 + 1), (2**53 - 99, 2**53 + 99, 1)]
+    for values in ranges:
+        bounds = [torch.tensor(v, dtype=torch.double if type(v) is float else None) for v in values]
+        expected = oracles.range_(*bounds, dtype=dtype)
+        for threads in (1, 3):
+            set_threads(threads)
+            assert_same_bits(torch_ext.range(*bounds, dtype=dtype), expected)

@@ -1,0 +1,71 @@
+"""unbind's views, held against those of torch.unbind."""
+
+import contextlib
+import itertools
+
+import pytest
+import torch
+
+import torch_ext
+from tests.helpers import LAYOUTS, make
+
+MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_views_have_the_stock_geometry_and_base(layout):
+    tensor = make((3, 4, 5), layout=layout)
+    for dim in range(-3, 3):
+        for ours, stock in zip(torch_ext.unbind(tensor, dim), tensor.unbind(dim), strict=True):
+            assert ours.is_set_to(stock)
+            assert ours._base is stock._base
+
+
+def test_write_through_a_view_reaches_the_base_and_its_version():
+    base = torch.zeros(2, 3)
+    views = torch_ext.unbind(base, 1)
+    views[1].add_(1)
+    assert base.tolist() == [[0, 1, 0], [0, 1, 0]]
+    assert base._version == views[0]._version == 1
+
+
+def test_changing_the_base_spoils_a_saved_view():
+    weight, base = torch.ones(3, requires_grad=True), torch.ones(2, 3)
+    loss = (weight * torch_ext.unbind(base)[0]).sum()
+    base.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def behaviour(unbind, made_in, unbound_in, written_in, base_needs_grad, value_needs_grad, written):
+    with made_in():
+        base = torch.ones(2, 3, requires_grad=base_needs_grad) * 2
+    with unbound_in():
+        view = unbind(base)[1]
+    facts = [view.requires_grad, view.is_inference(), view._base is base, view.grad_fn is None]
+    try:
+        with written_in():
+            value = torch.ones(3, requires_grad=value_needs_grad)
+            (view if written == "view" else base).mul_(value * 3)
+        return [*facts, base.tolist(), (view * 1).requires_grad]
+    except RuntimeError as error:
+        return [*facts, str(error).split("\n")[0]]
+
+
+def test_autograd_and_inference_mode_treat_views_as_stock():
+    flags = [False, True]
+    for setting in itertools.product(MODES, MODES, MODES, flags, flags, ["view", "base"]):
+        assert behaviour(torch_ext.unbind, *setting) == behaviour(torch.unbind, *setting), setting
+
+
+def test_views_of_a_view_that_changed_dtype_pass_gradients():
+    base = torch.randn(2, 3, dtype=torch.cdouble, requires_grad=True)
+    real, imaginary = torch_ext.unbind(torch.view_as_real(base), -1)
+    (real + 2 * imaginary).sum().backward()
+    assert (base.grad == 1 + 2j).all()
+
+
+def test_views_can_be_replayed_on_a_new_base():
+    with torch.autograd._force_original_view_tracking(True):
+        view = torch_ext.unbind(torch.zeros(2, 3))[1]
+    assert view._view_func(torch.arange(6.0).view(2, 3)).tolist() == [3, 4, 5]
