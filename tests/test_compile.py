@@ -9,6 +9,7 @@ from torch import tensor as t
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import torch_ext
 from tests.helpers import assert_same_bits, make, random_values
@@ -18,6 +19,13 @@ each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
 each_mode = pytest.mark.parametrize(
     "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
 )
+each_dynamism = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+
+VIEWS = {
+    "select": lambda cache: cache[1],
+    "slice": lambda cache: cache[1:],
+    "unbind": lambda cache: torch_ext.unbind(cache, 2)[3],
+}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +44,7 @@ def compiled(function, **options):
 
 @each_op
 @each_mode
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_dynamism
 def test_compiled_matches_reference(info, mode, dynamic):
     with mode():
         for ours, theirs in list(zip(info.samples(), info.samples(), strict=True))[:5]:
@@ -48,12 +56,15 @@ def test_compiled_matches_reference(info, mode, dynamic):
 
 @pytest.mark.parametrize("info", [info for info in OPS if torch.uint16 in info.dtypes], ids=name_of)
 @pytest.mark.parametrize(
-    "dtype", [torch.bfloat16, torch.float8_e5m2, torch.uint16, torch.cfloat], ids=name_of
+    "dtype",
+    [torch.bfloat16, torch.float8_e5m2, torch.uint16, torch.cfloat],
+    ids=name_of,
 )
 def test_compiled_operator_keeps_the_bits(info, dtype):
-    function = compiled(lambda *args, **kwargs: info.op(*args, **kwargs))
-    ours, theirs = info.samples(dtype)[0], info.samples(dtype)[0]
-    assert_same_bits(ours.run(function), theirs.run(info.reference))
+    for layout, operator in (("contiguous", info.op), ("cropped", info.function)):
+        function = compiled(lambda *args, operator=operator, **kwargs: operator(*args, **kwargs))
+        ours, theirs = info.samples(dtype, layout)[0], info.samples(dtype, layout)[0]
+        assert_same_bits(ours.run(function), theirs.run(info.reference))
 
 
 @each_op
@@ -121,10 +132,53 @@ def test_operators_write_through_views_of_unbind():
     assert_same_bits(ours, eager)
 
 
-def test_stack_out_resizes_casts_and_overlaps():
+@each_mode
+@each_dynamism
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_writes_land_in_the_right_view(mode, dynamic, view):
+    """Whatever storage offset the input has, when traced or in a later call."""
+
+    def write(cache, index, value):
+        target = view(cache)
+        torch_ext.array_write(target, index, value.expand(target.shape[1:]))
+        torch_ext.stack([target[1] + 1] * 2, out=target[2:4])
+
+    for offsets in ((0, 7), (7, 3), (42, 0)):
+        torch.compiler.reset()
+        function = compiled(write, dynamic=dynamic)
+        for offset in offsets:
+            with mode():
+                ours, eager = torch.arange(300.0), torch.arange(300.0)
+                function(ours[offset : offset + 210].view(5, 6, 7), t(1), t(-5.0))
+                write(eager[offset : offset + 210].view(5, 6, 7), t(1), t(-5.0))
+            assert_same_bits(ours, eager)
+
+
+def test_one_graph_writes_a_layer_of_any_cache_in_place():
+    counter = CompileCounterWithBackend("inductor")
+    write = compiled(
+        lambda cache, *args: torch_ext.array_write(cache[1], *args), backend=counter, dynamic=True
+    )
+    for width in (50, 60):
+        cache, value = make((3, 4, width), torch.bfloat16), make((width,), torch.bfloat16)
+        expected = cache.clone()
+        expected[1, 2] = value
+        _, code = run_and_get_code(write, cache, t(2), value)
+        assert_same_bits(cache, expected)
+        assert "= empty_strided_cpu(" not in "".join(code)
+    assert counter.frame_count == 1
+
+
+def test_write_into_the_real_part_of_a_complex_input():
+    array = torch.zeros(2, 1, dtype=torch.cfloat)
+    compiled(lambda z: torch_ext.array_write(z.real, t(1), t([3.0])))(array)
+    assert array.tolist() == [[0], [3]]
+
+
+def test_stack_out_casts_and_overlaps():
     @compiled
     def run(square, whole_numbers, halves):
-        fresh = torch_ext.stack([whole_numbers, halves], out=torch.empty(0, dtype=torch.double))
+        fresh = torch_ext.stack([whole_numbers, halves], out=torch.empty(2, 1).double())
         torch_ext.stack([square[:, 1], square[:, 0]], 1, out=square)
         return fresh
 
@@ -133,10 +187,34 @@ def test_stack_out_resizes_casts_and_overlaps():
     assert square.tolist() == [[2, 1], [4, 3]]
 
 
+def test_resizing_out_breaks_the_graph_and_is_right():
+    out = torch.empty(0)
+    torch.compile(lambda x: torch_ext.stack([x, x + 1], out=out))(torch.zeros(1))
+    assert out.tolist() == [[0], [1]]
+
+
 def test_stack_of_halves_under_autocast():
     halves = [make((9,), torch.half), make((9,), torch.half)]
     with torch.autocast("cpu", dtype=torch.bfloat16):
         assert_same_bits(compiled(torch_ext.stack)(halves), torch_ext.stack(halves))
+
+
+def test_range_of_tensors_made_in_the_graph():
+    class Module(torch.nn.Module):
+        def forward(self):
+            return torch.ops.ext.range(t(0), t(5), t(2))
+
+    assert compiled(Module())().tolist() == [0, 2, 4]
+    assert torch.export.export(Module(), ()).run_decompositions().module()().tolist() == [0, 2, 4]
+
+
+def test_range_inside_activation_checkpointing():
+    def loss(weight, end):
+        return (torch_ext.range(end)[:, None] * weight).sin().sum()
+
+    weight = torch.zeros(2, requires_grad=True)
+    compiled(lambda *args: checkpoint(loss, *args, use_reentrant=False))(weight, t(4)).backward()
+    assert weight.grad.tolist() == [6, 6]
 
 
 def test_one_graph_serves_every_range_length():
@@ -147,7 +225,7 @@ def test_one_graph_serves_every_range_length():
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_dynamism
 def test_range_of_python_numbers(dynamic):
     def ranges(x, start, step):
         return (

@@ -117,7 +117,9 @@ def refusal(function, args, kwargs):
 
 
 def test_refusals_that_need_no_data():
-    assert_expected_inline("\n".join(refusal(*bad) for bad in bad_without_data()), """\
+    assert_expected_inline(
+        "\n".join(refusal(*bad) for bad in bad_without_data()),
+        """\
 RuntimeError: ext::stack: tensors is empty; it must hold at least one tensor
 RuntimeError: ext::stack: tensors[1] has shape [3]; it must have shape [2], like tensors[0]
 RuntimeError: ext::stack: tensors[2] has shape [2, 1]; it must have shape [2], like tensors[0]
@@ -163,11 +165,14 @@ IndexError: ext::array_read: dim is 0, but a 0-dim tensor has no dims
 RuntimeError: ext::array_read: index is int64 with 0 element(s) in shape [0]; it must hold one int32 or int64 element
 RuntimeError: ext::array_read: index is int16 with 1 element(s) in shape []; it must hold one int32 or int64 element
 ValueError: ext::array_read: out_of_range is 'wrap'; it must be 'error' or 'drop'
-RuntimeError: ext::array_read: array requires grad, but the operator is not differentiable; detach it or use torch.no_grad()""")
+RuntimeError: ext::array_read: array requires grad, but the operator is not differentiable; detach it or use torch.no_grad()""",
+    )
 
 
 def test_refusals_of_values():
-    assert_expected_inline("\n".join(refusal(*bad) for bad in bad_values()), """\
+    assert_expected_inline(
+        "\n".join(refusal(*bad) for bad in bad_values()),
+        """\
 RuntimeError: ext::range: step is 0; it must be positive or negative
 RuntimeError: ext::range: end is inf; it must be finite
 RuntimeError: ext::range: start is nan; it must be finite
@@ -196,7 +201,8 @@ IndexError: ext::array_read: index is 0, outside [0, 0)
 RuntimeError: ext::stack: tensors[1] is on meta; it must be on cpu, like tensors[0]
 RuntimeError: ext::stack: out is on meta; it must be on cpu, like tensors[0]
 RuntimeError: ext::array_write: value is on meta; it must be on cpu, like array
-RuntimeError: ext::array_read: index is on meta; it must be on cpu, like array""")
+RuntimeError: ext::array_read: index is on meta; it must be on cpu, like array""",
+    )
 
 
 def test_meta_kernels_refuse_in_the_same_words():

@@ -47,7 +47,7 @@ def test_arange_samples(dtype):
         bounds = (sample.input, *sample.args)
         options = {key: value for key, value in sample.kwargs.items() if key != "requires_grad"}
         result = options.get("dtype")
-        fractional = any(bound != int(bound) for bound in bounds)
+        fractional = any(bound != int(bound) for bound in (*bounds, options.get("end", 0)))
         if any(isinstance(bound, bool) for bound in bounds):
             with pytest.raises(RuntimeError, match="must be an int, a float or a tensor"):
                 torch_ext.range(*bounds, **options)
@@ -73,5 +73,6 @@ def test_arange_error_samples():
         if "inconsistent with step sign" in error.error_regex:
             assert torch_ext.range(*bounds).numel() == 0  # a range that runs the wrong way
         else:
+            out = error.sample_input.kwargs.get("out")
             with pytest.raises(RuntimeError, match="ext::range"):
-                torch_ext.range(*bounds)
+                torch_ext.range(*bounds, dtype=None if out is None else out.dtype)

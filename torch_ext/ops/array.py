@@ -8,6 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_ext._native import direct
 from torch_ext.ops import checks
+from torch_ext.ops.compiler_workarounds import guard_write
 
 OutOfRange = Literal["error", "drop"]
 
@@ -90,3 +91,17 @@ def _array_read_meta(
     op = "ext::array_read"
     checks.check_dense(op, "array", array)
     return array.new_empty(_check_slot(op, array, index, dim, out_of_range))
+
+
+def _array_write_through_a_copy(
+    array: Tensor, index: Tensor, value: Tensor, dim: int = 0, *, out_of_range: str = "error"
+) -> None:
+    dim = checks.wrap_dim("ext::array_write", dim, array.dim())
+    is_complex = array.is_complex()
+    copy = (torch.view_as_real(array.resolve_conj()) if is_complex else array).clone()
+    value = torch.view_as_real(value.resolve_conj()) if is_complex else value
+    torch.ops.ext.array_write(copy, index, value, dim, out_of_range=out_of_range)
+    array.copy_(torch.view_as_complex(copy) if is_complex else copy)
+
+
+guard_write("ext::array_write", written=0, through_a_copy=_array_write_through_a_copy)

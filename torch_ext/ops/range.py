@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.types import IntLikeType
 
 from torch_ext._native import direct
 from torch_ext.ops import checks
+from torch_ext.ops.compiler_workarounds import evaluate_on_constants
 
 Bound = Tensor | int | float
 
@@ -123,5 +125,9 @@ def _range_meta(
             f"{_OP}: dtype is {checks.dtype_name(dtype)}; "
             "it must be int32, int64, float16, bfloat16, float32 or float64"
         )
-    length = torch.library.get_ctx().new_dynamic_size()
+    length: IntLikeType | None = evaluate_on_constants(
+        lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), bounds
+    )
+    if length is None:
+        length = torch.library.get_ctx().new_dynamic_size()
     return start.new_empty((length,), dtype=dtype, device=device or home)

@@ -9,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
 from torch_ext.ops import checks
+from torch_ext.ops.compiler_workarounds import guard_write
 
 _OP = "ext::stack"
 
@@ -28,6 +29,10 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None)
             return result
     if out is None:
         return torch.ops.ext.stack.default(tensors, dim)
+    if is_dynamo_compiling() and not out.is_contiguous():
+        # Dynamo refuses a strided `out=` for any operator. It is not empty, so needs no resizing.
+        torch.ops.ext._stack_into.default(tensors, dim, out)
+        return out
     return torch.ops.ext.stack.out(tensors, dim, out=out)
 
 
@@ -91,3 +96,10 @@ def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Te
 
 
 torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", _stack_out_decomposition)
+
+
+def _stack_into_through_a_copy(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    out.copy_(torch.ops.ext.stack([tensor.to(out.dtype) for tensor in tensors], dim))
+
+
+guard_write("ext::_stack_into", written=2, through_a_copy=_stack_into_through_a_copy)

@@ -1,0 +1,83 @@
+"""Keeps compiled code right where torch 2.11 to 2.14 mishandle a custom operator.
+
+The package's only private Python API is here. `tests/test_compile.py` has a test for each case.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._higher_order_ops.auto_functionalize import get_base
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+# Earlier, Inductor adds a graph input's storage offset twice when it rebuilds a view of it.
+_HANDLES_INPUT_OFFSETS = torch.__version__ >= "2.13"
+
+
+def evaluate_on_constants(function: Callable[..., int], fakes: Sequence[Tensor]) -> int | None:
+    """`function` of the real values, if the tracer knows them all.
+
+    A tracer that folds constants asks for the output's size, so that must not be left unknown.
+    """
+    constants = [getattr(fake, "constant", None) for fake in fakes]
+    if any(constant is None for constant in constants):
+        return None
+    with unset_fake_temporarily():
+        return function(*constants)
+
+
+def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> None:
+    """Makes `op`, which writes its argument number `written`, safe to compile.
+
+    Where Inductor cannot write in place, `through_a_copy` is traced in its stead.
+    """
+
+    def rule(
+        mode: FunctionalTensorMode,
+        func: Any,
+        types: Sequence[type],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        destination = args[written]
+        if not _can_be_written_in_place(destination):
+            with mode:
+                return through_a_copy(*args, **kwargs)
+        if isinstance(destination.storage_offset(), torch.SymInt):
+            _lower_symbolic_storage_offsets()
+        return mode.__torch_dispatch__(func, types, args, dict(kwargs))
+
+    torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
+
+
+def _can_be_written_in_place(destination: Tensor) -> bool:
+    base = get_base(destination)
+    # Inductor's passes skip a node that touches a complex tensor, and then fail to lower it.
+    if destination.is_complex() or (base is not None and base.is_complex()):
+        return False
+    if base is None or statically_known_true(base.storage_offset() == 0):
+        return True
+    # A view that keeps its base's strides is rebuilt as a slice, as if the base had no offset.
+    may_be_a_slice = destination.dim() == base.dim() and all(
+        statically_known_true(ours == theirs)
+        for ours, theirs in zip(destination.stride(), base.stride(), strict=True)
+    )
+    return _HANDLES_INPUT_OFFSETS and not may_be_a_slice
+
+
+@functools.cache
+def _lower_symbolic_storage_offsets() -> None:
+    """Inductor has no lowering for one and takes it for 0: `cache[1]` would be `cache[0]`."""
+    # Imported late, because it takes seconds.
+    from torch._inductor.lowering import register_lowering
+    from torch._inductor.virtualized import V
+
+    def traced_offset(_tensor: Any) -> Any:
+        offset = V.graph.current_node.meta["val"]
+        return offset.node.expr if isinstance(offset, torch.SymInt) else offset
+
+    register_lowering(torch.ops.aten.sym_storage_offset.default)(traced_offset)
