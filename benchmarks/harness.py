@@ -129,7 +129,7 @@ def time_interleaved(calls: Mapping[str, Call], rounds: int) -> dict[str, list[f
 def peak_extra_bytes(call: Call) -> int:
     """The peak of resident memory during a call, over what is resident while its result lives.
 
-    This sees every allocator, and is accurate to a few hundred KiB.
+    This sees every allocator, and is accurate to about one huge page, 2 MiB.
     """
     trim_heap = ctypes.CDLL(None).malloc_trim
     trim_heap(0)

@@ -163,10 +163,11 @@ def test_one_graph_writes_a_layer_of_any_cache_in_place():
         cache, value = make((3, 4, width), torch.bfloat16), make((width,), torch.bfloat16)
         expected = cache.clone()
         expected[1, 2] = value
-        _, code = run_and_get_code(write, cache, t(2), value)
+        write(cache, t(2), value)
         assert_same_bits(cache, expected)
-        assert "= empty_strided_cpu(" not in "".join(code)
     assert counter.frame_count == 1
+    _, (code,) = run_and_get_code(write, cache, t(2), value)
+    assert "= empty_strided_cpu(" not in code
 
 
 def test_write_into_the_real_part_of_a_complex_input():

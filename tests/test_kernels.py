@@ -1,4 +1,4 @@
-"""Sizes large and odd enough to reach every loop. test_isa.py runs these on each instruction set."""
+"""Sizes large and odd enough to reach every loop. test_isa.py runs them per instruction set."""
 
 import itertools
 import math

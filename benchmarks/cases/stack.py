@@ -40,7 +40,7 @@ def case(
     targets = [h.NEVER_SLOWER]
     if group == SUITE:
         targets.append(h.Target(h.DIRECT, h.EAGER, 1.1))
-    if group == SUITE and dim == -1 and count <= 4:
+    if not layout and dim == -1 and count <= 4:
         targets.append(h.Target(h.BOXED, h.EAGER, 3))
     return h.Case(group, f"{count}x{label(shape, dtype, layout)}, dim {dim}", prepare, (*targets,))
 
@@ -63,6 +63,8 @@ CASES = [
     case(SUITE, -1, 64, (128, 128)),
     case(SUITE, -1, 2, (2**23,)),
     case(LAYOUTS, 0, 32, (3, 224, 224), uint8, "channels-last"),
+    case(LAYOUTS, 1, 8, (4, 64, 56, 56), float32, "channels-last"),
+    # Here torch.stack and NumPy keep the inputs' layout, and so only copy, while we transpose.
     case(LAYOUTS, 0, 8, (4, 64, 56, 56), float32, "channels-last"),
     case(LAYOUTS, 0, 8, (512, 512), float32, "transposed"),
     case(LAYOUTS, 0, 64, (3, 100, 100), float32, "cropped"),
@@ -72,6 +74,7 @@ CASES = [
     case(OTHERS, 0, 2, (2**20,)),
     case(OTHERS, 1, 5, (20_000, 3)),
     case(OTHERS, 1, 40, (500, 25)),
+    case(OTHERS, -1, 2, (2**17,), float64),
     case(OTHERS, -1, 7, (300_000,), uint8),
     case(OTHERS, -1, 6, (100_000,), float64),
     case(OTHERS, -1, 1000, (1000,), bfloat16),

@@ -64,6 +64,7 @@ CASES = [
     copy_case(-1, (1080, 1920, 3), uint8),
     copy_case(-1, (100_000, 3)),
     copy_case(-1, (100_000, 4)),
+    copy_case(-1, (2**17, 2), torch.float64),
     copy_case(-1, (2**23, 2)),
     copy_case(-1, (128, 128, 64)),
     copy_case(0, (2, 8)),

@@ -8,6 +8,7 @@ instruction sets need, and leaves a stale lock when killed.
 import contextlib
 import fcntl
 import hashlib
+import importlib.metadata
 import json
 import os
 import platform
@@ -134,24 +135,24 @@ def _find_compiler() -> str:
 
 
 def _find_ninja() -> str:
-    # An environment's scripts are not on the PATH unless it is activated.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    with contextlib.suppress(ImportError):
-        import ninja
-
-        path = os.pathsep.join([ninja.BIN_DIR, path]) if ninja.BIN_DIR else path
-    if found := shutil.which("ninja", path=path):
+    # pip's ninja is not on the PATH unless its environment is activated.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("ninja") or []:
+            if file.name == "ninja" and (found := shutil.which(str(file.locate()))):
+                return found
+    if found := shutil.which("ninja"):
         return found
     raise BuildError("torch_ext needs ninja to build its kernels: run `pip install ninja`.")
 
 
-def _quote(path: Path | str) -> str:
+def _quote(path: Path) -> str:
     return shlex.quote(str(path)).replace("$", "$$")
 
 
 def _ninja_file(files: list[str]) -> str:
     torch_root = Path(torch.__file__).parent
-    headers = [torch_root / "include", sysconfig.get_path("include"), Path(sys.prefix, "include")]
+    # conda keeps some of the headers that torch includes under the prefix.
+    headers = [torch_root / "include", Path(sysconfig.get_path("include")), Path(sys.prefix, "include")]
     includes = " ".join(f"-isystem {_quote(folder)}" for folder in headers)
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={environment()['cxx11_abi']}"
 

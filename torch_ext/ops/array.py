@@ -97,11 +97,13 @@ def _array_write_through_a_copy(
     array: Tensor, index: Tensor, value: Tensor, dim: int = 0, *, out_of_range: str = "error"
 ) -> None:
     dim = checks.wrap_dim("ext::array_write", dim, array.dim())
-    is_complex = array.is_complex()
-    copy = (torch.view_as_real(array.resolve_conj()) if is_complex else array).clone()
-    value = torch.view_as_real(value.resolve_conj()) if is_complex else value
+    if array.is_complex():
+        source, value = (torch.view_as_real(x.resolve_conj()) for x in (array, value))
+    else:
+        source = array
+    copy = torch.ops.ext.stack([source])[0]  # Inductor would optimise a clone away
     torch.ops.ext.array_write(copy, index, value, dim, out_of_range=out_of_range)
-    array.copy_(torch.view_as_complex(copy) if is_complex else copy)
+    array.copy_(torch.view_as_complex(copy) if array.is_complex() else copy)
 
 
 guard_write("ext::array_write", written=0, through_a_copy=_array_write_through_a_copy)

@@ -90,7 +90,8 @@ def _check_sharding(op: str, index_num: int, nshards: int, shard_id: int, split:
         raise RuntimeError(f"{op}: shard_id is {shard_id}, outside [0, {nshards})")
     if split == "floor" and guard_or_false(nshards > index_num):
         raise RuntimeError(
-            f"{op}: nshards is {nshards}; with split 'floor' it must be at most index_num, {index_num}"
+            f"{op}: nshards is {nshards}; "
+            f"with split 'floor' it must be at most index_num, {index_num}"
         )
 
 

@@ -1,0 +1,60 @@
+# Each target sets up .venv by itself. It borrows the torch that PYTHON has. If there is none, or
+# if you set TORCH_VERSION, it installs that version.
+PYTHON ?= python3
+TORCH_VERSION ?=
+DEFAULT_TORCH_VERSION := 2.13.0
+VENV ?= .venv
+ARGS ?=
+
+RUN := $(VENV)/bin/python
+INSTALL := $(RUN) -m pip install --quiet
+TORCH_READY := $(VENV)/.torch-$(or $(TORCH_VERSION),any)
+FIND_TORCH := import importlib.util, pathlib; spec = importlib.util.find_spec("torch"); \
+  print(pathlib.Path(spec.origin).parents[1] if spec else "")
+BORROW := import pathlib, sys, sysconfig; \
+  pathlib.Path(sysconfig.get_path("purelib"), "borrowed-torch.pth").write_text(sys.argv[1])
+# A tool that came with the borrowed packages has its script beside PYTHON, not in .venv.
+TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
+# This checkout comes before any torch_ext among the borrowed packages.
+export PYTHONPATH := $(CURDIR)
+
+.PHONY: demo test bench gpt2 lint clean
+.PRECIOUS: $(VENV)/.extra-%
+
+demo: $(VENV)/.extra-demo
+	$(RUN) examples/demo.py
+
+test: $(VENV)/.extra-test
+	$(RUN) -m torch_ext
+	$(RUN) -m pytest $(ARGS)
+
+bench: $(VENV)/.extra-bench
+	$(RUN) -m benchmarks $(ARGS)
+
+gpt2: $(VENV)/.extra-examples
+	$(RUN) examples/decode_gpt2.py $(ARGS)
+
+lint: $(VENV)/.extra-lint
+	$(TOOLS) ruff check .
+	$(TOOLS) ruff format --check .
+	$(RUN) -m mypy
+	find csrc -type f | $(TOOLS) xargs clang-format --dry-run --Werror
+
+clean:
+	rm -rf $(VENV) build dist results *.egg-info
+
+$(TORCH_READY):
+	$(PYTHON) -m venv $(VENV)
+	rm -f $(VENV)/.torch-*
+	@found=$$($(PYTHON) -c '$(FIND_TORCH)'); \
+	if [ -n "$$found" ] && [ -z "$(TORCH_VERSION)" ]; then \
+	  echo "Using the torch in $$found"; $(RUN) -c '$(BORROW)' "$$found"; \
+	else \
+	  wanted=torch==$(or $(TORCH_VERSION),$(DEFAULT_TORCH_VERSION)); \
+	  echo "Installing $$wanted"; $(INSTALL) $$wanted; \
+	fi
+	touch $@
+
+$(VENV)/.extra-%: pyproject.toml setup.py $(TORCH_READY)
+	$(INSTALL) --editable '.[$*]'
+	touch $@
