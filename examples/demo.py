@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor_config
 
 import torch_ext
 
@@ -116,6 +117,9 @@ def main() -> None:
     race_operators(sequences, cursor)
     race("whole pipeline, eager", bind(our_pipeline), bind(stock_pipeline))
     print("(compiling both pipelines)", flush=True)
+    # Probing the compiler and precompiling headers would take as long as all the rest of the demo.
+    inductor_config.cpp.vec_isa_ok = True
+    inductor_config.cpp_cache_precompile_headers = False
     ours, stock = (torch.compile(each, fullgraph=True) for each in (our_pipeline, stock_pipeline))
     race("whole pipeline, both compiled", bind(ours), bind(stock))
     print("\nEvery result is identical to stock PyTorch's.")
