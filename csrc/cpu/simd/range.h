@@ -7,30 +7,42 @@
 namespace ext::cpu {
 namespace {
 
+// Elements between prefetches: enough to hide a block's set-up, few enough to keep asking evenly.
+constexpr int kRangeBlock = 64;
+
+// Calls fill(first, count) for each block, with a constant count for all but the last.
+template <class Out, class Fill>
+EXT_PORTABLE void in_blocks(const Out* out, int64_t begin, int64_t end, const Fill& fill) {
+  for (; begin + kRangeBlock <= end; begin += kRangeBlock) {
+    prefetch(out + begin, kStreamLookahead, kRangeBlock * sizeof(Out));
+    fill(begin, kRangeBlock);
+  }
+  fill(begin, end - begin);
+}
+
 template <class Out>
 void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t end) {
   // int32 elements fit, so their arithmetic may wrap at 32 bits, in twice as many lanes.
   using Signed = std::conditional_t<std::is_same_v<Out, int32_t>, int32_t, int64_t>;
-  std::make_unsigned_t<Signed> value = integer_element(start, step, begin);
-  for (int64_t i = begin; i < end; ++i, value += static_cast<decltype(value)>(step)) {
-    out[i] = cast_element<Out>(static_cast<Signed>(value));
-  }
+  in_blocks(out, begin, end, [&](int64_t first, int count) __attribute__((always_inline)) {
+    auto value = static_cast<std::make_unsigned_t<Signed>>(integer_element(start, step, first));
+    for (int i = 0; i < count; ++i, value += static_cast<decltype(value)>(step)) {
+      out[first + i] = cast_element<Out>(static_cast<Signed>(value));
+    }
+  });
 }
 
 template <class Out>
 void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end) {
   // Only AVX-512 converts int64 to double in vectors, so indices are a base plus a small table.
-  constexpr int kBlock = 32;
-  double offsets[kBlock];
-  for (int i = 0; i < kBlock; ++i) offsets[i] = i;
-  const auto fill_block = [&](int64_t count) __attribute__((always_inline)) {
-    const double base = static_cast<double>(begin);
+  double offsets[kRangeBlock];
+  for (int i = 0; i < kRangeBlock; ++i) offsets[i] = i;
+  in_blocks(out, begin, end, [&](int64_t first, int count) __attribute__((always_inline)) {
+    const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
-      out[begin + i] = cast_element<Out>(real_element(start, step, base + offsets[i]));
+      out[first + i] = cast_element<Out>(real_element(start, step, base + offsets[i]));
     }
-  };
-  for (; begin + kBlock <= end; begin += kBlock) fill_block(kBlock);
-  fill_block(end - begin);
+  });
 }
 
 // Whether the real loop gives an integer range's very bits, and sooner.
