@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import torch_ext
 
@@ -36,16 +36,17 @@ def decode(model: Any, prompt: Tensor, new_tokens: int, nshards: int) -> Tensor:
     shards = split_table(table, nshards)
     tokens = torch.cat([prompt, prompt.new_zeros(new_tokens)])
     seen, cursor = torch.tensor(0), torch.tensor(len(prompt))
-    unseen, cache = prompt, None
+    unseen, cache = prompt, DynamicCache()
     for _ in range(new_tokens):
         output = model(
+            None,
+            cache,  # by position: its keyword differs between versions of transformers
             inputs_embeds=embed(unseen, shards, len(table))[None],
             position_ids=torch_ext.range(seen, cursor)[None],
-            past_key_values=cache,
             use_cache=True,
         )
         torch_ext.array_write(tokens, cursor, output.logits[0, -1].argmax())
-        unseen, cache = torch_ext.array_read(tokens, cursor)[None], output.past_key_values
+        unseen = torch_ext.array_read(tokens, cursor)[None]
         seen, cursor = cursor, cursor + 1
         if unseen == model.config.eos_token_id:
             break
