@@ -152,7 +152,11 @@ def _quote(path: Path) -> str:
 def _ninja_file(files: list[str]) -> str:
     torch_root = Path(torch.__file__).parent
     # conda keeps some of the headers that torch includes under the prefix.
-    headers = [torch_root / "include", Path(sysconfig.get_path("include")), Path(sys.prefix, "include")]
+    headers = [
+        torch_root / "include",
+        Path(sysconfig.get_path("include")),
+        Path(sys.prefix, "include"),
+    ]
     includes = " ".join(f"-isystem {_quote(folder)}" for folder in headers)
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={environment()['cxx11_abi']}"
 
