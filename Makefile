@@ -38,7 +38,7 @@ lint: $(VENV)/.extra-lint
 	$(TOOLS) ruff check .
 	$(TOOLS) ruff format --check .
 	$(RUN) -m mypy
-	find csrc -type f | $(TOOLS) xargs clang-format --dry-run --Werror
+	find csrc tests/cuda_on_host -type f | $(TOOLS) xargs clang-format --dry-run --Werror
 
 clean:
 	rm -rf $(VENV) build dist results *.egg-info

@@ -1,8 +1,8 @@
 """Ships the C++ sources always, and a binary too when the build can see the user's torch."""
 
 import importlib.util
-import runpy
 import shutil
+import sys
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -21,9 +21,12 @@ class BuildPackage(build_py):  # type: ignore[misc]
         super().run()
         shutil.copytree("csrc", package / "csrc")
         if HAS_TORCH:
-            # Run by path: importing the package would load the binary that is yet to be built.
-            recipe = runpy.run_path("torch_ext/_build/recipe.py")
-            recipe["build"](package / "csrc", package / "_binary")
+            # Imported on its own: the package would load the binary that is yet to be built.
+            sys.path.append("torch_ext")
+            recipe = importlib.import_module("_build.recipe")
+            cuda, choice = recipe.choose_toolkit()
+            print(f"torch_ext: the binary will have {choice}")
+            recipe.build(package / "csrc", package / "_binary", cuda)
 
 
 class MaybeBinaryDistribution(Distribution):  # type: ignore[misc]

@@ -42,7 +42,7 @@ struct UnbindBackward : Stock {
   variable_list apply(variable_list&& grads) override {
     const auto present = std::find_if(grads.begin(), grads.end(), is_plain);
     const auto is_ours = [](const Tensor& grad) {
-      return !grad.defined() || (is_plain(grad) && grad.is_cpu());
+      return !grad.defined() || (is_plain(grad) && has_kernels(grad.device()));
     };
     if (present == grads.end() || !std::all_of(grads.begin(), grads.end(), is_ours)) {
       return Stock::apply(std::move(grads));

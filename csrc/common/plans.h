@@ -1,5 +1,5 @@
 // What kernels are given in place of tensors: plain structs of pointers, sizes and strides.
-// Strides are in bytes and never negative. No plan is made for an empty output.
+// Strides are in bytes and never negative. Only a SlotPlan is ever made for an empty output.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +26,11 @@ struct Shape {
   }
 };
 
+// One loop of a strided copy.
+struct Axis {
+  int64_t size, dst_stride, src_stride;
+};
+
 // Pairs slice i of one `whole` tensor with `parts[i]`. stack copies the parts into the whole, and
 // unbind_copy the whole into the parts. What is written overlaps nothing else.
 struct SlicePlan {
@@ -49,25 +54,29 @@ struct CopyPlan {
   Strides src_strides;
 };
 
-// An index that the host has read, or the address at which the kernel reads it.
+// One index that the host has read, or where the kernel reads one for each row.
 struct SlotIndex {
   int64_t value;
-  const void* address;  // null if `value` holds the index
+  const char* address;  // null if `value` holds the index
+  int64_t stride;
   bool is_int32;
 
-  EXT_PORTABLE int64_t load() const {
+  EXT_PORTABLE int64_t load(int64_t row) const {
     if (address == nullptr) return value;
-    return is_int32 ? *static_cast<const int32_t*>(address) : *static_cast<const int64_t*>(address);
+    const char* element = address + row * stride;
+    return is_int32 ? load_element<int32_t>(element) : load_element<int64_t>(element);
   }
 };
 
-// Copies into or out of one slot of an array. `copy` addresses slot 0.
+// Copies into or out of one slot in each row of an array. No index lies in what is written.
 struct SlotPlan {
-  CopyPlan copy;
+  CopyPlan copy;  // of slot 0 in row 0
+  Axis rows;
   SlotIndex index;
   int64_t slots;
   int64_t slot_stride;
-  bool drop;  // an index outside [0, slots) is no error
+  bool per_row;  // false if the operator has one index, and so one row
+  bool drop;     // an index outside [0, slots) is no error
 };
 
 enum class RangeType : int { kInt32, kInt64, kHalf, kBFloat16, kFloat, kDouble };
@@ -94,6 +103,7 @@ struct ShardRule {
 struct ShardPlan {
   CopyPlan ids;  // `src` is the input and `dst` the output
   ShardRule rule;
+  bool* foreign;  // if not null, it marks the ids of other shards, and no id is an error
 };
 
 }  // namespace ext

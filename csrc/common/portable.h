@@ -1,9 +1,27 @@
 // Marks arithmetic that host and device share.
 #pragma once
 
+#include <cstring>
+
 // Forced inline: an out-of-line copy built for AVX-512 must never be linked into baseline code.
 #ifdef __CUDACC__
 #define EXT_PORTABLE __host__ __device__ __forceinline__
 #else
 #define EXT_PORTABLE inline __attribute__((always_inline))
 #endif
+
+namespace ext {
+
+// A CPU tensor may start at any byte of a buffer; a GPU tensor is aligned to its dtype.
+template <class T>
+EXT_PORTABLE T load_element(const char* address) {
+#ifdef __CUDA_ARCH__
+  return *reinterpret_cast<const T*>(address);
+#else
+  T value;
+  std::memcpy(&value, address, sizeof(T));
+  return value;
+#endif
+}
+
+}  // namespace ext

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "cpu/kernels.h"
@@ -7,25 +8,53 @@
 namespace ext::cpu {
 namespace {
 
-void copy(const CopyPlan& plan, int64_t dst_offset, int64_t src_offset) {
-  parallel_ranges(plan.shape.numel(), plan.width, [&](int64_t begin, int64_t end) {
-    copy_elements(layout_of(plan), plan.dst + dst_offset, plan.src + src_offset, begin, end);
-  });
+// What starting on a row costs, in bytes that could be copied in that time.
+constexpr int64_t kRowCost = 256;
+
+// Threads share out elements, so that one long row is split like many short ones.
+void copy_slots(const SlotPlan& plan, bool writes) {
+  const CopyPlan& copy = plan.copy;
+  const int64_t numel = copy.shape.numel(), width = copy.width;
+  CopyLayout layout = layout_of(copy);
+  layout.job_bytes *= plan.rows.size;
+  const bool is_one_run = layout.job_bytes < kBytesPerThread * plan.rows.size &&
+                          is_contiguous(copy.shape, width, copy.dst_strides) &&
+                          is_contiguous(copy.shape, width, copy.src_strides);
+
+  parallel_ranges(plan.rows.size * numel, width + kRowCost / numel,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t row = begin / numel; row * numel < end; ++row) {
+                      const int64_t from = std::max<int64_t>(begin - row * numel, 0);
+                      const int64_t to = std::min(end - row * numel, numel);
+                      const int64_t slot = plan.index.load(row);
+                      char* dst = copy.dst + row * plan.rows.dst_stride;
+                      if (slot < 0 || slot >= plan.slots) {
+                        if (!writes) std::memset(dst + from * width, 0, (to - from) * width);
+                        continue;
+                      }
+                      const char* src = copy.src + row * plan.rows.src_stride;
+                      if (writes) {
+                        dst += slot * plan.slot_stride;
+                      } else {
+                        src += slot * plan.slot_stride;
+                      }
+                      if (is_one_run) {
+                        std::memcpy(dst + from * width, src + from * width, (to - from) * width);
+                      } else {
+                        copy_elements(layout, dst, src, from, to);
+                      }
+                    }
+                  });
 }
 
 }  // namespace
 
 void array_write(const SlotPlan& plan) {
-  const int64_t slot = plan.index.load();
-  if (slot >= 0 && slot < plan.slots) copy(plan.copy, slot * plan.slot_stride, 0);
+  copy_slots(plan, /*writes=*/true);
 }
 
 void array_read(const SlotPlan& plan) {
-  const int64_t slot = plan.index.load();
-  if (slot >= 0 && slot < plan.slots) return copy(plan.copy, 0, slot * plan.slot_stride);
-  parallel_ranges(plan.copy.shape.numel() * plan.copy.width, 1, [&](int64_t begin, int64_t end) {
-    std::memset(plan.copy.dst + begin, 0, end - begin);
-  });
+  copy_slots(plan, /*writes=*/false);
 }
 
 }  // namespace ext::cpu

@@ -18,11 +18,6 @@ struct Weave {
   int64_t run;  // bytes
 };
 
-// One loop of a strided copy.
-struct Axis {
-  int64_t size, dst_stride, src_stride;
-};
-
 struct Loops {
   const char* isa;
   void (*interleave)(const Weave&);    // parts to whole

@@ -10,7 +10,7 @@ void unbind_copy(const SlicePlan& plan);
 void range(const RangePlan& plan);
 
 // False if an id is outside [0, id_count); the output is then of no use.
-bool shard_index(const ShardPlan& plan);
+bool shard(const ShardPlan& plan);
 
 // An index outside the array skips the write, and reads zeros.
 void array_write(const SlotPlan& plan);

@@ -15,7 +15,7 @@ constexpr int64_t kGatheredIds = 32 << 10;
 
 }  // namespace
 
-bool shard_index(const ShardPlan& plan) {
+bool shard(const ShardPlan& plan) {
   const CopyPlan& ids = plan.ids;
   const bool contiguous = is_contiguous(ids.shape, ids.width, ids.src_strides);
   std::atomic<bool> valid = true;

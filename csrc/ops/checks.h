@@ -8,6 +8,7 @@
 #include <ostream>
 #include <string>
 
+#include "ops/device.h"
 #include "ops/plain.h"
 
 namespace ext {
@@ -41,7 +42,8 @@ void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
 // True only if check_readable would pass, and quick enough for every element of a long list.
 inline bool is_plainly_readable(const at::Tensor& tensor) {
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  return is_plain(tensor) && impl->is_cpu() && impl->is_contiguous() && impl->unsafe_storage() &&
+  return is_plain(tensor) && (kHasCuda || impl->is_cpu()) && impl->is_contiguous() &&
+         impl->unsafe_storage() &&
          (impl->storage_offset() + impl->numel()) * impl->dtype().itemsize() <=
              impl->unsafe_storage().nbytes();
 }
@@ -56,8 +58,12 @@ inline void check_same_device(const char* op, Arg arg, const at::Tensor& tensor,
 }
 
 inline void check_has_kernel(const char* op, at::Device device) {
-  TORCH_CHECK(device.is_cpu(), op, ": there is no kernel for device ", device,
-              "; this build runs on cpu");
+  TORCH_CHECK(has_kernels(device), op, ": there is no kernel for device ", device,
+              device.is_cuda()
+                  ? ", because this build has only CPU kernels. To get them, use a "
+                    "CUDA build of torch, install the CUDA toolkit of the same major "
+                    "version, and import again; `python -m torch_ext` says what is missing"
+                  : "; it must be cpu or cuda");
 }
 
 // The non-negative form of `dim`, among `rank` dims.

@@ -48,16 +48,31 @@ bool can_cancel(c10::ArrayRef<Step> steps, int64_t reach, int64_t offset, bool m
 
 at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
                     at::Device device) {
-  if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
-  at::Tensor tensor;
+  const auto explain = [&](const c10::Error& error) {
+    return c10::str(op, ": cannot allocate an output of shape ", sizes, " and dtype ",
+                    dtype_name(dtype), ": ", error.what_without_backtrace());
+  };
   try {
-    tensor = at::detail::empty_cpu(sizes, dtype);
+    if constexpr (kHasCuda) {
+      if (device.is_cuda()) return empty_on_gpu(sizes, dtype, device);
+    }
+    if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
+    at::Tensor tensor = at::detail::empty_cpu(sizes, dtype);
+    if (tensor.nbytes() >= kHugePagesFrom) advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
+    return tensor;
+  } catch (const c10::OutOfMemoryError& error) {
+    TORCH_CHECK_WITH(OutOfMemoryError, false, explain(error));  // callers retry on this type
   } catch (const c10::Error& error) {
-    TORCH_CHECK(false, op, ": cannot allocate an output of shape ", sizes, " and dtype ",
-                dtype_name(dtype), ": ", error.what_without_backtrace());
+    TORCH_CHECK(false, explain(error));
   }
-  if (tensor.nbytes() >= kHugePagesFrom) advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
-  return tensor;
+}
+
+at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {
+  const at::Tensor dense = source.contiguous();
+  at::Tensor copy = allocate(op, dense.sizes(), dense.scalar_type(), device);
+  enqueue<cuda::upload>(op, device, static_cast<char*>(copy.mutable_data_ptr()),
+                        static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  return copy;
 }
 
 // Exact, where ATen's check sees only a zero stride. Slices and permutations of a dense tensor

@@ -8,6 +8,9 @@ namespace ext {
 // A contiguous, uninitialised output. A size that cannot be had is an error naming `op`.
 at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 
+// A contiguous copy of a small CPU tensor on a GPU, made without waiting.
+at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
+
 // Bytes from the first element to the end of the last. Needs at least one element.
 inline int64_t span_bytes(const at::Tensor& tensor) {
   int64_t span = tensor.numel();

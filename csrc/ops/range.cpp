@@ -7,9 +7,9 @@
 
 #include "common/range_element.h"
 #include "common/range_length.h"
-#include "cpu/kernels.h"
 #include "ops/checks.h"
 #include "ops/memory.h"
+#include "ops/planning.h"
 #include "ops/registration.h"
 
 namespace ext {
@@ -47,9 +47,8 @@ void check_bound(const char* name, const at::Tensor& tensor) {
 }
 
 template <class T>
-Bound read_bound_as(const char* name, const at::Tensor& tensor) {
-  T value;
-  std::memcpy(&value, tensor.const_data_ptr(), sizeof(T));
+Bound read_bound_as(const char* name, const char* address) {
+  const T value = load_element<T>(address);
   if constexpr (std::is_integral_v<T>) {
     TORCH_CHECK(std::in_range<int64_t>(value), kOp, ": ", name, " is ", value,
                 ", which does not fit int64");
@@ -62,9 +61,9 @@ Bound read_bound_as(const char* name, const at::Tensor& tensor) {
   }
 }
 
-Bound read_bound(const char* name, const at::Tensor& tensor) {
-  return AT_DISPATCH_V2(tensor.scalar_type(), "ext::range",
-                        AT_WRAP([&] { return read_bound_as<scalar_t>(name, tensor); }),
+Bound read_bound(const char* name, at::ScalarType dtype, const char* address) {
+  return AT_DISPATCH_V2(dtype, "ext::range",
+                        AT_WRAP([&] { return read_bound_as<scalar_t>(name, address); }),
                         AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES),
                         AT_EXPAND(AT_FLOAT8_TYPES), at::kHalf, at::kBFloat16);
 }
@@ -146,27 +145,68 @@ RangePlan plan_range(const Bound& start, const Bound& end, const Bound& step,
   return plan;
 }
 
+using BoundTensors = std::array<const at::Tensor*, 3>;
+constexpr const char* kNames[] = {"start", "end", "step"};
+
+// Checks the bounds. Their home is the one GPU that any of them is on, or else the CPU.
+at::Device find_home(const BoundTensors& tensors) {
+  at::Device home = at::kCPU;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    check_bound(kNames[i], *tensors[i]);
+    const at::Device device = tensors[i]->device();
+    if (home.is_cpu()) home = device;
+    TORCH_CHECK(device.is_cpu() || device == home, kOp, ": ", kNames[i], " is on ", device,
+                "; it must be on cpu or ", home);
+  }
+  return home;
+}
+
+// Those on the GPU come over in one transfer.
+std::array<Bound, 3> read_bounds(const BoundTensors& tensors, at::Device home) {
+  constexpr int kSlot = cuda::ScatteredBounds::kSlotBytes;
+  char fetched[3 * kSlot];
+  const char* addresses[3];
+  cuda::ScatteredBounds scattered = {};
+  int on_gpu = 0, last = 0;
+  for (int i = 0; i < 3; ++i) {
+    addresses[i] = input_bytes(*tensors[i]);
+    if (tensors[i]->is_cpu()) continue;
+    scattered.addresses[i] = std::exchange(addresses[i], fetched + i * kSlot);
+    scattered.widths[i] = tensors[i]->element_size();
+    ++on_gpu;
+    last = i;
+  }
+  if (on_gpu == 1) {
+    read_back(kOp, home, fetched + last * kSlot, scattered.addresses[last], scattered.widths[last]);
+  } else if (on_gpu > 1) {
+    const at::Tensor packed = allocate(kOp, {std::ssize(fetched)}, at::kByte, home);
+    enqueue<cuda::pack_bounds>(kOp, home, scattered, output_bytes(packed));
+    read_back(kOp, home, fetched, input_bytes(packed), sizeof(fetched));
+  }
+  const auto read = [&](int i) {
+    return read_bound(kNames[i], tensors[i]->scalar_type(), addresses[i]);
+  };
+  return {read(0), read(1), read(2)};  // a braced list fixes which bad bound is reported
+}
+
 at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tensor& step,
                  std::optional<at::ScalarType> asked_dtype,
                  std::optional<at::Device> asked_device) {
-  check_bound("start", start);
-  check_bound("end", end);
-  check_bound("step", step);
+  const BoundTensors tensors = {&start, &end, &step};
+  const at::Device home = find_home(tensors);
   const at::ScalarType dtype =
       asked_dtype
           ? *asked_dtype
           : default_range_dtype({start.scalar_type(), end.scalar_type(), step.scalar_type()});
-  const at::Device device = asked_device.value_or(at::kCPU);
+  const at::Device device = asked_device.value_or(home);
   if (!device.is_meta()) check_has_kernel(kOp, device);
 
-  // A braced list fixes the order, and so which bad bound is reported.
-  const Bound bounds[] = {read_bound("start", start), read_bound("end", end),
-                          read_bound("step", step)};
+  const std::array<Bound, 3> bounds = read_bounds(tensors, home);
   RangePlan plan = plan_range(bounds[0], bounds[1], bounds[2], dtype);
   at::Tensor out = allocate(kOp, {plan.length}, dtype, device);
   if (plan.length == 0 || device.is_meta()) return out;
   plan.out = out.mutable_data_ptr();
-  cpu::range(plan);
+  run_kernel<cpu::range, cuda::range>(kOp, out.device(), plan);
   return out;
 }
 
@@ -187,8 +227,8 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library,
          "range(Tensor start, Tensor end, Tensor step, *, ScalarType? dtype=None, "
          "Device? device=None) -> Tensor",
-         {at::Tag::dynamic_output_shape});
-  library.impl("range", on_any_backend(TORCH_FN(range)));
+         {at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
+  implement(library, "range", TORCH_FN(range));
 }
 
 }  // namespace ext

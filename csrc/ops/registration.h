@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "ops/device.h"
+
 namespace ext {
 
 inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
@@ -15,11 +17,13 @@ inline void define(torch::Library& library, const char* schema, std::vector<at::
   library.def(schema, std::as_const(tags));
 }
 
-// Registered for every backend, so that a sparse tensor, another device or an empty list, which
-// has no backend, meets our checks and not the dispatcher's list of keys.
+// Registers for every backend, so that a sparse tensor, another device or an empty list, which has
+// no backend, meets our checks and not the dispatcher's list of keys. The CUDA entry is there
+// exactly when the build has the kernels, so the dispatcher's table tells the truth.
 template <class Kernel>
-torch::CppFunction on_any_backend(Kernel kernel) {
-  return torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel);
+void implement(torch::Library& library, const char* name, Kernel kernel) {
+  library.impl(name, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, Kernel(kernel)));
+  if (kHasCuda) library.impl(name, torch::dispatch(c10::DispatchKey::CUDA, Kernel(kernel)));
 }
 
 // For kernels that honour the conjugate and negative bits. By default the dispatcher would

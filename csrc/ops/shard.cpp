@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "common/shard_math.h"
-#include "cpu/kernels.h"
 #include "ops/checks.h"
 #include "ops/memory.h"
 #include "ops/planning.h"
@@ -73,7 +72,12 @@ at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshar
   plan.rule = {clamp(index_num), start, end - start, ignore_value};
   plan_copy(plan.ids, input.sizes(), input.element_size(), output_bytes(out), out.strides(),
             input_bytes(input), input.strides());
-  if (!cpu::shard_index(plan)) refuse_first_bad_id(input, index_num);
+  plan.foreign = nullptr;
+  if (!input.is_cpu()) {
+    enqueue<cuda::shard>(kOp, input.device(), plan);
+  } else if (!cpu::shard(plan)) {
+    refuse_first_bad_id(input, index_num);
+  }
   return out;
 }
 
@@ -84,7 +88,7 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library,
          "shard_index(Tensor input, SymInt index_num, SymInt nshards, SymInt shard_id, "
          "int ignore_value=-1, *, str split=\"ceil\") -> Tensor");
-  library.impl("shard_index", on_any_backend(TORCH_FN(shard_index)));
+  implement(library, "shard_index", TORCH_FN(shard_index));
   // Ids are integers, and anything that could need a gradient is refused for its dtype.
   library.impl("shard_index",
                torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "cpu/kernels.h"
 #include "ops/checks.h"
 #include "ops/memory.h"
 #include "ops/planning.h"
@@ -40,6 +39,7 @@ Result check_inputs(at::TensorList tensors, int64_t dim) {
   const at::Tensor& first = tensors[0];
   check_readable(kOp, {"tensors", 0}, first);
   const at::IntArrayRef sizes = first.sizes();
+  const at::Device device = first.device();
   Result result{wrap_dim(kOp, dim, first.dim() + 1), {}, first.scalar_type()};
   for (int64_t d = 0; d <= std::ssize(sizes); ++d) {
     result.sizes.push_back(d == result.dim ? std::ssize(tensors) : sizes[d - (d > result.dim)]);
@@ -48,7 +48,7 @@ Result check_inputs(at::TensorList tensors, int64_t dim) {
   for (size_t i = 1; i < tensors.size(); ++i) {
     const at::Tensor& tensor = tensors[i];
     const Arg arg("tensors", i);
-    if (!first.is_cpu() || !is_plainly_readable(tensor)) {
+    if (!is_plainly_readable(tensor) || tensor.device() != device) {
       check_dense(kOp, arg, tensor);
       check_same_device(kOp, arg, tensor, {"tensors", 0}, first);
       check_readable(kOp, arg, tensor);
@@ -63,7 +63,8 @@ Result check_inputs(at::TensorList tensors, int64_t dim) {
 }
 
 void launch(at::TensorList parts, int64_t dim, const at::Tensor& out) {
-  cpu::stack(PlannedSlices(out, dim, parts, Direction::kPartsToWhole).plan());
+  const PlannedSlices slices(out, dim, parts, Direction::kPartsToWhole);
+  run_kernel<cpu::stack, cuda::stack>(kOp, out.device(), slices.plan());
 }
 
 // Casts the inputs that need it straight into their slices, and stacks each stretch between them.
@@ -155,10 +156,13 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   // What stack.out becomes in compiled code, which cannot keep an operator that returns an alias.
   define(library, "_stack_into(Tensor[] tensors, int dim, Tensor(a!) out) -> ()");
 
-  library.impl("stack", on_any_backend(TORCH_FN(stack)));
-  library.impl("_stack_into", on_any_backend(TORCH_FN(stack_into)));
+  implement(library, "stack", TORCH_FN(stack));
+  implement(library, "_stack_into", TORCH_FN(stack_into));
   // Other backends reach _stack_into through the decomposition.
   library.impl("stack.out", torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(stack_out)));
+  if (kHasCuda) {
+    library.impl("stack.out", torch::dispatch(c10::DispatchKey::CUDA, TORCH_FN(stack_out)));
+  }
   for (const char* name : {"stack", "stack.out", "_stack_into"}) {
     pass_lazy_bits_through(library, name);
   }

@@ -1,6 +1,5 @@
 #include "ops/unbind.h"
 
-#include "cpu/kernels.h"
 #include "ops/checks.h"
 #include "ops/memory.h"
 #include "ops/plain.h"
@@ -53,7 +52,8 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
     parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
   }
   if (self.numel() == 0) return parts;
-  cpu::unbind_copy(PlannedSlices(self, dim, parts, Direction::kWholeToParts).plan());
+  const PlannedSlices slices(self, dim, parts, Direction::kWholeToParts);
+  run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kUnbindCopy, self.device(), slices.plan());
   for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
   return parts;
 }
@@ -70,10 +70,10 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library, "unbind(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
   define(library, "unbind_copy(Tensor self, int dim=0) -> Tensor[]");
 
-  library.impl("unbind", on_any_backend(TORCH_FN(unbind)));
+  implement(library, "unbind", TORCH_FN(unbind));
   library.impl("unbind",
                torch::dispatch(c10::DispatchKey::Functionalize, TORCH_FN(unbind_decomposed)));
-  library.impl("unbind_copy", on_any_backend(TORCH_FN(unbind_copy)));
+  implement(library, "unbind_copy", TORCH_FN(unbind_copy));
   for (const char* name : {"unbind", "unbind_copy"}) pass_lazy_bits_through(library, name);
 }
 

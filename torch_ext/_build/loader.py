@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from torch_ext._build import recipe
+from torch_ext._build import recipe, toolkit
 
 PACKAGE = Path(__file__).resolve().parents[1]
+SHIPPED = PACKAGE / "_binary"
+DEFAULT_GPUS = toolkit.DEFAULT_ARCHITECTURES
 
 
 def find_sources() -> Path:
@@ -19,22 +21,25 @@ def find_sources() -> Path:
 def find_or_build() -> Path:
     """The folder of a matching binary. Another torch's can abort the process as it loads."""
     sources = find_sources()
-    wanted = recipe.describe(sources)
-    shipped = recipe.read_record(PACKAGE / "_binary")
-    if shipped == wanted:
-        return PACKAGE / "_binary"
+    # A machine that only runs the CUDA kernels needs no toolkit, so look for none yet.
+    if not toolkit.why_unwanted() and (found := _find(recipe.describe(sources, with_cuda=True))):
+        return found
+    cuda, choice = recipe.choose_toolkit()
+    wanted = recipe.describe(sources, with_cuda=cuda is not None)
+    if found := _find(wanted):
+        return found
 
     cached = recipe.cache_root() / recipe.folder_name(wanted)
-    if recipe.read_record(cached) != wanted:
-        reason = _explain_mismatch(shipped, wanted)
-        print(f"torch_ext: {reason}; building one, once, into {cached}", file=sys.stderr)
-        try:
-            recipe.build(sources, cached)
-        except OSError as error:
-            raise recipe.BuildError(
-                f"torch_ext could not build into {cached}: {error}. "
-                "Set TORCH_EXT_CACHE to a folder you can write to."
-            ) from error
+    reason = _explain_mismatch(recipe.read_record(SHIPPED), wanted)
+    print(f"torch_ext: {reason}; building one, once, into {cached}", file=sys.stderr)
+    print(f"torch_ext: it will have {choice}", file=sys.stderr)
+    try:
+        recipe.build(sources, cached, cuda)
+    except OSError as error:
+        raise recipe.BuildError(
+            f"torch_ext could not build into {cached}: {error}. "
+            "Set TORCH_EXT_CACHE to a folder you can write to."
+        ) from error
     return cached
 
 
@@ -45,6 +50,17 @@ def load() -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _find(wanted: dict[str, str]) -> Path | None:
+    shipped = recipe.read_record(SHIPPED)
+    # An image often names its architectures only while it is built.
+    if shipped and shipped.get("gpus") != recipe.NO_GPUS and wanted["gpus"] == DEFAULT_GPUS:
+        shipped["gpus"] = DEFAULT_GPUS
+    if shipped == wanted:
+        return SHIPPED
+    cached = recipe.cache_root() / recipe.folder_name(wanted)
+    return cached if recipe.read_record(cached) == wanted else None
 
 
 def _explain_mismatch(shipped: dict[str, str] | None, wanted: dict[str, str]) -> str:

@@ -1,0 +1,36 @@
+// The CUDA kernels. Each only enqueues work. What the host could not check, they assert.
+#pragma once
+
+#include "common/plans.h"
+
+namespace ext::cuda {
+
+// Where a call's work goes. The stream's device is current.
+struct Queue {
+  const char* op;  // starts the message of a failed launch
+  void* stream;    // a cudaStream_t
+};
+
+void stack(const SlicePlan& plan, Queue queue);
+void unbind_copy(const SlicePlan& plan, Queue queue);
+void range(const RangePlan& plan, Queue queue);
+void shard(const ShardPlan& plan, Queue queue);
+
+// A slot may have no elements: its index is checked all the same.
+void array_write(const SlotPlan& plan, Queue queue);
+void array_read(const SlotPlan& plan, Queue queue);
+
+// Unlike a cudaMemcpy, this never waits, and a captured graph keeps the bytes.
+void upload(char* dst, const char* src, int64_t bytes, Queue queue);
+
+// The bounds of a range that are on the device, so that one transfer can bring them all.
+struct ScatteredBounds {
+  static constexpr int kCount = 3, kSlotBytes = 8;
+  const char* addresses[kCount];
+  int widths[kCount];  // 0 for a bound that is on the host
+};
+
+// Copies each bound to the start of its slot in `packed`.
+void pack_bounds(const ScatteredBounds& bounds, char* packed, Queue queue);
+
+}  // namespace ext::cuda

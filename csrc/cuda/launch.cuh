@@ -1,0 +1,48 @@
+// The one way to launch a kernel, and the shape that all kernels share.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/kernels.h"
+
+namespace ext::cuda {
+
+inline constexpr int kThreads = 256;
+
+// Accesses that a thread has in flight. More hide latency better; fewer leave more threads
+// resident.
+inline constexpr int kItems = 4;
+
+inline constexpr int kBlockItems = kThreads * kItems;
+
+EXT_PORTABLE constexpr int64_t divide_up(int64_t count, int64_t divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+template <class T>
+EXT_PORTABLE constexpr T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+// Arguments travel by value, so a captured graph holds no pointer into host memory.
+template <class... Params, class... Args>
+void launch(Queue queue, void (*kernel)(Params...), int64_t blocks, const Args&... args) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(kThreads);
+  config.stream = static_cast<cudaStream_t>(queue.stream);
+  const cudaError_t error = blocks > INT32_MAX ? cudaErrorInvalidConfiguration
+                                               : cudaLaunchKernelEx(&config, kernel, args...);
+  if (error == cudaSuccess) return;
+  cudaGetLastError();  // or the next operator would be blamed for it
+  throw std::runtime_error(std::string(queue.op) + ": CUDA error: " + cudaGetErrorString(error) +
+                           (error == cudaErrorNoKernelImageForDevice
+                                ? "; add this GPU's architecture to TORCH_CUDA_ARCH_LIST"
+                                : ""));
+}
+
+}  // namespace ext::cuda

@@ -1,0 +1,230 @@
+// The copy through shared memory: 16-byte accesses on both sides, at any alignment.
+//
+// A block keeps an image of its tile, laid out as in the whole. Vectors of the whole enter or
+// leave the image intact; vectors of a part do so granule by granule.
+#pragma once
+
+#include "cuda/tiling.cuh"
+
+namespace ext::cuda {
+
+// 16 bytes in registers, as granules of up to 4.
+template <int kGranule>
+struct Granules {
+  using Granule = Word<kGranule>;
+  static constexpr int kCount = kVectorBytes / kGranule;
+  Vector<uint32_t> words = {};
+
+  __device__ __forceinline__ Granule get(int i) const {
+    return static_cast<Granule>(words.lanes[i * kGranule / 4] >> i * kGranule % 4 * 8);
+  }
+  // Once for each granule.
+  __device__ __forceinline__ void set(int i, Granule granule) {
+    words.lanes[i * kGranule / 4] += uint32_t{granule} << i * kGranule % 4 * 8;
+  }
+};
+
+// An aligned vector of global memory, of which bytes [begin, end) lie in the tile.
+struct Slot {
+  char* address;
+  int segment;
+  int offset;  // of the vector in its segment; negative if it starts earlier
+  int begin, end;
+
+  __device__ __forceinline__ Slot() : address(), segment(), offset(), begin(), end() {}
+  __device__ __forceinline__ Slot(int segment, char* first, int bytes, int number)
+      : segment(segment),
+        offset(number * kVectorBytes - static_cast<int>(address_bits(first) % kVectorBytes)),
+        begin(offset < 0 ? -offset : 0),
+        end(lesser(bytes - offset, kVectorBytes)) {
+    address = first + offset;
+  }
+
+  __device__ __forceinline__ bool is_empty() const { return end <= begin; }
+  __device__ __forceinline__ bool is_full() const { return end - begin == kVectorBytes; }
+  __device__ __forceinline__ bool holds(int byte) const { return begin <= byte && byte < end; }
+
+  template <int kGranule>
+  __device__ __forceinline__ void read(Granules<kGranule>& vector) const {
+    if (is_full()) {
+      vector.words = load<Vector<uint32_t>>(address);
+    } else if (!is_empty()) {
+#pragma unroll
+      for (int i = 0; i < vector.kCount; ++i) {
+        if (holds(i * kGranule)) vector.set(i, load<Word<kGranule>>(address + i * kGranule));
+      }
+    }
+  }
+
+  template <int kGranule>
+  __device__ __forceinline__ void write(const Granules<kGranule>& vector) const {
+    if (is_full()) return store(address, vector.words);
+#pragma unroll
+    for (int i = 0; i < vector.kCount; ++i) {
+      if (holds(i * kGranule)) store(address + i * kGranule, vector.get(i));
+    }
+  }
+};
+
+// Shuffles the words of each 128-byte line, so that a stride of any size meets many banks.
+__device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
+  return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
+}
+
+// One block's share of a weave. `Table` gives the pointers: dst(selected) and src(selected).
+template <int kGranule, bool kToWhole, class Table>
+class Tile {
+ public:
+  using Granule = Word<kGranule>;
+
+  template <int kRank>
+  __device__ __forceinline__ Tile(const Tiling& tiling, const Walk<uint64_t, kRank>& repeats,
+                                  const Table& table, char* image)
+      : tiling_(tiling), table_(table), image_(image) {
+    uint32_t block = blockIdx.x;
+    const int64_t byte = enter(tiling.run, block, run_);
+    const int64_t part = enter(tiling.parts, block, parts_);
+    const int64_t row = enter(tiling.rows, block, rows_);
+    Place<uint64_t> repeat[1];
+    repeats.locate(block, repeat);
+    const int selected = static_cast<int>(repeat[0].selected);
+    whole_ =
+        (kToWhole ? table.dst(selected) + repeat[0].dst : table.src(selected) + repeat[0].src) +
+        row * tiling.pitch + part * tiling.run.total + byte;
+    first_selected_ = tiling.parts_select ? static_cast<int>(part) : selected;
+    part_offset_ = (kToWhole ? repeat[0].src : repeat[0].dst) + part * tiling.part_stride +
+                   row * tiling.run.total + byte;
+  }
+
+  __device__ __forceinline__ Slot part_slot(uint32_t item) const {
+    const int number = tiling_.part_slots.split(item), part = item;
+    if (part >= parts_) return {};
+    const int selected = first_selected_ + part * tiling_.parts_select;
+    char* const base = kToWhole ? table_.src(selected) : table_.dst(selected);
+    return {part, base + (part_offset_ + part * tiling_.part_stride), rows_ * run_, number};
+  }
+
+  __device__ __forceinline__ Slot whole_slot(uint32_t item) const {
+    if (tiling_.is_one_segment) return {0, whole_, rows_ * parts_ * run_, static_cast<int>(item)};
+    const int number = tiling_.row_slots.split(item), row = item;
+    if (row >= rows_) return {};
+    return {row, whole_ + row * tiling_.pitch, parts_ * run_, number};
+  }
+
+  // Calls visit(i, word) with the image's word for each word of a slot of the whole.
+  template <class Visit>
+  __device__ __forceinline__ void visit_words(const Slot& slot, const Visit& visit) const {
+    const uint32_t first = swizzle(origin() + slot.segment * tiling_.image_pitch + slot.offset);
+#pragma unroll
+    for (int i = 0; i < kVectorBytes / 4; ++i) {
+      visit(i, *reinterpret_cast<uint32_t*>(image_ + (first ^ 4 * i)));
+    }
+  }
+
+  // Calls visit(i, granule) with the image's granule for each that a slot of a part holds.
+  template <class Visit>
+  __device__ __forceinline__ void visit_granules(const Slot& slot, const Visit& visit) const {
+    const uint32_t run = tiling_.run.tile, pitch = tiling_.image_pitch;
+    uint32_t row = slot.offset + slot.begin;
+    uint32_t byte = tiling_.tile_run.split(row);
+    uint32_t at = origin() + row * pitch + slot.segment * run + byte;
+    const auto granule = [&]() -> Granule& {
+      return *reinterpret_cast<Granule*>(image_ + swizzle(at));
+    };
+    if (slot.is_full() && (run == kGranule || byte + kVectorBytes <= run)) {
+      const uint32_t step = run == kGranule ? pitch : kGranule;
+#pragma unroll
+      for (int i = 0; i < kVectorBytes / kGranule; ++i, at += step) visit(i, granule());
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kVectorBytes / kGranule; ++i) {
+      if (!slot.holds(i * kGranule)) continue;
+      visit(i, granule());
+      at += kGranule;
+      byte += kGranule;
+      if (byte == run) {
+        byte = 0;
+        at += pitch - run;
+      }
+    }
+  }
+
+ private:
+  // Where this block's tile starts along one extent, and how much of it there is.
+  __device__ __forceinline__ static int64_t enter(const Cut& cut, uint32_t& block, int& count) {
+    const int64_t first = int64_t{cut.tiles.split(block)} * cut.tile;
+    count = static_cast<int>(lesser<int64_t>(cut.tile, cut.total - first));
+    return first;
+  }
+
+  // Where the tile starts in the image.
+  __device__ __forceinline__ uint32_t origin() const { return address_bits(whole_) % kVectorBytes; }
+
+  const Tiling& tiling_;
+  const Table& table_;
+  char* image_;
+  char* whole_;
+  int64_t part_offset_;
+  int first_selected_;
+  int rows_, parts_, run_;
+};
+
+template <int kGranule, bool kToWhole, int kRank, class Table>
+__global__ void __launch_bounds__(kThreads)
+    copy_tiles(const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Walk<uint64_t, kRank> repeats,
+               const __grid_constant__ Table table) {
+  // Whole lines, with room for a tile that starts inside a vector.
+  __shared__ uint32_t image[(kTileBytes + 128) / 4];
+  const Tile<kGranule, kToWhole, Table> tile(tiling, repeats, table,
+                                             reinterpret_cast<char*>(image));
+
+  Slot slots[kItems];
+  Granules<kGranule> vectors[kItems];
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    const uint32_t item = k * kThreads + threadIdx.x;
+    slots[k] = kToWhole ? tile.part_slot(item) : tile.whole_slot(item);
+    slots[k].read(vectors[k]);
+  }
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    if (slots[k].is_empty()) continue;
+    if constexpr (kToWhole) {
+      tile.visit_granules(slots[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
+    } else {
+      tile.visit_words(slots[k], [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
+    }
+  }
+  __syncthreads();
+
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    const uint32_t item = k * kThreads + threadIdx.x;
+    const Slot slot = kToWhole ? tile.whole_slot(item) : tile.part_slot(item);
+    if (slot.is_empty()) continue;
+    Granules<kGranule> vector;
+    if constexpr (kToWhole) {
+      tile.visit_words(slot, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
+    } else {
+      tile.visit_granules(slot, [&](int i, auto granule) { vector.set(i, granule); });
+    }
+    slot.write(vector);
+  }
+}
+
+// `repeats` is what plan_tiles left of the Transfer.
+template <int kRank, class Table>
+void copy_in_tiles(const Tiling& tiling, const Transfer& repeats, const Table& table, Queue queue) {
+  with_access<4>(tiling.granule, [&](auto granule) {
+    constexpr int kGranule = decltype(granule)::value;
+    launch(queue,
+           tiling.to_whole ? copy_tiles<kGranule, true, kRank, Table>
+                           : copy_tiles<kGranule, false, kRank, Table>,
+           tiling.tiles() * repeats.runs(), tiling, Walk<uint64_t, kRank>(repeats, repeats.run),
+           table);
+  });
+}
+
+}  // namespace ext::cuda

@@ -1,0 +1,32 @@
+// Sends a little host data to the device as kernel arguments.
+#include <cstring>
+
+#include "cuda/launch.cuh"
+
+namespace ext::cuda {
+namespace {
+
+// Enough for 500 indices in one launch, and within the 4 KiB that launch quickest.
+struct Parcel {
+  static constexpr int kBytes = 4000;
+  char bytes[kBytes];
+};
+
+__global__ void __launch_bounds__(kThreads)
+    unpack(const __grid_constant__ Parcel parcel, char* dst, int count) {
+  const int byte = blockIdx.x * kThreads + threadIdx.x;
+  if (byte < count) dst[byte] = parcel.bytes[byte];
+}
+
+}  // namespace
+
+void upload(char* dst, const char* src, int64_t bytes, Queue queue) {
+  Parcel parcel;
+  for (int64_t sent = 0; sent < bytes; sent += Parcel::kBytes) {
+    const int count = static_cast<int>(lesser<int64_t>(Parcel::kBytes, bytes - sent));
+    std::memcpy(parcel.bytes, src + sent, count);
+    launch(queue, unpack, divide_up(count, kThreads), parcel, dst + sent, count);
+  }
+}
+
+}  // namespace ext::cuda

@@ -1,0 +1,66 @@
+// Aligned accesses of up to 16 bytes.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "common/portable.h"
+
+namespace ext::cuda {
+
+inline constexpr int kVectorBytes = 16;
+
+template <int kBytes>
+using Word = std::conditional_t<
+    kBytes == 1, uint8_t,
+    std::conditional_t<
+        kBytes == 2, uint16_t,
+        std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>>;
+
+// Adjacent elements that move in one access.
+template <class Element, int kCount = kVectorBytes / sizeof(Element)>
+struct alignas(sizeof(Element) * kCount) Vector {
+  static constexpr int kLanes = kCount;
+  Element lanes[kCount];
+};
+
+// Pointers that come out of a table would otherwise get the slower generic instructions.
+template <class T>
+__device__ __forceinline__ T load(const void* address) {
+  __builtin_assume(__isGlobal(address));
+  const Word<sizeof(T)> word = *static_cast<const Word<sizeof(T)>*>(address);
+  T value;
+  std::memcpy(&value, &word, sizeof(T));
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ void store(void* address, T value) {
+  __builtin_assume(__isGlobal(address));
+  Word<sizeof(T)> word;
+  std::memcpy(&word, &value, sizeof(T));
+  *static_cast<Word<sizeof(T)>*>(address) = word;
+}
+
+EXT_PORTABLE uintptr_t address_bits(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+// The widest access that suits every address, stride and length that was or-ed into `bits`.
+inline int widest_access(uint64_t bits) {
+  return 1 << __builtin_ctzll(bits | kVectorBytes);
+}
+
+// Calls visit(constant) with the largest power of two up to both `bytes` and kMost.
+template <int kMost, class Visit>
+void with_access(int bytes, const Visit& visit) {
+  if constexpr (kMost > 1) {
+    if (bytes < kMost) return with_access<kMost / 2>(bytes, visit);
+  }
+  visit(std::integral_constant<int, kMost>{});
+}
+
+}  // namespace ext::cuda

@@ -1,0 +1,157 @@
+// Turns the number of a work item into its offsets in a strided copy.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "common/box.h"
+#include "cuda/launch.cuh"
+
+namespace ext::cuda {
+
+// Divides by multiplying. Needs both operands under half the range of Index.
+template <class Index>
+struct Divisor {
+  Index value, magic;
+  int shift;
+
+  Divisor() = default;
+  explicit Divisor(int64_t divisor) : value(static_cast<Index>(divisor)), shift(0) {
+    using Wide = std::conditional_t<sizeof(Index) == 4, uint64_t, __uint128_t>;
+    while ((Index{1} << shift) < value) ++shift;
+    magic =
+        static_cast<Index>((Wide{(Index{1} << shift) - value} << 8 * sizeof(Index)) / value + 1);
+  }
+
+  __device__ __forceinline__ Index quotient(Index dividend) const {
+    if constexpr (sizeof(Index) == 4) {
+      return (__umulhi(dividend, magic) + dividend) >> shift;
+    } else {
+      return (__umul64hi(dividend, magic) + dividend) >> shift;
+    }
+  }
+
+  // Returns the remainder, and leaves the quotient in `dividend`.
+  __device__ __forceinline__ Index split(Index& dividend) const {
+    const Index whole = dividend;
+    dividend = quotient(whole);
+    return whole - dividend * value;
+  }
+};
+
+// A strided copy, one of whose axes may also choose something: a part, or the index of a row.
+struct Transfer : Box {
+  static constexpr int kNoSelector = -1;
+  int selector = kNoSelector;
+
+  Transfer(const Shape& shape, int64_t width, const int64_t* dst_strides,
+           const int64_t* src_strides) {
+    run = width;
+    for (int d = 0; d < shape.rank; ++d) add({shape.sizes[d], dst_strides[d], src_strides[d]});
+    merge();
+  }
+
+  explicit Transfer(const CopyPlan& plan)
+      : Transfer(plan.shape, plan.width, plan.dst_strides, plan.src_strides) {}
+
+  // The axis takes its place in the memory order of one side.
+  void add_selector(Axis axis, int64_t Axis::* side) {
+    if (axis.size == 1) return;
+    for (selector = rank++; selector > 0 && axes[selector - 1].*side < axis.*side; --selector) {
+      axes[selector] = axes[selector - 1];
+    }
+    axes[selector] = axis;
+  }
+
+  Axis take(int d) {
+    selector = selector == d ? kNoSelector : selector - (selector > d);
+    return Box::take(d);
+  }
+
+  int64_t runs() const {
+    int64_t count = 1;
+    for (int d = 0; d < rank; ++d) count *= axes[d].size;
+    return count;
+  }
+
+  uint64_t stride_bits() const {
+    uint64_t bits = 0;
+    for (int d = 0; d < rank; ++d) bits |= axes[d].dst_stride | axes[d].src_stride;
+    return bits;
+  }
+
+  // Whether 32 bits hold every offset, and a Divisor every item's number.
+  bool is_narrow(int item_bytes) const {
+    int64_t dst_end = run, src_end = run;
+    for (int d = 0; d < rank; ++d) {
+      dst_end += (axes[d].size - 1) * axes[d].dst_stride;
+      src_end += (axes[d].size - 1) * axes[d].src_stride;
+    }
+    return std::max(dst_end, src_end) <= UINT32_MAX && runs() * (run / item_bytes) <= INT32_MAX;
+  }
+};
+
+template <class Index>
+struct Place {
+  Index dst, src;  // offsets in bytes
+  Index selected;  // the coordinate along the selector
+};
+
+// A launch takes longer with more bytes of arguments, so the usual ranks get a short Walk.
+inline constexpr int kUsualRank = 6, kAnyRank = kMaxRank;
+
+// A Transfer as a kernel reads it. An item is `item_bytes` of a run.
+template <class Index, int kRank>
+struct Walk {
+  struct Dim {
+    Divisor<Index> size;
+    Index dst_stride, src_stride, selects;
+  };
+
+  Index items;
+  int rank = 0;
+  Dim dims[kRank + 1];  // innermost first
+
+  Walk(const Transfer& transfer, int64_t item_bytes)
+      : items(static_cast<Index>(transfer.runs() * (transfer.run / item_bytes))) {
+    const auto add = [&](Axis axis, bool selects) {
+      dims[rank++] = {Divisor<Index>(axis.size), static_cast<Index>(axis.dst_stride),
+                      static_cast<Index>(axis.src_stride), selects};
+    };
+    if (transfer.run > item_bytes) add({transfer.run / item_bytes, item_bytes, item_bytes}, false);
+    for (int d = transfer.rank - 1; d >= 0; --d) add(transfer.axes[d], d == transfer.selector);
+  }
+
+  // The places of items `first`, `first + kThreads` and so on. Past the last they mean nothing.
+  template <int kCount>
+  __device__ __forceinline__ void locate(Index first, Place<Index> (&places)[kCount]) const {
+    Index rest[kCount];
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      rest[k] = first + k * kThreads;
+      places[k] = {};
+    }
+#pragma unroll 1
+    for (int d = 0; d < rank; ++d) {
+      const Dim dim = dims[d];
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) {
+        const Index coordinate = dim.size.split(rest[k]);
+        places[k].dst += coordinate * dim.dst_stride;
+        places[k].src += coordinate * dim.src_stride;
+        places[k].selected += coordinate * dim.selects;
+      }
+    }
+  }
+};
+
+// Calls visit(walk) with the cheapest Walk that can hold `transfer`.
+template <class Visit>
+void with_walk(const Transfer& transfer, int item_bytes, const Visit& visit) {
+  if (transfer.rank <= kUsualRank && transfer.is_narrow(item_bytes)) {
+    visit(Walk<uint32_t, kUsualRank>(transfer, item_bytes));
+  } else {
+    visit(Walk<uint64_t, kAnyRank>(transfer, item_bytes));
+  }
+}
+
+}  // namespace ext::cuda

@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <cstring>
+
+#include "cases.h"
+#include "cpu/kernels.h"
+
+using namespace ext;
+
+namespace {
+
+// Half the cases are large enough for tiles.
+int64_t draw_bytes(World& world) {
+  return world.one_in(2) ? world.magnitude(32 << 10) : world.between(66 << 10, 160 << 10);
+}
+
+// Pointers are mostly as an allocator gives them, else at any element, and rarely at any byte.
+int64_t draw_alignment(World& world, int64_t width) {
+  return world.one_in(2) ? 16 : (world.one_in(6) ? world.pick({1, 2, 4, 8}) : width);
+}
+
+int64_t draw_shift(World& world, int64_t alignment) {
+  return alignment * world.between(0, 17);
+}
+
+void slices_case(World& world, bool to_whole) {
+  const int64_t width = world.pick({1, 2, 4, 8, 16}), alignment = draw_alignment(world, width);
+  const int64_t count = world.one_in(2)   ? world.between(1, 8)
+                        : world.one_in(4) ? world.pick({64, 65, 1024, 1025, 2049})
+                                          : world.magnitude(300);
+  const int64_t bytes = world.one_in(150) && count < 4 ? count << 20 : draw_bytes(world);
+  const Sizes sizes = world.sizes(bytes / (count * width), world.one_in(6) ? 11 : 3);
+  const int dim = world.one_in(3) ? sizes.size() : world.between(0, sizes.size());
+  Sizes whole_sizes = sizes;
+  whole_sizes.insert(whole_sizes.begin() + dim, count);
+  const Layout whole = world.one_in(3) ? world.any_layout(whole_sizes, width, to_whole)
+                                       : world.dense_layout(whole_sizes, width);
+
+  const bool strided = to_whole && world.one_in(2), unlike = strided && world.one_in(2);
+  std::vector<char*> parts;
+  Sizes part_strides;
+  Layout layout = world.dense_layout(sizes, width);
+  for (int64_t i = 0; i < count; ++i) {
+    if (strided && (i == 0 || (unlike && world.one_in(2)))) {
+      do layout = world.any_layout(sizes, width, /*written=*/false);
+      while (layout.far_dim >= 0 && count > 65);
+    }
+    parts.push_back(world.allocate(sizes, width, layout, draw_shift(world, alignment)));
+    part_strides.insert(part_strides.end(), layout.strides.begin(), layout.strides.end());
+  }
+
+  SlicePlan plan{.shape = to_shape(sizes),
+                 .width = width,
+                 .count = count,
+                 .whole = world.allocate(whole_sizes, width, whole, draw_shift(world, alignment)),
+                 .slice_stride = whole.strides[dim],
+                 .parts = parts.data(),
+                 .part_strides = strided ? part_strides.data() : nullptr};
+  std::ranges::copy(without(whole.strides, dim), plan.whole_strides);
+  world.most_launches = unlike ? count : (count + 1023) / 1024;
+  to_whole ? world.run(cpu::stack, cuda::stack, plan)
+           : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
+}
+
+}  // namespace
+
+void stack_case(World& world) {
+  slices_case(world, /*to_whole=*/true);
+}
+
+void unbind_copy_case(World& world) {
+  slices_case(world, /*to_whole=*/false);
+}
+
+void array_case(World& world) {
+  const bool writes = world.one_in(2), per_row = world.one_in(2), drop = world.one_in(2);
+  const int64_t width = world.pick({1, 2, 4, 8, 16}), alignment = draw_alignment(world, width);
+  const int64_t rows = per_row ? world.magnitude(300) : 1, slots = world.between(1, 5);
+  const bool empty = world.one_in(20);
+  const Sizes slot =
+      empty ? Sizes{0} : world.sizes(world.magnitude(40'000) / (rows * width), world.pick({3, 9}));
+  Sizes sizes = slot;
+  sizes.insert(sizes.begin(), rows);
+  Sizes array_sizes = sizes;
+  const int dim = world.between(1, sizes.size());
+  array_sizes.insert(array_sizes.begin() + dim, slots);
+  const Layout array = world.any_layout(array_sizes, width, writes);
+  const Layout other = writes && world.one_in(2) ? world.any_layout(sizes, width, false)
+                                                 : world.dense_layout(sizes, width);
+  char* const array_data = world.allocate(array_sizes, width, array, draw_shift(world, alignment));
+  char* const other_data =
+      world.allocate(sizes, width, other, writes * draw_shift(world, alignment));
+
+  const bool is_int32 = world.one_in(2);
+  const int64_t index_width = is_int32 ? 4 : 8, index_stride = index_width * world.between(1, 2);
+  char* const indices = world.allocate({rows}, index_width, {{index_stride}}, index_width);
+  const int64_t bad_row = world.one_in(4) ? world.between(0, rows - 1) : -1;
+  int64_t index = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const bool bad = row == bad_row || (drop && world.one_in(4));
+    index = bad ? world.pick<int64_t>({-1, slots, is_int32 ? INT32_MIN : INT64_MIN,
+                                       is_int32 ? INT32_MAX : int64_t{1} << 32})
+                : world.between(0, slots - 1);
+    std::memcpy(indices + row * index_stride, &index, index_width);
+    if (!bad || drop) continue;
+    world.expected_assertion = std::string("ext::array_") + (writes ? "write" : "read") +
+                               (per_row ? "_rows: index[" + std::to_string(row) + "]" : ": index") +
+                               " is " + std::to_string(index) + ", outside [0, " +
+                               std::to_string(slots) + ")";
+  }
+
+  const Sizes array_strides = without(array.strides, dim);
+  const Sizes& dst = writes ? array_strides : other.strides;
+  const Sizes& src = writes ? other.strides : array_strides;
+  SlotPlan plan{
+      .copy = {.shape = to_shape(slot),
+               .width = width,
+               .dst = writes ? array_data : other_data,
+               .src = writes ? other_data : array_data},
+      .rows = {rows, dst[0], src[0]},
+      .index = {index, !per_row && world.one_in(3) ? nullptr : indices, index_stride, is_int32},
+      .slots = slots,
+      .slot_stride = array.strides[dim],
+      .per_row = per_row,
+      .drop = drop};
+  std::ranges::copy(without(dst, 0), plan.copy.dst_strides);
+  std::ranges::copy(without(src, 0), plan.copy.src_strides);
+  if (empty && !world.on_gpu()) return;
+  writes ? world.run(cpu::array_write, cuda::array_write, plan)
+         : world.run(cpu::array_read, cuda::array_read, plan);
+}
+
+void upload_case(World& world) {
+  const int64_t bytes = world.magnitude(20'000);
+  char *const dst = world.allocate(bytes), *const src = world.allocate(bytes);
+  world.most_launches = 1 + bytes / 4000;
+  world.on_gpu() ? cuda::upload(dst, src, bytes, world.queue())
+                 : void(std::memcpy(dst, src, bytes));
+}

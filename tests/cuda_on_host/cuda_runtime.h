@@ -1,0 +1,95 @@
+// Stands in for CUDA's header, so that the real kernels and launchers build with g++.
+//
+// Blocks run one after another, and the threads of a block take turns between barriers.
+#pragma once
+
+#include <cassert>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __forceinline__ inline
+#define __noinline__ inline
+#define __shared__ static
+#define __builtin_assume(condition)
+#define __assert_fail(text, ...) shim::assertions.push_back(text)
+
+struct dim3 {
+  unsigned x;
+  dim3(unsigned x = 1) : x(x) {}
+};
+
+// UBSan holds every access through these to the alignment that a GPU demands.
+struct alignas(8) uint2 {
+  uint32_t x, y;
+};
+struct alignas(16) uint4 {
+  uint32_t x, y, z, w;
+};
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorNoKernelImageForDevice };
+using cudaStream_t = struct CUstream_st*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+inline dim3 threadIdx, blockIdx, gridDim;
+
+namespace shim {
+
+struct Launch {
+  const void* kernel;
+  cudaStream_t stream;
+};
+
+inline std::vector<Launch> launches;
+inline std::vector<std::string> assertions;
+
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+
+}  // namespace shim
+
+void __syncthreads();
+
+// Needs every thread of the block, where a GPU needs only the warp.
+uint64_t __shfl_up_sync(unsigned mask, uint64_t value, int distance);
+
+inline void __threadfence_system() {}
+
+inline unsigned atomicExch(unsigned* address, unsigned value) {
+  return std::exchange(*address, value);
+}
+
+inline uint32_t __umulhi(uint32_t a, uint32_t b) {
+  return uint64_t{a} * b >> 32;
+}
+
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
+  return __uint128_t{a} * b >> 64;
+}
+
+inline cudaError_t cudaGetLastError() {
+  return cudaSuccess;
+}
+
+inline const char* cudaGetErrorString(cudaError_t) {
+  return "invalid configuration";
+}
+
+template <class... Params, class... Args>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
+                               const Args&... args) {
+  static_assert((sizeof(Params) + ...) <= 32764, "CUDA's limit on kernel arguments");
+  if (config->gridDim.x == 0 || config->blockDim.x > 1024) return cudaErrorInvalidConfiguration;
+  shim::launches.push_back({reinterpret_cast<const void*>(kernel), config->stream});
+  shim::run_grid(config->gridDim.x, config->blockDim.x, [&] { kernel(args...); });
+  return cudaSuccess;
+}

@@ -1,0 +1,68 @@
+// Usage: cuda_on_host CASE FIRST_SEED END_SEED. Holds the CUDA kernels to the CPU kernels' bits,
+// and prints the address of each kernel that it launched.
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <map>
+#include <set>
+
+#include "cases.h"
+#include "cpu/isa.h"
+#include "cpu/parallel.h"
+
+// The CPU kernels, without torch's threads and with one instruction set.
+void ext::cpu::split_among_threads(int64_t count, int64_t, RangeTask task) {
+  task(0, count / 3);
+  task(count / 3, count);
+}
+
+const ext::cpu::Loops& ext::cpu::loops() {
+  return baseline::kLoops;
+}
+
+namespace {
+
+const std::map<std::string, void (*)(World&)> kCases = {
+    {"stack", stack_case},
+    {"unbind_copy", unbind_copy_case},
+    {"array", array_case},
+    {"upload", upload_case},
+    {"shard", shard_case},
+    {"range", range_case},
+    {"pack_bounds", pack_bounds_case},
+};
+
+// What went wrong, if anything.
+std::string check(void (*run_case)(World&), uint64_t seed) {
+  World cpu(seed, /*on_gpu=*/false), gpu(seed, /*on_gpu=*/true);
+  shim::launches.clear();
+  shim::assertions.clear();
+  run_case(cpu);
+  run_case(gpu);
+  if (shim::launches.empty() || std::ssize(shim::launches) > gpu.most_launches) {
+    return std::to_string(shim::launches.size()) + " launches";
+  }
+  for (const shim::Launch& launch : shim::launches) {
+    if (launch.stream != gpu.queue().stream) return "a launch on another stream";
+  }
+  const std::string assertion = shim::assertions.empty() ? "" : shim::assertions[0];
+  if (assertion != gpu.expected_assertion) {
+    return "asserted '" + assertion + "', not '" + gpu.expected_assertion + "'";
+  }
+  return !assertion.empty() || gpu.has_same_bytes_as(cpu) ? "" : "other bytes than the CPU's";
+}
+
+}  // namespace
+
+int main(int count, char** args) {
+  if (count != 4) return 2;
+  std::set<const void*> kernels;
+  for (uint64_t seed = std::stoull(args[2]); seed < std::stoull(args[3]); ++seed) {
+    if (const std::string fault = check(kCases.at(args[1]), seed); !fault.empty()) {
+      std::fprintf(stderr, "%s, seed %lu: %s\n", args[1], seed, fault.c_str());
+      return 1;
+    }
+    for (const shim::Launch& launch : shim::launches) kernels.insert(launch.kernel);
+  }
+  for (const void* kernel : kernels) std::printf("%p\n", kernel);
+}

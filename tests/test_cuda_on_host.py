@@ -1,0 +1,79 @@
+"""The real CUDA kernels and launchers, run on the host under ASan and UBSan; see cuda_on_host/."""
+
+import os
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.helpers import ROOT
+from torch_ext._build import rules, toolkit
+
+CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
+
+# Enough seeds to launch every kernel.
+SEEDS = {
+    "stack": 1500,
+    "unbind_copy": 500,
+    "array": 600,
+    "upload": 20,
+    "shard": 300,
+    "range": 200,
+    "pack_bounds": 20,
+}
+
+FLAGS = "-std=c++20 -g1 -ffp-contract=off -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror"
+SANITIZERS = "-fsanitize=address,undefined,alignment,float-cast-overflow -fno-sanitize-recover=all"
+
+
+def run(*command):
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0"}
+    finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def in_parallel(function, items):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(function, items))
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuda_on_host")
+    compiler = shlex.split(toolkit.host_compiler())
+    # main.cpp stands in for the two CPU files that need torch's threads or other instruction sets.
+    oracle = [x for x in CSRC.glob("cpu/**/*.cpp") if x.name not in ("isa.cpp", "parallel.cpp")]
+
+    def compile_one(source):
+        flags = "-O1" if source in oracle else f"-O1 {SANITIZERS}"
+        output = folder / f"{source.name}.o"
+        includes = [f"-I{SHIM}", f"-I{CSRC}", *rules.include_flags(None)]
+        run(*compiler, *f"{FLAGS} {flags} -xc++ -c".split(), *includes, source, "-o", output)
+        return output
+
+    objects = in_parallel(compile_one, [*CSRC.glob("cuda/*.cu"), *oracle, *SHIM.glob("*.cpp")])
+    run(*compiler, *SANITIZERS.split(), "-no-pie", *objects, "-o", folder / "program")
+    return folder / "program"
+
+
+def test_every_kernel_matches_the_cpu_on_random_plans(program):
+    jobs = [
+        (case, str(first), str(min(first + 250, seeds)))
+        for case, seeds in SEEDS.items()
+        for first in range(0, seeds, 250)
+    ]
+    printed = in_parallel(lambda job: run(program, *job), jobs)
+    launched = {int(address, 16) for addresses in printed for address in addresses.split()}
+
+    sources = "".join(path.read_text() for path in CSRC.glob("cuda/*.cu*"))
+    names = "|".join(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", sources))
+    pattern = (
+        rf"^(\w+) [tTW] ((?:void )?ext::cuda::(?:\(anonymous namespace\)::)?(?:{names})[<(].*\))$"
+    )
+    kernels = re.findall(pattern, run("nm", "--demangle", program), re.MULTILINE)
+    kernels = {int(address, 16): name for address, name in kernels if "lambda" not in name}
+    assert launched <= set(kernels)
+    assert [name for address, name in kernels.items() if address not in launched] == []
