@@ -5,6 +5,7 @@ TORCH_VERSION ?=
 DEFAULT_TORCH_VERSION := 2.13.0
 VENV ?= .venv
 ARGS ?=
+SANITIZER ?= compute-sanitizer
 
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet
@@ -15,10 +16,12 @@ BORROW := import pathlib, sys, sysconfig; \
   pathlib.Path(sysconfig.get_path("purelib"), "borrowed-torch.pth").write_text(sys.argv[1])
 # A tool that came with the borrowed packages has its script beside PYTHON, not in .venv.
 TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
+GPU_TESTS := $(patsubst tests/gpu/test_%.py,gpu-test-%,$(wildcard tests/gpu/test_*.py))
+GPU_PYTEST := $(PYTHON) -m pytest -q -p no:cacheprovider --tb=short
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test bench gpt2 lint clean
+.PHONY: demo test bench gpt2 lint gpu-check clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -39,6 +42,21 @@ lint: $(VENV)/.extra-lint
 	$(TOOLS) ruff format --check .
 	$(RUN) -m mypy
 	find csrc tests/cuda_on_host -type f | $(TOOLS) xargs clang-format --dry-run --Werror
+
+# Installs nothing, so it works offline. PYTHON needs torch, ninja, pytest, hypothesis and matplotlib.
+gpu-check:
+	$(PYTHON) -m torch_ext
+	$(PYTHON) -c 'import torch_ext; print(torch_ext.range(3, device="cuda"))'
+	$(MAKE) --jobs=6 --keep-going --output-sync $(GPU_TESTS) gpu-memcheck gpu-racecheck gpu-synccheck
+	$(PYTHON) -m benchmarks --device cuda --out results/cuda $(ARGS)
+
+gpu-test-%:
+	$(GPU_PYTEST) tests/gpu/test_$*.py
+
+# Without torch's cache each tensor is an allocation of its own, whose bounds memcheck can see.
+gpu-%check:
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(SANITIZER) --tool $*check --error-exitcode 1 \
+	  --kernel-name kns=3ext4cuda $(GPU_PYTEST) tests/gpu/test_kernels.py
 
 clean:
 	rm -rf $(VENV) build dist results *.egg-info

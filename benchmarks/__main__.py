@@ -14,10 +14,14 @@ from benchmarks.harness import DIRECT, EAGER, run_case
 from torch_ext._native import direct
 
 
-def describe_machine() -> dict[str, str]:
+def describe_machine(device: str) -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    if device == "cuda":
+        gpu = torch.cuda.get_device_name()
+        return {"gpu": gpu, "processor": processor, "torch": f"torch {torch.__version__}"}
     return {
-        "processor": model[1] if model else platform.machine(),
+        "processor": processor,
         "isa": direct.cpu_isa(),
         "threads": f"{torch.get_num_threads()} threads",
         "torch": f"torch {torch.__version__}",
@@ -29,12 +33,15 @@ def main() -> None:
     parser.add_argument(
         "-k", default="", metavar="TEXT", help="only cases with TEXT in 'group name'"
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=31, help="timed batches per contender")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peer")
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the files")
     args = parser.parse_args()
-    cases = [case for case in CASES if args.k in f"{case.group} {case.name}"]
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device is cuda, but torch sees no GPU")
+    cases = [x for x in CASES if x.device == args.device and args.k in f"{x.group} {x.name}"]
     if not cases:
         parser.error(f"no case matches {args.k!r}")
     if args.rounds < 2 or args.threads < 1:
@@ -53,7 +60,7 @@ def main() -> None:
         results.append(run_case(case, args.rounds, compiled=not args.no_compile))
         print(f"{results[-1].speedup(DIRECT, EAGER).median:.2f}x", file=sys.stderr)
 
-    machine, tables = describe_machine(), report.markdown(results)
+    machine, tables = describe_machine(args.device), report.markdown(results)
     print(f"\n{', '.join(machine.values())}\n\n{tables}")
     (args.out / "results.md").write_text(tables)
     report.write_json(args.out / "results.json", machine, results)

@@ -1,20 +1,17 @@
 """Checks that a case's contenders agree, then times them in turn and measures their memory."""
 
-import ctypes
-import gc
-import random
 import statistics
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Call = Callable[[], Any]
+from benchmarks import measure
+
+Call = measure.Call
 
 # Contenders that most cases have.
 DIRECT = "torch_ext"
@@ -25,9 +22,9 @@ COMPILED = "compiled"
 NUMPY = "numpy"
 LIMIT = "limit"
 
-# A batch of calls lasts about this long: far above the clock's grain, and short enough that all
-# contenders of a round meet the same state of the machine.
-BATCH_SECONDS = 0.004
+# On a GPU the others are timed on the device, and these and the two of `torch.ops` in a loop.
+DIRECT_LOOP = "torch_ext in a loop"
+EAGER_LOOP = "torch in a loop"
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,16 @@ class Target:
 
 
 NEVER_SLOWER = Target(BOXED, ATEN, 1.0)
+NEVER_SLOWER_ON_GPU = (
+    Target(DIRECT, EAGER, 0.95),
+    Target(DIRECT_LOOP, EAGER_LOOP, 0.95),
+    Target(BOXED, ATEN, 0.95),
+)
+
+
+def near_the_copy(nbytes: int) -> list[Target]:
+    """On a GPU, for a job long enough that bandwidth is all that counts."""
+    return [Target(DIRECT, LIMIT, 0.85)] if nbytes >= 64 << 20 else []
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,9 @@ class Contest:
 class Case:
     group: str
     name: str
-    prepare: Callable[[], Contest]
-    targets: tuple[Target, ...] = (NEVER_SLOWER,)
+    prepare: Callable[[], Contest]  # runs with `device` as the default device
+    targets: Sequence[Target] = ()  # besides never being slower
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -79,70 +87,54 @@ class Result:
         return Ratio(statistics.median(ratios), deciles[0], deciles[-1])
 
     def missed_targets(self) -> list[Target]:
-        return [t for t in self.case.targets if self.speedup(t.ours, t.peer).median < t.speedup]
+        floor = [NEVER_SLOWER] if self.case.device == "cpu" else NEVER_SLOWER_ON_GPU
+        return [
+            target
+            for target in (*floor, *self.case.targets)
+            if {target.ours, target.peer} <= set(self.seconds)
+            and self.speedup(target.ours, target.peer).median < target.speedup
+        ]
 
 
 def run_case(case: Case, rounds: int, *, compiled: bool) -> Result:
     torch.manual_seed(0)
     torch.compiler.reset()
-    contest = case.prepare()
-    calls = {name: call for name, call in contest.calls.items() if compiled or name != COMPILED}
+    with torch.device(case.device):
+        contest = case.prepare()
+    on_cpu = case.device == "cpu"
+    left_out = {COMPILED: not compiled, NUMPY: not on_cpu}
+    calls = {name: call for name, call in contest.calls.items() if not left_out.get(name)}
     compared = {name: call for name, call in calls.items() if name != LIMIT}
     check_equal(contest, compared)
-    result = Result(case, time_interleaved(calls, rounds))
-    result.extra_bytes = {name: peak_extra_bytes(call) for name, call in compared.items()}
-    return result
+    if on_cpu:
+        seconds = measure.time_interleaved(calls, rounds, case.device)
+    else:
+        looped = {name: calls.pop(name) for name in (BOXED, ATEN)}
+        looped |= {DIRECT_LOOP: calls[DIRECT], EAGER_LOOP: calls[EAGER]}
+        seconds = measure.time_on_gpu(calls, rounds)
+        seconds |= measure.time_interleaved(looped, rounds, case.device)
+    peak = measure.peak_extra_bytes if on_cpu else measure.peak_extra_gpu_bytes
+    return Result(case, seconds, {name: peak(call) for name, call in compared.items()})
 
 
 def check_equal(contest: Contest, calls: Mapping[str, Call]) -> None:
-    def outcome(call: Call) -> list[tuple[tuple[int, ...], bytes]]:
+    def outcome(call: Call) -> list[Tensor]:
         if contest.reset:
             contest.reset()
         returned = call()
-        arrays = _as_arrays(contest.state() if contest.state else returned)
-        return [(array.shape, array.tobytes()) for array in arrays]
+        return _as_bytes(contest.state() if contest.state else returned)
 
     expected = outcome(calls[EAGER])
     for name, call in calls.items():
-        if outcome(call) != expected:
+        actual = outcome(call)
+        if len(actual) != len(expected) or not all(map(torch.equal, actual, expected)):
             raise AssertionError(f"{name} and {EAGER} give different results")
-
-
-def time_interleaved(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-    """Seconds per call. The order changes each round, so no one always follows the same rival."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    order, shuffler = list(calls), random.Random(0)
-    gc.collect()
-    gc.disable()
-    try:
-        repeats = {name: _batch_size(call) for name, call in calls.items()}
-        for _ in range(rounds):
-            shuffler.shuffle(order)
-            for name in order:
-                calls[name]()  # takes the caches and the threads back from the last contender
-                seconds[name].append(_time(calls[name], repeats[name]))
-    finally:
-        gc.enable()
-    return seconds
-
-
-def peak_extra_bytes(call: Call) -> int:
-    """The peak of resident memory during a call, over what is resident while its result lives.
-
-    This sees every allocator, and is accurate to about one huge page, 2 MiB.
-    """
-    trim_heap = ctypes.CDLL(None).malloc_trim
-    trim_heap(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    kept = call()
-    trim_heap(0)
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    del kept
-    return max(0, int(status["VmHWM"].split()[0]) - int(status["VmRSS"].split()[0])) * 1024
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     """Shares memory. NumPy has no bfloat16, so those bits travel as int16."""
+    if not tensor.is_cpu:
+        return np.empty(0)  # NumPy is no peer there
     tensor = tensor.detach()
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
@@ -168,18 +160,10 @@ def compile_lazily(function: Callable[..., Any], *args: Any) -> Call:
     return lambda: compiled(*args)
 
 
-def _as_arrays(value: Any) -> list[Any]:
+def _as_bytes(value: Any) -> list[Tensor]:
+    """Copies, in their own shapes with a last dim of bytes."""
     if isinstance(value, (list, tuple)):
-        return [array for item in value for array in _as_arrays(item)]
-    return [to_numpy(value) if isinstance(value, Tensor) else np.asarray(value)]
-
-
-def _time(call: Call, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    return (time.perf_counter() - start) / repeats
-
-
-def _batch_size(call: Call) -> int:
-    return max(1, round(BATCH_SECONDS / min(_time(call, 1) for _ in range(3))))
+        return [tensor for item in value for tensor in _as_bytes(item)]
+    tensor = torch.as_tensor(value).detach()
+    copy = tensor.new_empty((*tensor.shape, 1)).copy_(tensor[..., None])
+    return [copy.view(torch.uint8)]

@@ -8,10 +8,23 @@ from itertools import groupby
 from pathlib import Path
 
 from benchmarks.cases.stack import SUITE, SUITE_MEAN_TARGET
-from benchmarks.harness import ATEN, BOXED, COMPILED, DIRECT, EAGER, LIMIT, NUMPY, Ratio, Result
+from benchmarks.harness import (
+    ATEN,
+    BOXED,
+    COMPILED,
+    DIRECT,
+    DIRECT_LOOP,
+    EAGER,
+    EAGER_LOOP,
+    LIMIT,
+    NUMPY,
+    Ratio,
+    Result,
+)
 
 _COLUMNS = {
     "vs torch": (DIRECT, EAGER),
+    "in a loop": (DIRECT_LOOP, EAGER_LOOP),
     "ops.ext vs ops.aten": (BOXED, ATEN),
     "vs compiled": (DIRECT, COMPILED),
     "vs NumPy": (DIRECT, NUMPY),

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 ROOT = Path(__file__).parents[1]
+
+LOOPS_CAN_WRITE = torch.__version__ >= "2.13"
 
 DENSE_DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -56,13 +58,48 @@ def make(shape, dtype=torch.float, layout="contiguous", fill=random_bits):
     return fill(kept, dtype).expand(shape)
 
 
+def tensors_in(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def storage_bytes(tensor):
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def moved(tree, device):
+    """The same bytes on `device`, with the same offsets, strides, lazy bits and aliasing."""
+    copies = {}
+
+    def move(tensor):
+        key = tensor.untyped_storage()._cdata
+        if key not in copies:
+            copies[key] = storage_bytes(tensor).to(device, copy=True).untyped_storage()
+        result = torch.empty(0, dtype=tensor.dtype, device=device)
+        result.set_(copies[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        result = result.conj() if tensor.is_conj() else result
+        result = torch._neg_view(result) if tensor.is_neg() else result
+        return result.requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(torch.Tensor, move, tree)
+
+
+def random_shape(rng, elements):
+    """Up to five dims, with about `elements` in all."""
+    shape = []
+    for _ in range(rng.randrange(5)):
+        shape.append(max(1, min(rng.choice([1, 2, 3, 4, 5, 8, 17, 33, 64, 130]), elements)))
+        elements //= shape[-1]
+    shape.insert(rng.randrange(len(shape) + 1), max(elements, 1))
+    return shape
+
+
 def as_bytes(tensor):
     """The bytes of the values, along a new last dim."""
     resolved = tensor.detach().resolve_conj().resolve_neg()
     width = resolved.element_size()
     return (
         torch.empty(0, dtype=torch.uint8)
-        .set_(resolved.untyped_storage())
+        .set_(resolved.untyped_storage().cpu())
         .as_strided(
             (*resolved.shape, width),
             (*(stride * width for stride in resolved.stride()), 1),

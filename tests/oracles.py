@@ -60,6 +60,17 @@ def range_(start, end, step, *, dtype=None):
     return torch.tensor(values, dtype=torch.double).to(dtype)
 
 
+def ranges(starts, ends, steps=None, *, output_size=None, fill=0, dtype=None, on_overflow="error"):
+    steps = torch.tensor(1) if steps is None else steps
+    columns = torch.broadcast_tensors(*(bound.flatten() for bound in (starts, ends, steps)))
+    none = range_(*(torch.ones((), dtype=column.dtype) for column in columns), dtype=dtype)
+    rows = [range_(*bounds, dtype=dtype) for bounds in zip(*columns, strict=True)]
+    values = torch.cat([none, *rows])
+    if output_size is not None:
+        values = torch.cat([values, none.new_full((output_size,), fill)])[:output_size]
+    return values, torch.tensor([0, *map(len, rows)]).cumsum(0)
+
+
 def shard_bounds(index_num, nshards, shard_id, split="ceil"):
     if split == "balanced":
         sizes = [(index_num - shard + nshards - 1) // nshards for shard in range(nshards)]
@@ -75,6 +86,12 @@ def shard_index(ids, index_num, nshards, shard_id, ignore_value=-1, *, split="ce
     return torch.where((start <= wide) & (wide < end), wide - start, ignore_value).to(ids.dtype)
 
 
+def shard_range(ids, start, end, fill=0):
+    wide = ids.long()
+    foreign = (wide < start) | (wide >= end)
+    return torch.where(foreign, fill, wide - start).to(ids.dtype), foreign
+
+
 def array_write(array, index, value, dim=0, *, out_of_range="error"):
     if 0 <= index.item() < array.shape[dim]:
         array.select(dim, index.item()).copy_(value.clone())
@@ -86,3 +103,15 @@ def array_read(array, index, dim=0, *, out_of_range="error"):
     shape = list(array.shape)
     del shape[dim]
     return torch.zeros(shape, dtype=array.dtype)
+
+
+def array_write_rows(array, index, value, dim=1, *, out_of_range="error"):
+    for row, (slot, part) in enumerate(zip(index.clone(), value.clone(), strict=True)):
+        array_write(array[row], slot, part, dim % array.dim() - 1)
+
+
+def array_read_rows(array, index, dim=1, *, out_of_range="error"):
+    result = array_read(array, torch.tensor(-1), dim)
+    for row, slot in enumerate(index):
+        result[row] = array_read(array[row], slot, dim % array.dim() - 1)
+    return result

@@ -15,6 +15,7 @@ OTHERS = [info for info in OPS if not info.differentiable and info.typical_dtype
 
 WRITES = {
     "array_write": lambda target: torch_ext.array_write(target, t(0), torch.ones(3)),
+    "array_write_rows": lambda target: torch_ext.array_write_rows(target, t([0, 2]), torch.ones(2)),
     "stack_out": lambda target: torch_ext.stack([torch.ones(3)] * 2, out=target),
 }
 each_write = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)

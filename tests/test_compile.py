@@ -15,6 +15,8 @@ import torch_ext
 from tests.helpers import assert_same_bits, make, random_values
 from tests.opinfos import OPS, name_of
 
+pytestmark = pytest.mark.usefixtures("no_cached_graphs")
+
 each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
 each_mode = pytest.mark.parametrize(
     "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
@@ -26,16 +28,6 @@ VIEWS = {
     "slice": lambda cache: cache[1:],
     "unbind": lambda cache: torch_ext.unbind(cache, 2)[3],
 }
-
-
-@pytest.fixture(autouse=True)
-def _no_cached_graphs():
-    """torch's caches do not know when one of our meta kernels has changed."""
-    with (
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
 
 
 def compiled(function, **options):

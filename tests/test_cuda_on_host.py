@@ -21,6 +21,7 @@ SEEDS = {
     "upload": 20,
     "shard": 300,
     "range": 200,
+    "ranges": 150,
     "pack_bounds": 20,
 }
 

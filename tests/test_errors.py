@@ -1,119 +1,29 @@
-"""One table of bad inputs, run on CPU and meta tensors. Set EXPECTTEST_ACCEPT=1 to repin the text."""
+"""The text of every refusal. Set EXPECTTEST_ACCEPT=1 to repin it."""
 
-import math
+import contextlib
 
 import pytest
 import torch
 from expecttest import assert_expected_inline
 from torch import ones
 from torch import tensor as t
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_map_only
 
-import torch_ext
-from tests.helpers import assert_same_bits
-from torch_ext import array_read, array_write, shard_bounds, shard_index, stack, unbind, unbind_copy
-
-range_ = torch_ext.range
-IDS = t([[0, 1], [2, 3]])
-
-
-def call(function, *args, **kwargs):
-    return function, args, kwargs
-
-
-def bad_without_data():
-    return [
-        call(stack, []),
-        call(stack, [ones(2), ones(3)]),
-        call(stack, [ones(2), ones(2), ones(2, 1)]),
-        call(stack, [ones(2)], 2),
-        call(stack, [ones(())], -2),
-        call(stack, [ones(2), ones(2).to(torch.float8_e5m2)]),
-        call(stack, [ones(2)], out=ones(2)),
-        call(stack, [ones(2)], out=ones(1, 2, dtype=torch.int64)),
-        call(stack, [ones(2), ones(3)], out=ones(0)),
-        call(stack, [ones(2)] * 2, out=ones(2).expand(2, 2)),
-        call(stack, [ones(2)] * 2, out=ones(3).unfold(0, 2, 1)),
-        call(stack, [ones(2, requires_grad=True)], out=ones(1, 2)),
-        call(unbind, ones(())),
-        call(unbind, ones(2, 3), 2),
-        call(unbind_copy, ones(())),
-        call(unbind_copy, ones(2, 3), -3),
-        call(range_, t([0, 1]), t(5), t(1)),
-        call(range_, t(0), t([]), t(1)),
-        call(range_, t(0), t(5), t(True)),
-        call(range_, t(0j), t(5), t(1)),
-        call(range_, t(0), t(5), t(1), dtype=torch.uint8),
-        call(range_, t(0), t(5.0).to(torch.float8_e5m2), t(1)),
-        call(range_, t(0), t(5.0, requires_grad=True), t(1)),
-        call(shard_index, IDS.float(), 4, 2, 0),
-        call(shard_index, IDS, 0, 2, 0),
-        call(shard_index, IDS, 4, 0, 0),
-        call(shard_index, IDS, 4, 2, 2),
-        call(shard_index, IDS, 4, 2, -1),
-        call(shard_index, IDS, 4, 5, 0, split="floor"),
-        call(shard_index, IDS, 4, 2, 0, split="even"),
-        call(shard_index, IDS.int(), 4, 2, 0, 2**31),
-        call(array_write, ones(3, 2), t([0, 1]), ones(2)),
-        call(array_write, ones(3, 2), t(1.0), ones(2)),
-        call(array_write, ones(3, 2), t(True), ones(2)),
-        call(array_write, ones(3, 2), t(0), ones(3)),
-        call(array_write, ones(3, 2), t(9), ones(()), out_of_range="drop"),
-        call(array_write, ones(3, 2), t(0), ones(2).double()),
-        call(array_write, ones(3, 2), t(0), ones(2), 2),
-        call(array_write, ones(3, 2), t(0), ones(2), out_of_range="clamp"),
-        call(array_write, ones(2).expand(3, 2), t(0), ones(2)),
-        call(array_write, ones(3, 2), t(0), ones(2, requires_grad=True)),
-        call(array_read, ones(()), t(0)),
-        call(array_read, ones(3, 2), t([], dtype=torch.int64)),
-        call(array_read, ones(3, 2), t(1, dtype=torch.int16)),
-        call(array_read, ones(3, 2), t(0), out_of_range="wrap"),
-        call(array_read, ones(3, 2, requires_grad=True), t(0)),
-    ]
-
-
-def bad_values():
-    return [
-        call(range_, 0, 5, 0),
-        call(range_, 0, math.inf),
-        call(range_, math.nan, 5),
-        call(range_, 0, 5, 0.5, dtype=torch.int64),
-        call(range_, 2**31 - 1, 2**31 + 1, dtype=torch.int32),
-        call(range_, 0, 65521, dtype=torch.half),
-        call(range_, -1e39, 0, 1e38),
-        call(range_, 0.0, 1e19, 9.5e18, dtype=torch.int64),
-        call(range_, 0, 1e19, 1.0),
-        call(range_, -(2**63), 2**63 - 1),
-        call(range_, 0, 2**63),
-        call(range_, 0, t(2**63, dtype=torch.uint64)),
-        call(range_, 0, "5"),
-        call(range_, 0, True),
-        call(range_, 5, device="xla"),
-        call(shard_index, t([0, 6, 7, -1]), 7, 3, 2),
-        call(shard_index, t([[0, 9], [-1, 0]]).T, 7, 3, 2),
-        call(shard_index, t(-1, dtype=torch.int32), 2**40, 3, 2),
-        call(shard_bounds, 7, 3, 3),
-        call(shard_bounds, 7.5, 3, 0),
-        call(shard_bounds, 7, 3, 0, "even"),
-        call(array_write, ones(3, 2), t(-1), 2 * ones(2)),
-        call(array_write, ones(3, 0), t(3), ones(0)),
-        call(array_read, ones(3, 2), t([[3]])),
-        call(array_read, ones(0, 2), t(0)),
-        call(stack, [ones(2), ones(2, device="meta")]),
-        call(stack, [ones(2)], out=ones(1, 2, device="meta")),
-        call(array_write, ones(3, 2), t(0), ones(2, device="meta")),
-        call(array_read, ones(3, 2), t(0, device="meta")),
-    ]
-
-
-def refusal(function, args, kwargs):
-    """The error, having checked that the call changed none of its arguments."""
-    tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.is_cpu]
-    before = [(tensor.clone(), tensor._version) for tensor in tensors]
-    with pytest.raises((RuntimeError, IndexError, ValueError)) as caught:
-        function(*args, **kwargs)
-    assert_same_bits([(tensor, tensor._version) for tensor in tensors], before)
-    return f"{caught.type.__name__}: {caught.value}"
+from tests.bad_inputs import bad_values, bad_without_data, call, range_, refusal
+from torch_ext import (
+    array_read,
+    array_read_rows,
+    array_write,
+    array_write_rows,
+    ranges,
+    shard_index,
+    shard_range,
+    stack,
+    unbind,
+    unbind_copy,
+)
 
 
 def test_refusals_that_need_no_data():
@@ -165,7 +75,36 @@ IndexError: ext::array_read: dim is 0, but a 0-dim tensor has no dims
 RuntimeError: ext::array_read: index is int64 with 0 element(s) in shape [0]; it must hold one int32 or int64 element
 RuntimeError: ext::array_read: index is int16 with 1 element(s) in shape []; it must hold one int32 or int64 element
 ValueError: ext::array_read: out_of_range is 'wrap'; it must be 'error' or 'drop'
-RuntimeError: ext::array_read: array requires grad, but the operator is not differentiable; detach it or use torch.no_grad()""",
+RuntimeError: ext::array_read: array requires grad, but the operator is not differentiable; detach it or use torch.no_grad()
+RuntimeError: ext::ranges: ends has 3 elements; it must have 1, or 2 like starts
+RuntimeError: ext::ranges: steps has 0 elements; it must have 1, or 2 like ends
+RuntimeError: ext::ranges: starts is int64 with shape [2, 2]; it must be integer or real, and 1-D or of one element
+RuntimeError: ext::ranges: ends is bool with shape [2]; it must be integer or real, and 1-D or of one element
+RuntimeError: ext::ranges: dtype is int16; it must be int32, int64, float16, bfloat16, float32 or float64
+RuntimeError: ext::ranges: output_size is -1; it must not be negative
+ValueError: ext::ranges: on_overflow is 'wrap'; it must be 'error' or 'drop'
+RuntimeError: ext::ranges: fill is 0.5, which does not fit int64
+RuntimeError: ext::ranges: fill is nan, which does not fit int64
+RuntimeError: ext::ranges: fill is 2147483648, which does not fit int32
+RuntimeError: ext::ranges: fill is 65520, which does not fit float16
+RuntimeError: ext::ranges: fill is 1e+39, which does not fit float32
+RuntimeError: ext::ranges: fill is complex; it must be an integer or real
+RuntimeError: ext::ranges: steps requires grad, but the operator is not differentiable; detach it or use torch.no_grad()
+RuntimeError: ext::shard_range: input is int16; it must be int32 or int64
+RuntimeError: ext::shard_range: start is -1; it must not be negative
+RuntimeError: ext::shard_range: end is 2; it must be at least start, 3
+RuntimeError: ext::shard_range: fill is -2147483649, which does not fit int32
+IndexError: ext::array_write_rows: dim is 0, which holds the rows; it must be a later dim
+RuntimeError: ext::array_write_rows: index is int64 with shape [1]; it must be int32 or int64 with shape [2], one for each row
+RuntimeError: ext::array_write_rows: index is int64 with shape [1, 2]; it must be int32 or int64 with shape [2], one for each row
+RuntimeError: ext::array_write_rows: value has shape [2, 1]; it must have a slot's shape, [2]
+RuntimeError: ext::array_write_rows: value is float16; it must be float32, like array
+RuntimeError: ext::array_write_rows: array has shape [2, 3] and strides [0, 1]; it is written, so it must not overlap itself
+IndexError: ext::array_read_rows: dim is 1, outside [-1, 1)
+IndexError: ext::array_read_rows: dim is -2, which holds the rows; it must be a later dim
+RuntimeError: ext::array_read_rows: index is int64 with shape []; it must be int32 or int64 with shape [1], one for each row
+RuntimeError: ext::array_read_rows: index is bool with shape [2]; it must be int32 or int64 with shape [2], one for each row
+ValueError: ext::array_read_rows: out_of_range is 'clamp'; it must be 'error' or 'drop'""",
     )
 
 
@@ -198,6 +137,21 @@ IndexError: ext::array_write: index is -1, outside [0, 3)
 IndexError: ext::array_write: index is 3, outside [0, 3)
 IndexError: ext::array_read: index is 3, outside [0, 3)
 IndexError: ext::array_read: index is 0, outside [0, 0)
+RuntimeError: ext::ranges: steps[1] is 0; it must be positive or negative
+RuntimeError: ext::ranges: steps is 0; it must be positive or negative
+RuntimeError: ext::ranges: starts[1] is nan; it must be finite
+RuntimeError: ext::ranges: ends[1] is 9223372036854775808, which does not fit int64
+RuntimeError: ext::ranges: ends[1] is 2.5; it must be a whole number when dtype is int64
+RuntimeError: ext::ranges: element 1 of row 1 is 2147483648, which does not fit int32
+RuntimeError: ext::ranges: element 65520 of row 1 is 65520, which does not fit float16
+RuntimeError: ext::ranges: in row 1, start -9223372036854775808, end 9223372036854775807 and step 1 give more than the 9007199254740992 elements allowed
+RuntimeError: ext::ranges: the rows have more than the 9007199254740992 elements allowed
+RuntimeError: ext::ranges: output_size is 4; it must be at least 5
+RuntimeError: ext::ranges: steps[1] is 0; it must be positive or negative
+RuntimeError: ext::ranges: ends is '5'; it must be an int, a float or a tensor
+IndexError: ext::array_write_rows: index[2] is 2, outside [0, 2)
+IndexError: ext::array_write_rows: index[1] is -1, outside [0, 2)
+IndexError: ext::array_read_rows: index[0] is -1, outside [0, 2)
 RuntimeError: ext::stack: tensors[1] is on meta; it must be on cpu, like tensors[0]
 RuntimeError: ext::stack: out is on meta; it must be on cpu, like tensors[0]
 RuntimeError: ext::array_write: value is on meta; it must be on cpu, like array
@@ -205,14 +159,35 @@ RuntimeError: ext::array_read: index is on meta; it must be on cpu, like array""
     )
 
 
-def test_meta_kernels_refuse_in_the_same_words():
-    def to_meta(x):
-        meta = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-        return meta.requires_grad_(x.requires_grad)
+@pytest.mark.parametrize("device", ["meta", "cuda:0"])
+def test_meta_kernels_refuse_in_the_same_words(device):
+    def without_data(x):
+        empty = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+        return empty.requires_grad_(x.requires_grad)
 
     for function, args, kwargs in bad_without_data():
-        on_meta = tree_map_only(torch.Tensor, to_meta, (args, kwargs))
-        assert refusal(function, *on_meta) == refusal(function, args, kwargs)
+        expected = refusal(function, args, kwargs)
+        with contextlib.nullcontext() if device == "meta" else FakeTensorMode():
+            on_device = tree_map_only(torch.Tensor, without_data, (args, kwargs))
+            assert refusal(function, *on_device, has_data=False) == expected
+
+
+def test_meta_kernels_take_bounds_and_indices_from_the_cpu_and_one_gpu():
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        cpu, first, second = (
+            torch.empty(1, dtype=torch.int64, device=x) for x in ("cpu", "cuda:0", "cuda:1")
+        )
+        square = torch.empty(1, 1, device=first.device)
+        assert range_(cpu, first, cpu).device == first.device
+        assert range_(first, first, first, device="cpu").device == cpu.device
+        assert [x.device for x in ranges(cpu, second)] == [second.device] * 2
+        assert array_read_rows(square, cpu).device == first.device
+        for function in (range_, ranges):
+            with pytest.raises(RuntimeError, match="is on cuda:1; it must be on cpu or cuda:0"):
+                function(first, cpu, second)
+        for function in (array_read, array_read_rows):
+            with pytest.raises(RuntimeError, match="index is on cuda:1; it must be on cuda:0"):
+                function(square, second)
 
 
 def freed():
@@ -246,6 +221,15 @@ def test_every_tensor_argument_must_be_dense_and_backed(reason):
         call(array_write, good[None], good, bad),
         call(array_read, bad, good),
         call(array_read, good, bad),
+        call(ranges, bad, good),
+        call(ranges, good, bad),
+        call(ranges, good, good, bad),
+        call(shard_range, bad, 0, 2),
+        call(array_write_rows, bad, good, good),
+        call(array_write_rows, good[None], bad, good),
+        call(array_write_rows, good[None], good, bad),
+        call(array_read_rows, bad, good),
+        call(array_read_rows, good[None], bad),
     ]
     if reason != "its storage has 0":  # unbind touches no data
         calls.append(call(unbind, bad))
@@ -267,6 +251,11 @@ def test_impossible_sizes_are_refused():
         call(range_, 2**53),
         call(shard_index, vast, 4, 2, 0),
         call(array_read, vast[None], t(0)),
+        call(ranges, vast, vast),
+        call(ranges, 0, 2**53),
+        call(ranges, 0, 1, output_size=2**62),
+        call(shard_range, vast, 0, 2),
+        call(array_read_rows, vast[None, None], t([0])),
     ]:
         with pytest.raises(RuntimeError, match=r"ext::.*(cannot|more than memory)"):
             function(*args, **kwargs)

@@ -9,7 +9,14 @@ import torch
 
 import torch_ext
 from tests import oracles
-from tests.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, assert_same_bits, make
+from tests.helpers import (
+    DTYPE_OF_WIDTH,
+    LAYOUTS,
+    WRITABLE_LAYOUTS,
+    assert_same_bits,
+    make,
+    random_shape,
+)
 
 each_width = pytest.mark.parametrize("dtype", DTYPE_OF_WIDTH.values(), ids=DTYPE_OF_WIDTH)
 
@@ -18,16 +25,6 @@ def check_both_directions(whole, dim):
     parts = oracles.unbind_copy(whole, dim)
     assert_same_bits(torch_ext.unbind_copy(whole, dim), parts)
     assert_same_bits(torch_ext.stack(parts, dim), whole)
-
-
-def random_shape(rng, elements):
-    """Up to five dims, with about `elements` in all."""
-    shape = []
-    for _ in range(rng.randrange(5)):
-        shape.append(max(1, min(rng.choice([1, 2, 3, 4, 5, 8, 17, 33, 64, 130]), elements)))
-        elements //= shape[-1]
-    shape.insert(rng.randrange(len(shape) + 1), max(elements, 1))
-    return shape
 
 
 @each_width

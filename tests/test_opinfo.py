@@ -1,20 +1,18 @@
 """What every operator must do, over the OpInfo table."""
 
+import contextlib
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from tests.helpers import LAYOUTS, assert_same_bits, random_values
-from tests.opinfos import OPS, name_of
+from tests.helpers import LAYOUTS, assert_same_bits, random_values, tensors_in
+from tests.opinfos import OPS, name_of, with_lazy_bits
 
 each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
-
-
-def tensors_in(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def assert_matches_reference(info, operator, samples):
@@ -43,23 +41,7 @@ def test_matches_reference_in_inference_mode(info):
 @pytest.mark.parametrize("which", ["first", "others", "all"])
 @pytest.mark.parametrize("bit", [torch.conj, torch._neg_view], ids=["conj", "neg"])
 def test_honours_lazy_bits(info, which, bit):
-    dtype = torch.cfloat if torch.cfloat in info.dtypes else info.typical_dtype
-
-    def samples():
-        plain = info.samples(dtype, "contiguous", random_values)
-        for sample in plain:
-            first = tensors_in(sample.args)[0]
-
-            def flip(tensor, first=first):
-                chosen = which == "all" or (which == "first") == (tensor is first)
-                return bit(bit(tensor).clone()) if chosen else tensor  # same values, other bytes
-
-            sample.args, sample.kwargs = tree_map_only(
-                torch.Tensor, flip, (sample.args, sample.kwargs)
-            )
-        return plain
-
-    assert_matches_reference(info, info.function, samples)
+    assert_matches_reference(info, info.function, lambda: with_lazy_bits(info, which, bit))
 
 
 @pytest.mark.parametrize("info", [info for info in OPS if info.returns_new_tensors], ids=name_of)
@@ -84,28 +66,23 @@ def test_opcheck_on_permuted_inputs(info):
 
 @each_op
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("kind", ["meta", "fake"])
+@pytest.mark.parametrize("kind", ["meta", "fake cpu", "fake cuda"])
 def test_meta_kernel_gives_the_same_layout(info, layout, kind):
-    def describe(outputs):
-        return [
-            (t.dtype, t.dim()) if info.shape_depends_on_data else (t.dtype, t.shape, t.stride())
-            for t in tensors_in(outputs)
-        ]
+    device = torch.device({"meta": "meta", "fake cpu": "cpu", "fake cuda": "cuda:0"}[kind])
 
-    def to_meta(tensor):
-        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    def without_data(tensor):
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
     for sample in info.samples(layout=layout):
-        expected = describe(sample.run(info.op)[0])
-        if kind == "meta" and not info.shape_depends_on_data:
-            args, kwargs = tree_map_only(torch.Tensor, to_meta, (sample.args, sample.kwargs))
-            assert describe(info.function(*args, **kwargs)) == expected
-            continue
-        with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
-            args, kwargs = tree_map_only(
-                torch.Tensor, mode.from_tensor, (sample.args, sample.kwargs)
-            )
-            assert describe(info.function(*args, **kwargs)) == expected
+        known = info.has_known_shape(sample)
+        expected = tensors_in(sample.run(info.op)[0])
+        fake = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+        with contextlib.nullcontext() if kind == "meta" and known else fake:
+            args, kwargs = tree_map_only(torch.Tensor, without_data, (sample.args, sample.kwargs))
+            outputs = tensors_in(info.function(*args, **kwargs))
+        for ours, real in zip(outputs, expected, strict=True):
+            assert (ours.device, ours.dtype, ours.dim()) == (device, real.dtype, real.dim())
+            assert not known or (ours.shape, ours.stride()) == (real.shape, real.stride())
 
 
 @each_op
@@ -165,5 +142,14 @@ def test_schemas_are_stable():
         "ext::array_write(Tensor(a!) array, Tensor index, Tensor value, int dim=0, *, "
         'str out_of_range="error") -> ()',
         "ext::array_read(Tensor array, Tensor index, int dim=0, *, "
+        'str out_of_range="error") -> Tensor',
+        "ext::ranges(Tensor starts, Tensor ends, Tensor? steps=None, *, SymInt? output_size=None, "
+        'Scalar fill=0, ScalarType? dtype=None, str on_overflow="error") '
+        "-> (Tensor values, Tensor offsets)",
+        "ext::shard_range(Tensor input, SymInt start, SymInt end, int fill=0) "
+        "-> (Tensor local, Tensor foreign)",
+        "ext::array_write_rows(Tensor(a!) array, Tensor index, Tensor value, int dim=1, *, "
+        'str out_of_range="error") -> ()',
+        "ext::array_read_rows(Tensor array, Tensor index, int dim=1, *, "
         'str out_of_range="error") -> Tensor',
     ]

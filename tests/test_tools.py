@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from benchmarks import harness, report
+from benchmarks import harness, measure, report
 from benchmarks.cases import CASES
 from tests.helpers import ROOT, run_python
 
@@ -33,7 +33,7 @@ def test_harness_refuses_to_time_different_results():
 
 def test_harness_sees_a_temporary():
     megabytes = (
-        harness.peak_extra_bytes(lambda: torch.ones(64 << 20, dtype=torch.uint8).clone()) / 2**20
+        measure.peak_extra_bytes(lambda: torch.ones(64 << 20, dtype=torch.uint8).clone()) / 2**20
     )
     assert 56 < megabytes < 72
 
@@ -46,6 +46,6 @@ def test_report_lists_a_missed_target():
 
 
 def test_a_case_of_each_group_runs():
-    first_of_group = {case.group: case for case in reversed(CASES)}
+    first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
     results = [harness.run_case(case, 2, compiled=False) for case in first_of_group.values()]
     assert all(f"### {group}" in report.markdown(results) for group in first_of_group)

@@ -4,18 +4,25 @@ Importing the package registers them as `torch.ops.ext.*`. The functions here gi
 results with less overhead per call.
 """
 
-from torch_ext.ops.array import array_read, array_write
+from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
 from torch_ext.ops.range import range
-from torch_ext.ops.shard import shard_bounds, shard_index
+from torch_ext.ops.ranges import ranges
+from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind, unbind_copy
+from torch_ext.tensor_array import TensorArray
 
 __all__ = [
+    "TensorArray",
     "array_read",
+    "array_read_rows",
     "array_write",
+    "array_write_rows",
     "range",
+    "ranges",
     "shard_bounds",
     "shard_index",
+    "shard_range",
     "stack",
     "unbind",
     "unbind_copy",

@@ -1,15 +1,24 @@
-"""array_write against index_copy_ and assignment, and array_read against index_select."""
+"""The array operators against index_copy_, index_select, assignment and advanced indexing."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import torch_ext
 from benchmarks import harness as h
-from benchmarks.cases.inputs import make
+from benchmarks.cases.inputs import label, make
 
 SLOTS, SLOT = 16, 5
 ASSIGN = "array[i] = value"
-SLOT_BYTES = {"32 B": 32, "4 KiB": 4 << 10, "64 KiB": 64 << 10, "1 MiB": 1 << 20}
+SLOT_BYTES = {
+    "32 B": 32,
+    "4 KiB": 4 << 10,
+    "64 KiB": 64 << 10,
+    "1 MiB": 1 << 20,
+    "64 MiB": 64 << 20,
+}
+CPU_SIZES, GPU_SIZES = ("32 B", "4 KiB", "64 KiB", "1 MiB"), ("4 KiB", "1 MiB", "64 MiB")
 
 
 def operands(nbytes: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -17,10 +26,10 @@ def operands(nbytes: int) -> tuple[Tensor, Tensor, Tensor]:
     return make((SLOTS, width), torch.float32), torch.tensor([SLOT]), make((width,), torch.float32)
 
 
-def write_case(size: str) -> h.Case:
+def write_case(size: str, device: str) -> h.Case:
     def prepare() -> h.Contest:
         array, index, value = operands(SLOT_BYTES[size])
-        row, numpy_array, numpy_value = value[None], array.numpy(), value.numpy()
+        row, numpy_array, numpy_value = value[None], h.to_numpy(array), h.to_numpy(value)
 
         def assign() -> None:
             array[SLOT] = value
@@ -40,15 +49,15 @@ def write_case(size: str) -> h.Case:
         }
         return h.Contest(calls, reset=array.zero_, state=lambda: array)
 
-    targets = (h.NEVER_SLOWER, h.Target(h.DIRECT, h.EAGER, 1.5), h.Target(h.DIRECT, ASSIGN, 0.9))
-    return h.Case("array_write", f"write {size}", prepare, targets)
+    targets = [h.Target(h.DIRECT, h.EAGER, 1.5), h.Target(h.DIRECT, ASSIGN, 0.9)]
+    return h.Case("array_write", f"write {size}", prepare, targets * (device == "cpu"), device)
 
 
-def read_case(size: str) -> h.Case:
+def read_case(size: str, device: str) -> h.Case:
     def prepare() -> h.Contest:
         array, index, value = operands(SLOT_BYTES[size])
         # Slots of shape (1, n) here give the shape that index_select gives, with no further call.
-        rows, numpy_array = array[:, None], array.numpy()
+        rows, numpy_array = array[:, None], h.to_numpy(array)
         return h.Contest(
             {
                 h.DIRECT: lambda: torch_ext.array_read(rows, index),
@@ -61,7 +70,59 @@ def read_case(size: str) -> h.Case:
             }
         )
 
-    return h.Case("array_read", f"read {size}", prepare)
+    return h.Case("array_read", f"read {size}", prepare, device=device)
 
 
-CASES = [*map(write_case, SLOT_BYTES), *map(read_case, SLOT_BYTES)]
+def rows_case(shape: tuple[int, int, int, int], device: str, *, writes: bool) -> h.Case:
+    """One decode step on a cache [batch, heads, time, width]."""
+
+    def prepare() -> h.Contest:
+        batch, heads, time, width = shape
+        cache, value = make(shape, torch.float32), make((batch, heads, width), torch.float32)
+        rows, index = torch.arange(batch), torch.randint(time, (batch,))
+        arrays = [h.to_numpy(tensor) for tensor in (cache, rows, index, value)]
+        limit = h.warm_copy(value.nbytes)
+
+        def read(cache: Any, rows: Any, index: Any) -> Any:
+            return cache[rows, :, index]
+
+        def write(cache: Any, rows: Any, index: Any, value: Any) -> None:
+            cache[rows, :, index] = value
+
+        reads: dict[str, h.Call] = {
+            h.DIRECT: lambda: torch_ext.array_read_rows(cache, index, 2),
+            h.BOXED: lambda: torch.ops.ext.array_read_rows(cache, index, 2),
+            h.EAGER: lambda: cache[rows, :, index],
+            h.ATEN: lambda: torch.ops.aten.index.Tensor(cache, [rows, None, index]),
+            h.COMPILED: h.compile_lazily(read, cache, rows, index),
+            h.NUMPY: lambda: read(*arrays[:3]),
+            h.LIMIT: limit,
+        }
+        calls: dict[str, h.Call] = {
+            h.DIRECT: lambda: torch_ext.array_write_rows(cache, index, value, 2),
+            h.BOXED: lambda: torch.ops.ext.array_write_rows(cache, index, value, 2),
+            h.EAGER: lambda: write(cache, rows, index, value),
+            h.ATEN: lambda: torch.ops.aten.index_put_(cache, [rows, None, index], value),
+            h.COMPILED: h.compile_lazily(write, cache, rows, index, value),
+            h.NUMPY: lambda: write(*arrays),
+            h.LIMIT: limit,
+        }
+        return h.Contest(calls, cache.zero_, lambda: cache) if writes else h.Contest(reads)
+
+    targets = [h.Target(h.DIRECT, h.EAGER, 3)] * (writes or device == "cuda")
+    name = f"{'write' if writes else 'read'} {label(shape, torch.float32)}"
+    return h.Case("array rows", name, prepare, targets, device)
+
+
+CACHES = [(32, 12, 1024, 64), (512, 32, 32, 128)]
+
+CASES = [
+    *(case(size, "cpu") for case in (write_case, read_case) for size in CPU_SIZES),
+    *(case(size, "cuda") for case in (write_case, read_case) for size in GPU_SIZES),
+    *(
+        rows_case(shape, device, writes=writes)
+        for device in ("cpu", "cuda")
+        for writes in (True, False)
+        for shape in CACHES
+    ),
+]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_ext.ops.checks import dtype_name
 
 # Inductor takes minutes over a graph with more operands, so it is no peer past this.
-MOST_COMPILED_OPERANDS = 256
+MOST_COMPILED_OPERANDS = {"cpu": 256, "cuda": 8}
 
 
 def make(shape: Sequence[int], dtype: torch.dtype, layout: str = "") -> Tensor:

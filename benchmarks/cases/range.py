@@ -1,4 +1,6 @@
-"""range. The peers get Python numbers, which spares them reading tensors."""
+"""range. On the CPU the peers get Python numbers, which spares them reading tensors."""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +30,36 @@ def case(log_length: int, dtype: torch.dtype) -> h.Case:
 
     targets = [h.Target(h.DIRECT, h.EAGER, 2.7)] if log_length >= 18 else []
     name = f"2^{log_length} {dtype_name(dtype)}"
-    return h.Case("range", name, prepare, (h.NEVER_SLOWER, *targets))
+    return h.Case("range", name, prepare, targets)
 
 
-CASES = [case(log, dtype) for dtype in (torch.int64, torch.float32) for log in (3, 18, 24)]
+def gpu_case(log_length: int, dtype: torch.dtype, *, bounds_on_gpu: bool = False) -> h.Case:
+    def prepare() -> h.Contest:
+        step = 0.5 if dtype.is_floating_point else 3
+        numbers = (0 * step, 2**log_length * step, step)
+        home = "cuda" if bounds_on_gpu else "cpu"
+        tensors = [torch.tensor(number, dtype=dtype, device=home) for number in numbers]
+        bounds: Any = tensors if bounds_on_gpu else numbers
+        options: dict[str, Any] = {"dtype": dtype, "device": torch.device("cuda")}
+        calls: dict[str, h.Call] = {
+            h.DIRECT: lambda: torch_ext.range(*bounds, **options),
+            h.BOXED: lambda: torch.ops.ext.range(*tensors, **options),
+            h.EAGER: lambda: torch.arange(*bounds, **options),
+            h.ATEN: lambda: torch.ops.aten.arange.start_step(*bounds, **options),
+            h.LIMIT: h.warm_fill(2**log_length * dtype.itemsize),
+        }
+        if not bounds_on_gpu:  # torch.arange of tensors does not compile
+            calls[h.COMPILED] = h.compile_lazily(lambda: torch.arange(*numbers, **options))
+        return h.Contest(calls)
+
+    name = f"2^{log_length} {dtype_name(dtype)}" + ", bounds on the GPU" * bounds_on_gpu
+    return h.Case("range", name, prepare, device="cuda")
+
+
+CASES = [
+    *(case(log, dtype) for dtype in (torch.int64, torch.float32) for log in (3, 18, 24)),
+    gpu_case(10, torch.int64),
+    gpu_case(24, torch.int64),
+    gpu_case(24, torch.float32),
+    gpu_case(10, torch.int64, bounds_on_gpu=True),
+]

@@ -1,5 +1,7 @@
 """stack: the suite that the headline comes from, other layouts, and other kinds of shape."""
 
+import math
+
 import numpy as np
 import torch
 from torch import bfloat16, float32, float64, uint8
@@ -12,6 +14,11 @@ SUITE = "stack suite"
 SUITE_MEAN_TARGET = 3.2
 LAYOUTS = "stack, strided inputs"
 OTHERS = "stack, other shapes"
+GPU_LAST = "stack on the last dim"
+GPU_LARGE = "stack on other dims"
+GPU_SMALL = "stack of small inputs"
+GPU_LAYOUTS = "stack of strided inputs"
+GPU_GROUPS = (GPU_LAST, GPU_LARGE, GPU_SMALL, GPU_LAYOUTS)
 
 
 def case(
@@ -22,6 +29,8 @@ def case(
     dtype: torch.dtype = float32,
     layout: str = "",
 ) -> h.Case:
+    device = "cuda" if group in GPU_GROUPS else "cpu"
+
     def prepare() -> h.Contest:
         tensors = [make(shape, dtype, layout) for _ in range(count)]
         arrays = [h.to_numpy(tensor) for tensor in tensors]
@@ -33,16 +42,21 @@ def case(
             h.NUMPY: lambda: np.stack(arrays, dim),
             h.LIMIT: h.warm_copy(count * tensors[0].nbytes),
         }
-        if count <= MOST_COMPILED_OPERANDS:
+        if count <= MOST_COMPILED_OPERANDS[device]:
             calls[h.COMPILED] = h.compile_lazily(lambda inputs: torch.stack(inputs, dim), tensors)
         return h.Contest(calls)
 
-    targets = [h.NEVER_SLOWER]
+    targets = []
     if group == SUITE:
         targets.append(h.Target(h.DIRECT, h.EAGER, 1.1))
-    if not layout and dim == -1 and count <= 4:
+    if device == "cpu" and not layout and dim == -1 and count <= 4:
         targets.append(h.Target(h.BOXED, h.EAGER, 3))
-    return h.Case(group, f"{count}x{label(shape, dtype, layout)}, dim {dim}", prepare, (*targets,))
+    if device == "cuda":
+        targets += h.near_the_copy(count * math.prod(shape) * dtype.itemsize)
+        if (dim == -1 and count <= 8) or count == 1024:
+            targets.append(h.Target(h.DIRECT, h.EAGER, 2))
+    name = f"{count}x{label(shape, dtype, layout)}, dim {dim}"
+    return h.Case(group, name, prepare, targets, device)
 
 
 CASES = [
@@ -78,4 +92,39 @@ CASES = [
     case(OTHERS, -1, 7, (300_000,), uint8),
     case(OTHERS, -1, 6, (100_000,), float64),
     case(OTHERS, -1, 1000, (1000,), bfloat16),
+    case(GPU_LAST, -1, 2, (2**24,)),
+    case(GPU_LAST, -1, 2, (8192, 8192), uint8),
+    case(GPU_LAST, -1, 2, (32, 32, 512, 64), bfloat16),
+    case(GPU_LAST, -1, 2, (4096, 2048), float64),
+    case(GPU_LAST, -1, 3, (4, 2160, 3840), uint8),
+    case(GPU_LAST, -1, 4, (8, 4, 64, 64, 64)),
+    case(GPU_LAST, -1, 5, (64, 300, 500), bfloat16),
+    case(GPU_LAST, -1, 7, (4001, 4001), uint8),
+    case(GPU_LAST, -1, 8, (2048, 2048)),
+    case(GPU_LAST, -1, 64, (1024, 512)),
+    case(GPU_LAST, -1, 1000, (65536,), bfloat16),
+    case(GPU_LAST, -1, 2, (8, 32, 128, 64), bfloat16),
+    case(GPU_LAST, -1, 3, (1080, 1920), uint8),
+    case(GPU_LARGE, 0, 64, (3, 448, 448)),
+    case(GPU_LARGE, 0, 8, (2**22 + 1,)),
+    case(GPU_LARGE, 0, 8, (2**24 + 1,), uint8),
+    case(GPU_LARGE, 1, 16, (1024, 2048)),
+    case(GPU_LARGE, 1, 128, (65536, 4)),
+    case(GPU_LARGE, 1, 5, (2**21, 3)),
+    case(GPU_LARGE, 1, 40, (32768, 25)),
+    case(GPU_LARGE, 1, 4, (2**23, 3), uint8),
+    case(GPU_SMALL, 0, 2, (8,)),
+    case(GPU_SMALL, 0, 100, (256,)),
+    case(GPU_SMALL, 0, 32, (3, 64, 64)),
+    case(GPU_SMALL, 0, 1024, ()),
+    case(GPU_SMALL, 0, 1024, (128,)),
+    case(GPU_SMALL, -1, 1024, (128,)),
+    case(GPU_SMALL, 0, 4096, (16,)),
+    case(GPU_LAYOUTS, 0, 256, (3, 448, 448), uint8, "channels-last"),
+    case(GPU_LAYOUTS, 0, 8, (16, 64, 56, 56), float32, "channels-last"),
+    case(GPU_LAYOUTS, 0, 8, (2048, 2048), float32, "transposed"),
+    case(GPU_LAYOUTS, 0, 64, (3, 400, 400), float32, "cropped"),
+    case(GPU_LAYOUTS, 1, 16, (1024, 2048), float32, "expanded"),
+    case(GPU_LAYOUTS, -1, 2, (32, 32, 512, 64), bfloat16, "every other"),
+    case(GPU_LAYOUTS, -1, 2, (4096, 4096), float32, "transposed"),
 ]

@@ -1,6 +1,7 @@
 """unbind and unbind_copy."""
 
-import numpy as np
+import math
+
 import torch
 from torch import bfloat16, float32, uint8
 
@@ -21,36 +22,43 @@ def views_case(count: int, *, requires_grad: bool = False) -> h.Case:
             h.ATEN: lambda: torch.ops.aten.unbind(tensor),
             h.NUMPY: lambda: list(array),
         }
-        if count <= MOST_COMPILED_OPERANDS:
+        if count <= MOST_COMPILED_OPERANDS["cpu"]:
             calls[h.COMPILED] = h.compile_lazily(lambda whole: torch.unbind(whole), tensor)
         return h.Contest(calls)
 
     name = f"{count} views" + ", requires grad" * requires_grad
     targets = [h.Target(h.DIRECT, h.EAGER, 1.3)] if count >= 64 else []
-    return h.Case("unbind", name, prepare, (h.NEVER_SLOWER, *targets))
+    return h.Case("unbind", name, prepare, targets)
 
 
 def copy_case(
-    dim: int, shape: tuple[int, ...], dtype: torch.dtype = float32, layout: str = ""
+    dim: int,
+    shape: tuple[int, ...],
+    dtype: torch.dtype = float32,
+    layout: str = "",
+    device: str = "cpu",
 ) -> h.Case:
     def prepare() -> h.Contest:
         tensor = make(shape, dtype, layout)
-        slices_first = np.moveaxis(h.to_numpy(tensor), dim, 0)
-        return h.Contest(
-            {
-                h.DIRECT: lambda: torch_ext.unbind_copy(tensor, dim),
-                h.BOXED: lambda: torch.ops.ext.unbind_copy(tensor, dim),
-                h.EAGER: lambda: torch.unbind_copy(tensor, dim),
-                h.ATEN: lambda: torch.ops.aten.unbind_copy(tensor, dim),
-                h.COMPILED: h.compile_lazily(lambda whole: torch.unbind_copy(whole, dim), tensor),
-                h.NUMPY: lambda: [piece.copy() for piece in slices_first],
-                h.LIMIT: h.warm_copy(tensor.nbytes),
-            }
-        )
+        slices_first = h.to_numpy(tensor.movedim(dim, 0))
+        calls: dict[str, h.Call] = {
+            h.DIRECT: lambda: torch_ext.unbind_copy(tensor, dim),
+            h.BOXED: lambda: torch.ops.ext.unbind_copy(tensor, dim),
+            h.EAGER: lambda: torch.unbind_copy(tensor, dim),
+            h.ATEN: lambda: torch.ops.aten.unbind_copy(tensor, dim),
+            h.NUMPY: lambda: [piece.copy() for piece in slices_first],
+            h.LIMIT: h.warm_copy(tensor.nbytes),
+        }
+        if shape[dim] <= MOST_COMPILED_OPERANDS[device]:
+            calls[h.COMPILED] = h.compile_lazily(lambda x: torch.unbind_copy(x, dim), tensor)
+        return h.Contest(calls)
 
-    targets = [h.Target(h.DIRECT, h.EAGER, 3)] if dim == -1 and shape[-1] <= 4 else []
+    if device == "cuda":
+        targets = h.near_the_copy(math.prod(shape) * dtype.itemsize)
+    else:
+        targets = [h.Target(h.DIRECT, h.EAGER, 3)] if dim == -1 and shape[-1] <= 4 else []
     name = f"{label(shape, dtype, layout)}, dim {dim}"
-    return h.Case("unbind_copy", name, prepare, (h.NEVER_SLOWER, *targets))
+    return h.Case("unbind_copy", name, prepare, targets, device)
 
 
 CASES = [
@@ -70,4 +78,14 @@ CASES = [
     copy_case(0, (2, 8)),
     copy_case(0, (32, 3, 64, 64)),
     copy_case(1, (8, 3, 224, 224), float32, "channels-last"),
+    copy_case(-1, (2**24, 2), device="cuda"),
+    copy_case(-1, (32, 32, 512, 64, 2), bfloat16, device="cuda"),
+    copy_case(-1, (4, 2160, 3840, 3), uint8, device="cuda"),
+    copy_case(-1, (4001, 4001, 7), uint8, device="cuda"),
+    copy_case(-1, (1024, 512, 64), device="cuda"),
+    copy_case(1, (2**21, 5, 3), device="cuda"),
+    copy_case(1, (1024, 16, 2048), device="cuda"),
+    copy_case(0, (64, 3, 448, 448), device="cuda"),
+    copy_case(0, (8, 2**24 + 1), uint8, device="cuda"),
+    copy_case(0, (2, 8), device="cuda"),
 ]

@@ -1,5 +1,6 @@
 // What kernels are given in place of tensors: plain structs of pointers, sizes and strides.
-// Strides are in bytes and never negative. Only a SlotPlan is ever made for an empty output.
+// Strides are in bytes and never negative. Plans for copies of nothing are made only to check
+// an index on the GPU.
 #pragma once
 
 #include <cstdint>
@@ -89,6 +90,30 @@ struct RangePlan {
   bool integral;  // which pair of fields below holds the sequence
   int64_t integer_start, integer_step;
   double real_start, real_step;
+};
+
+enum class BoundType : int { kInt32, kInt64, kUInt64, kFloat, kDouble };
+
+// One of the three bounds, for every row of ranges.
+struct BoundColumn {
+  const char* data;  // null if `constant` holds the bound of all rows
+  int64_t stride;
+  alignas(8) char constant[8];
+  BoundType type;
+  int digits, min_exponent;  // of the caller's real type, which may be narrower than `type`
+};
+
+// A scan measures and checks the rows; then a fill needs the last four fields too.
+struct RangesPlan {
+  BoundColumn starts, ends, steps;
+  int64_t rows;
+  RangeType type;
+  bool integral;     // whether all three columns hold integers
+  int64_t* offsets;  // one more than `rows`
+  void* values;
+  int64_t size;
+  alignas(8) char fill[8];  // an element, for whatever of `values` the rows leave
+  bool drop;                // rows that need more than `size` are no error
 };
 
 // The ids that exist, the ids that one shard owns, and what the others become.

@@ -1,6 +1,7 @@
 // The value of one element of a range, and its cast to each output type.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -52,6 +53,25 @@ EXT_PORTABLE Out cast_element(In value) {
     return round_to_bfloat16(static_cast<float>(value));
   } else {
     return static_cast<Out>(value);
+  }
+}
+
+EXT_PORTABLE bool is_finite(double value) {
+  return std::fabs(value) <= DBL_MAX;
+}
+
+// Whether cast_element gives a finite element near `value`.
+template <class Value>
+EXT_PORTABLE bool fits(Value value, RangeType type) {
+  if (type == RangeType::kInt32) return INT32_MIN <= value && value < int64_t{1} << 31;
+  // Each limit is halfway from the type's largest value to the next power of two.
+  if (type == RangeType::kHalf) return std::fabs(static_cast<float>(value)) < 65520.0f;
+  if constexpr (std::is_floating_point_v<Value>) {
+    if (type == RangeType::kInt64) return -0x1p63 <= value && value < 0x1p63;
+    if (type == RangeType::kBFloat16) return std::fabs(static_cast<float>(value)) < 0x1.FFp127f;
+    return is_finite(type == RangeType::kFloat ? static_cast<float>(value) : value);
+  } else {
+    return true;
   }
 }
 

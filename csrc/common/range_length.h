@@ -15,6 +15,7 @@ inline constexpr uint64_t kMaxRangeLength = uint64_t{1} << 53;
 EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t step) {
   if (step > 0 ? end <= start : end >= start) return 0;
   const uint64_t distance = static_cast<uint64_t>(end) - static_cast<uint64_t>(start);
+  if (step == 1) return distance;  // a 64-bit division is dearer than all the rest
   return step > 0 ? (distance - 1) / static_cast<uint64_t>(step) + 1
                   : (-distance - 1) / -static_cast<uint64_t>(step) + 1;
 }

@@ -25,8 +25,12 @@ struct Loops {
   void (*copy_runs)(char* dst, const char* src, Axis outer, Axis inner, int64_t run);
   void (*stream_bytes)(char* dst, const char* src, int64_t bytes);
   void (*fill_range)(const RangePlan&, int64_t begin, int64_t end);
-  // `out` may be `ids`. False if an id is invalid.
-  bool (*shard_ids)(char* out, const char* ids, int64_t count, int64_t width, const ShardRule&);
+  // Sums the lengths from row `begin` on into the offsets after it, and returns the total.
+  uint64_t (*scan_rows)(const RangesPlan&, int64_t begin, int64_t end);
+  void (*fill_rows)(const RangesPlan&, int64_t first_row, int64_t begin, int64_t end);
+  // `out` may be `ids`. Marks foreign ids if `foreign` is not null; else false if one is invalid.
+  bool (*shard_ids)(char* out, bool* foreign, const char* ids, int64_t count, int64_t width,
+                    const ShardRule&);
 };
 
 namespace baseline {

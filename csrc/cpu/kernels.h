@@ -9,6 +9,10 @@ void stack(const SlicePlan& plan);
 void unbind_copy(const SlicePlan& plan);
 void range(const RangePlan& plan);
 
+// Writes the offsets and returns the total, which a bad row makes impossible.
+uint64_t scan_ranges(const RangesPlan& plan);
+void fill_ranges(const RangesPlan& plan);
+
 // False if an id is outside [0, id_count); the output is then of no use.
 bool shard(const ShardPlan& plan);
 

@@ -25,7 +25,8 @@ bool shard(const ShardPlan& plan) {
       char* const out = ids.dst + begin * ids.width;
       if (!contiguous) copy_elements(layout_of(ids), ids.dst, ids.src, begin, begin + count);
       const char* const source = contiguous ? ids.src + begin * ids.width : out;
-      if (!loops().shard_ids(out, source, count, ids.width, plan.rule)) valid = false;
+      bool* const foreign = plan.foreign ? plan.foreign + begin : nullptr;
+      if (!loops().shard_ids(out, foreign, source, count, ids.width, plan.rule)) valid = false;
       begin += count;
     }
   });

@@ -20,6 +20,24 @@ void shard(const ShardPlan& plan, Queue queue);
 void array_write(const SlotPlan& plan, Queue queue);
 void array_read(const SlotPlan& plan, Queue queue);
 
+// ranges scans its rows in chunks of 2^chunk_shift: few enough that a block can scan their totals.
+inline constexpr int kScannedAtOnce = 1024;
+
+inline int chunk_shift(int64_t rows) {
+  int shift = 0;
+  while ((int64_t{1} << shift) < kScannedAtOnce || (rows - 1) >> shift >= kScannedAtOnce) ++shift;
+  return shift;
+}
+
+inline int64_t count_chunks(int64_t rows) {
+  return ((rows - 1) >> chunk_shift(rows)) + 1;
+}
+
+// `scratch` has a word for each chunk, which gets its total, and then one for each row. Unless the
+// scan `asserts`, a bad row only makes its chunk's total impossible.
+void scan_ranges(const RangesPlan& plan, uint64_t* scratch, bool asserts, Queue queue);
+void fill_ranges(const RangesPlan& plan, uint64_t* scratch, Queue queue);
+
 // Unlike a cudaMemcpy, this never waits, and a captured graph keeps the bytes.
 void upload(char* dst, const char* src, int64_t bytes, Queue queue);
 

@@ -60,10 +60,20 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(
       library,
       "array_read(Tensor array, Tensor index, int dim=0, *, str out_of_range=\"error\") -> Tensor");
+  define(library,
+         "array_write_rows(Tensor(a!) array, Tensor index, Tensor value, int dim=1, *, "
+         "str out_of_range=\"error\") -> ()");
+  define(library,
+         "array_read_rows(Tensor array, Tensor index, int dim=1, *, "
+         "str out_of_range=\"error\") -> Tensor");
 
   implement(library, "array_write", TORCH_FN(array_write<Indexing::kSingle>));
   implement(library, "array_read", TORCH_FN(array_read<Indexing::kSingle>));
-  for (const char* name : {"array_write", "array_read"}) pass_lazy_bits_through(library, name);
+  implement(library, "array_write_rows", TORCH_FN(array_write<Indexing::kPerRow>));
+  implement(library, "array_read_rows", TORCH_FN(array_read<Indexing::kPerRow>));
+  for (const char* name : {"array_write", "array_read", "array_write_rows", "array_read_rows"}) {
+    pass_lazy_bits_through(library, name);
+  }
 }
 
 }  // namespace ext

@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace ext::handles {
@@ -28,6 +29,7 @@ const auto& typed() {
 }
 
 using at::Tensor;
+using TensorPair = std::tuple<Tensor, Tensor>;
 
 inline constexpr Handle<Tensor(at::TensorList, int64_t)> kStack{"ext::stack"};
 inline constexpr Handle<Tensor&(at::TensorList, int64_t, Tensor&)> kStackOut{"ext::stack", "out"};
@@ -38,11 +40,20 @@ inline constexpr Handle<std::vector<Tensor>(const Tensor&, int64_t)> kUnbindCopy
 inline constexpr Handle<Tensor(const Tensor&, const Tensor&, const Tensor&,
                                std::optional<at::ScalarType>, std::optional<at::Device>)>
     kRange{"ext::range"};
+inline constexpr Handle<TensorPair(const Tensor&, const Tensor&, const std::optional<Tensor>&,
+                                   std::optional<c10::SymInt>, const at::Scalar&,
+                                   std::optional<at::ScalarType>, std::string_view)>
+    kRanges{"ext::ranges"};
 inline constexpr Handle<Tensor(const Tensor&, int64_t, int64_t, int64_t, int64_t, std::string_view)>
     kShardIndex{"ext::shard_index"};
-inline constexpr Handle<void(Tensor&, const Tensor&, const Tensor&, int64_t, std::string_view)>
-    kArrayWrite{"ext::array_write"};
-inline constexpr Handle<Tensor(const Tensor&, const Tensor&, int64_t, std::string_view)> kArrayRead{
-    "ext::array_read"};
+inline constexpr Handle<TensorPair(const Tensor&, int64_t, int64_t, int64_t)> kShardRange{
+    "ext::shard_range"};
+
+using ArrayWrite = void(Tensor&, const Tensor&, const Tensor&, int64_t, std::string_view);
+using ArrayRead = Tensor(const Tensor&, const Tensor&, int64_t, std::string_view);
+inline constexpr Handle<ArrayWrite> kArrayWrite{"ext::array_write"};
+inline constexpr Handle<ArrayRead> kArrayRead{"ext::array_read"};
+inline constexpr Handle<ArrayWrite> kArrayWriteRows{"ext::array_write_rows"};
+inline constexpr Handle<ArrayRead> kArrayReadRows{"ext::array_read_rows"};
 
 }  // namespace ext::handles

@@ -49,36 +49,63 @@ void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split 
                     "), and was changed during the call");
 }
 
-at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshards,
-                       int64_t shard_id, int64_t ignore_value, std::string_view split_name) {
-  check_readable(kOp, "input", input);
-  const at::ScalarType dtype = input.scalar_type();
-  TORCH_CHECK(dtype == at::kInt || dtype == at::kLong, kOp, ": input is ", dtype_name(dtype),
-              "; it must be int32 or int64");
-  const Split split = parse_split(split_name);
-  check_sharding(index_num, nshards, shard_id, split);
-  TORCH_CHECK(dtype == at::kLong || std::in_range<int32_t>(ignore_value), kOp, ": ignore_value is ",
-              ignore_value, ", which does not fit int32");
+void check_ids(const char* op, const at::Tensor& input) {
+  check_readable(op, "input", input);
+  TORCH_CHECK(input.scalar_type() == at::kInt || input.scalar_type() == at::kLong, op,
+              ": input is ", dtype_name(input.scalar_type()), "; it must be int32 or int64");
+}
 
-  at::Tensor out = allocate(kOp, input.sizes(), dtype, input.device());
-  if (out.numel() == 0) return out;
+void check_fill(const char* op, const char* name, int64_t fill, const at::Tensor& input) {
+  TORCH_CHECK(input.scalar_type() == at::kLong || std::in_range<int32_t>(fill), op, ": ", name,
+              " is ", fill, ", which does not fit int32");
+}
 
+// `rule` need not be clamped. False if a CPU kernel met a bad id.
+bool map_ids(const char* op, const at::Tensor& input, ShardRule rule, const at::Tensor& out,
+             bool* foreign) {
+  if (out.numel() == 0) return true;
   const auto clamp = [&](uint64_t id) {
-    return std::min(id, uint64_t{1} << (dtype == at::kInt ? 31 : 63));
+    return std::min(id, uint64_t{1} << (8 * input.element_size() - 1));
   };
-  const uint64_t start = clamp(shard_start(index_num, nshards, shard_id, split));
-  const uint64_t end = clamp(shard_start(index_num, nshards, shard_id + 1, split));
   ShardPlan plan;
-  plan.rule = {clamp(index_num), start, end - start, ignore_value};
+  plan.rule = {clamp(rule.id_count), clamp(rule.start),
+               clamp(rule.start + rule.size) - clamp(rule.start), rule.fill};
+  plan.foreign = foreign;
   plan_copy(plan.ids, input.sizes(), input.element_size(), output_bytes(out), out.strides(),
             input_bytes(input), input.strides());
-  plan.foreign = nullptr;
-  if (!input.is_cpu()) {
-    enqueue<cuda::shard>(kOp, input.device(), plan);
-  } else if (!cpu::shard(plan)) {
-    refuse_first_bad_id(input, index_num);
-  }
+  if (input.is_cpu()) return cpu::shard(plan);
+  enqueue<cuda::shard>(op, input.device(), plan);
+  return true;
+}
+
+at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshards,
+                       int64_t shard_id, int64_t ignore_value, std::string_view split_name) {
+  check_ids(kOp, input);
+  const Split split = parse_split(split_name);
+  check_sharding(index_num, nshards, shard_id, split);
+  check_fill(kOp, "ignore_value", ignore_value, input);
+
+  at::Tensor out = allocate(kOp, input.sizes(), input.scalar_type(), input.device());
+  const uint64_t start = shard_start(index_num, nshards, shard_id, split);
+  const uint64_t end = shard_start(index_num, nshards, shard_id + 1, split);
+  const ShardRule rule{static_cast<uint64_t>(index_num), start, end - start, ignore_value};
+  if (!map_ids(kOp, input, rule, out, nullptr)) refuse_first_bad_id(input, index_num);
   return out;
+}
+
+std::tuple<at::Tensor, at::Tensor> shard_range(const at::Tensor& input, int64_t start, int64_t end,
+                                               int64_t fill) {
+  constexpr const char* op = "ext::shard_range";
+  check_ids(op, input);
+  TORCH_CHECK(start >= 0, op, ": start is ", start, "; it must not be negative");
+  TORCH_CHECK(end >= start, op, ": end is ", end, "; it must be at least start, ", start);
+  check_fill(op, "fill", fill, input);
+
+  at::Tensor local = allocate(op, input.sizes(), input.scalar_type(), input.device());
+  at::Tensor foreign = allocate(op, input.sizes(), at::kBool, input.device());
+  const ShardRule rule{0, static_cast<uint64_t>(start), static_cast<uint64_t>(end - start), fill};
+  map_ids(op, input, rule, local, foreign.mutable_data_ptr<bool>());
+  return {std::move(local), std::move(foreign)};
 }
 
 }  // namespace
@@ -88,10 +115,17 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library,
          "shard_index(Tensor input, SymInt index_num, SymInt nshards, SymInt shard_id, "
          "int ignore_value=-1, *, str split=\"ceil\") -> Tensor");
+  define(library,
+         "shard_range(Tensor input, SymInt start, SymInt end, int fill=0) -> "
+         "(Tensor local, Tensor foreign)");
   implement(library, "shard_index", TORCH_FN(shard_index));
+  implement(library, "shard_range", TORCH_FN(shard_range));
   // Ids are integers, and anything that could need a gradient is refused for its dtype.
-  library.impl("shard_index",
-               torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  for (const char* name : {"shard_index", "shard_range"}) {
+    for (const auto key : {c10::DispatchKey::Autograd, c10::DispatchKey::AutogradNestedTensor}) {
+      library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+    }
+  }
 }
 
 }  // namespace ext

@@ -11,6 +11,7 @@
 
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace ext::python {
@@ -70,6 +71,20 @@ inline bool parse(PyObject* object, int64_t& integer) {
   return overflow == 0;
 }
 
+inline bool parse(PyObject* object, std::optional<int64_t>& integer) {
+  return object == Py_None || parse(object, integer.emplace());
+}
+
+inline bool parse(PyObject* object, at::Scalar& scalar) {
+  if (int64_t integer; parse(object, integer)) {
+    scalar = integer;
+    return true;
+  }
+  if (!PyFloat_CheckExact(object)) return false;
+  scalar = PyFloat_AS_DOUBLE(object);
+  return true;
+}
+
 inline bool parse(PyObject* object, std::string_view& text) {
   if (!PyUnicode_CheckExact(object) || !PyUnicode_IS_ASCII(object)) return false;
   text = {static_cast<const char*>(PyUnicode_DATA(object)),
@@ -89,6 +104,12 @@ inline bool parse(PyObject* object, std::optional<at::Device>& device) {
 
 inline PyObject* wrap(at::Tensor tensor) {
   return THPVariable_Wrap(std::move(tensor));
+}
+
+inline PyObject* wrap(std::tuple<at::Tensor, at::Tensor> pair) {
+  const THPObjectPtr first(wrap(std::move(std::get<0>(pair))));
+  const THPObjectPtr second(wrap(std::move(std::get<1>(pair))));
+  return first && second ? PyTuple_Pack(2, first.get(), second.get()) : nullptr;
 }
 
 inline PyObject* wrap(std::vector<at::Tensor> tensors) {

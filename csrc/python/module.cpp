@@ -11,7 +11,7 @@
 #include "cpu/isa.h"
 #include "ops/handles.h"
 #include "ops/plain.h"
-#include "ops/range.h"
+#include "ops/range_bounds.h"
 #include "python/convert.h"
 
 namespace ext::python {
@@ -78,8 +78,8 @@ PyObject* entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   END_HANDLE_TH_ERRORS
 }
 
-// A bound of range, which may also be a Python number.
-struct Bound {
+// A bound of range or ranges, which may also be a Python number.
+struct BoundArg {
   c10::MaybeOwned<Tensor> tensor;
   at::ScalarType counts_as;  // in choosing the range's dtype
 };
@@ -91,7 +91,7 @@ c10::MaybeOwned<Tensor> scalar_tensor(Number value) {
   return c10::MaybeOwned<Tensor>::owned(std::move(tensor));
 }
 
-bool parse(PyObject* object, Bound& bound) {
+bool parse(PyObject* object, BoundArg& bound) {
   if (BorrowedTensor borrowed; python::parse(object, borrowed)) {
     bound = {c10::MaybeOwned<Tensor>::borrowed(*borrowed.tensor), borrowed.tensor->scalar_type()};
   } else if (is_dispatch_mode_on()) {
@@ -106,15 +106,41 @@ bool parse(PyObject* object, Bound& bound) {
   return true;
 }
 
+bool parse(PyObject* object, std::optional<BoundArg>& bound) {
+  return object == Py_None || parse(object, bound.emplace());
+}
+
 PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  Bound start, end, step;
+  BoundArg start, end, step;
   std::optional<at::ScalarType> dtype;
   std::optional<at::Device> device;
   if (!parse_all(objects, count, start, end, step, dtype, device)) Py_RETURN_NOTIMPLEMENTED;
   if (!dtype) dtype = default_range_dtype({start.counts_as, end.counts_as, step.counts_as});
   return call<kRange>(/*release_gil=*/true, *start.tensor, *end.tensor, *step.tensor, dtype,
                       device);
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* ranges_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  BoundArg starts, ends;
+  std::optional<BoundArg> steps;
+  std::optional<int64_t> size;
+  at::Scalar fill;
+  std::optional<at::ScalarType> dtype;
+  std::string_view on_overflow;
+  if (!parse_all(objects, count, starts, ends, steps, size, fill, dtype, on_overflow)) {
+    Py_RETURN_NOTIMPLEMENTED;
+  }
+  if (!dtype) {
+    dtype = default_range_dtype(
+        {starts.counts_as, ends.counts_as, steps ? steps->counts_as : at::kLong});
+  }
+  const auto step_tensor = steps ? std::optional(*steps->tensor) : std::nullopt;
+  const std::optional<c10::SymInt> output_size = size;
+  return call<kRanges>(/*release_gil=*/true, *starts.tensor, *ends.tensor, step_tensor, output_size,
+                       fill, dtype, on_overflow);
   END_HANDLE_TH_ERRORS
 }
 
@@ -133,9 +159,13 @@ PyMethodDef methods[] = {
     fastcall("unbind", entry<kUnbind>),
     fastcall("unbind_copy", entry<kUnbindCopy>),
     fastcall("range", range_entry),
+    fastcall("ranges", ranges_entry),
     fastcall("shard_index", entry<kShardIndex>),
+    fastcall("shard_range", entry<kShardRange>),
     fastcall("array_write", entry<kArrayWrite>),
     fastcall("array_read", entry<kArrayRead>),
+    fastcall("array_write_rows", entry<kArrayWriteRows>),
+    fastcall("array_read_rows", entry<kArrayReadRows>),
     {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
     {},
 };

@@ -9,4 +9,5 @@ void array_case(World& world);
 void upload_case(World& world);
 void shard_case(World& world);
 void range_case(World& world);
+void ranges_case(World& world);
 void pack_bounds_case(World& world);

@@ -17,7 +17,7 @@ void shard_case(World& world) {
   const int64_t largest = width == 4 ? INT32_MAX : INT64_MAX;
   const int64_t last = world.one_in(4) ? largest : world.between(0, 999);
   const int64_t start = world.between(0, last), size = world.between(0, last - start);
-  const bool marks = false;
+  const bool marks = world.one_in(2);
   const int64_t bad = !marks && world.one_in(4) ? world.between(0, product(sizes) - 1) : -1;
   for (int64_t position = 0; position < product(sizes); ++position) {
     int64_t id = world.pick({world.between(0, last), start, start + size, last});

@@ -1,7 +1,7 @@
 """The one recipe for the native library, used by `setup.py` and by the loader.
 
-This folder imports nothing else from the package, so that `setup.py` can run it before a binary exists. It
-drives ninja itself because `torch.utils.cpp_extension` has no per-file flags, which the
+This folder imports nothing else from the package, so that `setup.py` can run it before a binary
+exists. It drives ninja itself because `torch.utils.cpp_extension` has no per-file flags, which the
 instruction sets need, and leaves a stale lock when killed.
 """
 

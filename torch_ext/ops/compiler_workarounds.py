@@ -1,6 +1,6 @@
 """Keeps compiled code right where torch 2.11 to 2.14 mishandle a custom operator.
 
-The package's only private Python API is here. `tests/test_compile.py` has a test for each case.
+The package's only private compiler API is here. `tests/test_compile.py` has a test for each case.
 """
 
 import functools
@@ -52,6 +52,15 @@ def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> N
         return mode.__torch_dispatch__(func, types, args, dict(kwargs))
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
+
+
+def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
+    """Traces `stock_write` in place of `op` inside `torch.while_loop`.
+
+    A loop's body is functionalized in C++, which knows no custom write. A kernel that the
+    dispatcher could see would also replace `op` outside loops.
+    """
+    op.py_impl(torch._C.DispatchKey.Functionalize)(stock_write)
 
 
 def _can_be_written_in_place(destination: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""`shard_index` and `shard_bounds`: a vocabulary split among shards."""
+"""`shard_index`, `shard_range` and `shard_bounds`: a vocabulary split among shards."""
 
 import numbers
 from typing import Literal
@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
-from torch_ext.ops import checks
+from torch_ext.ops import checks, jagged
 
 Split = Literal["ceil", "floor", "balanced"]
 
@@ -42,6 +42,22 @@ def shard_index(
     return torch.ops.ext.shard_index.default(
         input, index_num, nshards, shard_id, ignore_value, split=split
     )
+
+
+def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Tensor, Tensor]:
+    """`(local, foreign)`: each id's offset into the shard `[start, end)`, and the others' mask.
+
+    Args:
+        input: int32 or int64 ids of any shape. No id is an error, so padding such as -100 is
+            merely foreign.
+        start, end: The shard, as `shard_bounds` gives it. `0 <= start <= end`.
+        fill: What `local` holds for a foreign id. It must fit the dtype of `input`.
+    """
+    if not is_dynamo_compiling():
+        result = direct.shard_range(input, start, end, fill)
+        if result is not NotImplemented:
+            return result
+    return torch.ops.ext.shard_range.default(input, start, end, fill)
 
 
 def shard_bounds(
@@ -95,6 +111,18 @@ def _check_sharding(op: str, index_num: int, nshards: int, shard_id: int, split:
         )
 
 
+def _check_ids(op: str, input: Tensor) -> None:
+    checks.check_dense(op, "input", input)
+    if input.dtype not in (torch.int32, torch.int64):
+        dtype = checks.dtype_name(input.dtype)
+        raise RuntimeError(f"{op}: input is {dtype}; it must be int32 or int64")
+
+
+def _check_fill(op: str, name: str, fill: int, input: Tensor) -> None:
+    if input.dtype == torch.int32 and not -(2**31) <= fill < 2**31:
+        raise RuntimeError(f"{op}: {name} is {fill}, which does not fit int32")
+
+
 @torch.library.register_fake("ext::shard_index")
 def _shard_index_meta(
     input: Tensor,
@@ -105,11 +133,23 @@ def _shard_index_meta(
     *,
     split: str = "ceil",
 ) -> Tensor:
-    checks.check_dense(_OP, "input", input)
-    if input.dtype not in (torch.int32, torch.int64):
-        dtype = checks.dtype_name(input.dtype)
-        raise RuntimeError(f"{_OP}: input is {dtype}; it must be int32 or int64")
+    _check_ids(_OP, input)
     _check_sharding(_OP, index_num, nshards, shard_id, split)
-    if input.dtype == torch.int32 and not -(2**31) <= ignore_value < 2**31:
-        raise RuntimeError(f"{_OP}: ignore_value is {ignore_value}, which does not fit int32")
+    _check_fill(_OP, "ignore_value", ignore_value, input)
     return input.new_empty(input.shape)
+
+
+@torch.library.register_fake("ext::shard_range")
+def _shard_range_meta(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Tensor, Tensor]:
+    op = "ext::shard_range"
+    _check_ids(op, input)
+    if guard_or_false(start < 0):
+        raise RuntimeError(f"{op}: start is {start}; it must not be negative")
+    if guard_or_false(end < start):
+        raise RuntimeError(f"{op}: end is {end}; it must be at least start, {start}")
+    _check_fill(op, "fill", fill, input)
+    return input.new_empty(input.shape), input.new_empty(input.shape, dtype=torch.bool)
+
+
+jagged.map_values("ext::shard_index", validates=True)
+jagged.map_values("ext::shard_range", validates=False)

@@ -2,6 +2,7 @@
 // so the builds cannot be mixed up by the linker.
 #include "cpu/isa.h"
 #include "cpu/simd/range.h"
+#include "cpu/simd/ranges.h"
 #include "cpu/simd/runs.h"
 #include "cpu/simd/shard.h"
 #include "cpu/simd/weave.h"
@@ -12,7 +13,7 @@
 
 namespace ext::cpu::EXT_ISA {
 
-const Loops kLoops = {kIsaName,     weave<true>, weave<false>, copy_runs,
-                      stream_bytes, fill_range,  shard_ids};
+const Loops kLoops = {kIsaName,   weave<true>, weave<false>, copy_runs, stream_bytes,
+                      fill_range, scan_rows,   fill_rows,    shard_ids};
 
 }  // namespace ext::cpu::EXT_ISA

@@ -35,12 +35,16 @@ void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t
 template <class Out>
 void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end) {
   // Only AVX-512 converts int64 to double in vectors, so indices are a base plus a small table.
-  double offsets[kRangeBlock];
-  for (int i = 0; i < kRangeBlock; ++i) offsets[i] = i;
+  static constexpr auto kOffsets = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    struct {
+      double values[kRangeBlock] = {kIndex...};
+    } table;
+    return table;
+  }(std::make_integer_sequence<int, kRangeBlock>{});
   in_blocks(out, begin, end, [&](int64_t first, int count) __attribute__((always_inline)) {
     const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
-      out[first + i] = cast_element<Out>(real_element(start, step, base + offsets[i]));
+      out[first + i] = cast_element<Out>(real_element(start, step, base + kOffsets.values[i]));
     }
   });
 }

@@ -1,4 +1,4 @@
-// Maps adjacent ids to a shard and validates them, in one pass.
+// Maps adjacent ids to a shard in one pass, which either validates them or marks the foreign ones.
 #pragma once
 
 #include "common/plans.h"
@@ -8,22 +8,28 @@
 namespace ext::cpu {
 namespace {
 
-template <class Id>
-bool shard_ids_of(char* out, const char* ids, int64_t count, const ShardRule& rule) {
+template <class Id, bool kMarks>
+bool shard_ids_of(char* out, bool* foreign, const char* ids, int64_t count, const ShardRule& rule) {
   const Id last_id = rule.id_count - 1, start = rule.start, size = rule.size, fill = rule.fill;
   Id signs = 0;
 #pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
     const Id id = load<Id>(ids + i * sizeof(Id));
-    signs |= id | (last_id - id);  // the top bit is set by a negative id, or one too large
+    if constexpr (kMarks) {
+      reinterpret_cast<uint8_t*>(foreign)[i] = id - start >= size;
+    } else {
+      signs |= id | (last_id - id);  // the top bit is set by a negative id, or one too large
+    }
     store(out + i * sizeof(Id), local_id(id, start, size, fill));
   }
   return static_cast<std::make_signed_t<Id>>(signs) >= 0;
 }
 
-bool shard_ids(char* out, const char* ids, int64_t count, int64_t width, const ShardRule& rule) {
-  return width == 4 ? shard_ids_of<uint32_t>(out, ids, count, rule)
-                    : shard_ids_of<uint64_t>(out, ids, count, rule);
+bool shard_ids(char* out, bool* foreign, const char* ids, int64_t count, int64_t width,
+               const ShardRule& rule) {
+  const auto narrow = foreign ? shard_ids_of<uint32_t, true> : shard_ids_of<uint32_t, false>;
+  const auto wide = foreign ? shard_ids_of<uint64_t, true> : shard_ids_of<uint64_t, false>;
+  return (width == 4 ? narrow : wide)(out, foreign, ids, count, rule);
 }
 
 }  // namespace

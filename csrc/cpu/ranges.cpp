@@ -1,0 +1,65 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "common/range_rows.h"
+#include "cpu/isa.h"
+#include "cpu/kernels.h"
+#include "cpu/parallel.h"
+
+namespace ext::cpu {
+namespace {
+
+// Rows that one thread scans at a time. Smaller chunks balance better; the first needs no rebasing.
+constexpr int64_t kChunkRows = 16 << 10;
+
+// What measuring a row costs, in bytes that could be written in that time.
+constexpr int64_t kRowCost = 32;
+
+}  // namespace
+
+uint64_t scan_ranges(const RangesPlan& plan) {
+  plan.offsets[0] = 0;
+  if (plan.rows <= kChunkRows) return loops().scan_rows(plan, 0, plan.rows);
+
+  const int64_t chunks = (plan.rows + kChunkRows - 1) / kChunkRows;
+  const auto for_each_chunk = [&](const auto& visit) {
+    parallel_ranges(chunks, kChunkRows * kRowCost, [&](int64_t first, int64_t last) {
+      for (int64_t chunk = first; chunk < last; ++chunk) {
+        visit(chunk, chunk * kChunkRows, std::min((chunk + 1) * kChunkRows, plan.rows));
+      }
+    });
+  };
+  std::vector<uint64_t> totals(chunks);
+  for_each_chunk([&](int64_t chunk, int64_t begin, int64_t end) {
+    totals[chunk] = loops().scan_rows(plan, begin, end);
+  });
+  uint64_t total = 0;
+  for (uint64_t& each : totals) each = std::exchange(total, clamp_length(total + each));
+  if (total == kImpossibleLength) return total;
+  for_each_chunk([&](int64_t chunk, int64_t begin, int64_t end) {
+    const int64_t before = totals[chunk];
+    for (int64_t row = begin; row < end && before > 0; ++row) plan.offsets[row + 1] += before;
+  });
+  return total;
+}
+
+// Threads share out elements, not rows, so one long row is split like many short ones.
+void fill_ranges(const RangesPlan& plan) {
+  const int64_t* const offsets = plan.offsets;
+  const int64_t filled = std::min(offsets[plan.rows], plan.size);
+  parallel_ranges(filled, sizeof(double), [&](int64_t begin, int64_t end) {
+    if (begin == end) return;
+    const int64_t row = std::upper_bound(offsets, offsets + plan.rows, begin) - offsets - 1;
+    loops().fill_rows(plan, row, begin, end);
+  });
+  visit_range_type(plan.type, [&](auto type) {
+    using Out = decltype(type);
+    Out* const tail = static_cast<Out*>(plan.values) + filled;
+    parallel_ranges(plan.size - filled, sizeof(Out), [&](int64_t begin, int64_t end) {
+      std::fill(tail + begin, tail + end, load_element<Out>(plan.fill));
+    });
+  });
+}
+
+}  // namespace ext::cpu

@@ -1,0 +1,216 @@
+#include <ATen/Dispatch_v2.h>
+
+#include <numeric>
+
+#include "common/range_rows.h"
+#include "ops/memory.h"
+#include "ops/planning.h"
+#include "ops/range_bounds.h"
+#include "ops/registration.h"
+
+namespace ext {
+namespace {
+
+constexpr const char* kOp = "ext::ranges";
+constexpr const char* kNames[] = {"starts", "ends", "steps"};
+
+// The third is null if every step is 1.
+using BoundTensors = std::array<const at::Tensor*, 3>;
+
+struct Rows {
+  int64_t count = 1;
+  at::Device home = at::kCPU;
+};
+
+Rows check_bounds(const BoundTensors& tensors) {
+  Rows rows;
+  const char* leader = nullptr;
+  for (int i = 0; i < 3 && tensors[i]; ++i) {
+    const at::Tensor& tensor = *tensors[i];
+    check_readable(kOp, kNames[i], tensor);
+    TORCH_CHECK(is_bound_dtype(tensor.scalar_type()) && (tensor.dim() == 1 || tensor.numel() == 1),
+                kOp, ": ", kNames[i], " is ", dtype_name(tensor.scalar_type()), " with shape ",
+                tensor.sizes(), "; it must be integer or real, and 1-D or of one element");
+    join_home(kOp, kNames[i], tensor, rows.home);
+    if (tensor.numel() == 1) continue;
+    TORCH_CHECK(!leader || tensor.numel() == rows.count, kOp, ": ", kNames[i], " has ",
+                tensor.numel(), " elements; it must have 1, or ", rows.count, " like ", leader);
+    if (!leader) leader = kNames[i];
+    rows.count = tensor.numel();
+  }
+  return rows;
+}
+
+// `held` keeps any copy alive. Rare dtypes are widened, which is exact.
+BoundColumn plan_column(const at::Tensor* given, at::Device home, at::Tensor& held) {
+  BoundColumn column = {.type = BoundType::kInt64};
+  if (given == nullptr) {
+    const int64_t one = 1;
+    std::memcpy(column.constant, &one, sizeof(one));
+    return column;
+  }
+  const at::ScalarType dtype = given->scalar_type();
+  if (at::isFloatingType(dtype)) {
+    column.type = dtype == at::kDouble ? BoundType::kDouble : BoundType::kFloat;
+    AT_DISPATCH_V2(dtype, "ext::ranges", AT_WRAP([&] {
+                     column.digits = std::numeric_limits<scalar_t>::digits;
+                     column.min_exponent = std::numeric_limits<scalar_t>::min_exponent;
+                   }),
+                   AT_EXPAND(AT_FLOATING_TYPES), AT_EXPAND(AT_FLOAT8_TYPES), at::kHalf,
+                   at::kBFloat16);
+    if (given->element_size() < 4) held = given->to(at::kFloat);
+  } else if (dtype == at::kInt || dtype == at::kUInt64) {
+    column.type = dtype == at::kInt ? BoundType::kInt32 : BoundType::kUInt64;
+  } else if (dtype != at::kLong) {
+    held = given->to(at::kLong);
+  }
+
+  if (held.defined()) given = &held;
+  if (given->is_cpu() && given->numel() == 1) {
+    std::memcpy(column.constant, given->const_data_ptr(), given->element_size());
+    return column;
+  }
+  if (given->device() != home) given = &(held = upload(kOp, *given, home));
+  column.data = input_bytes(*given);
+  column.stride = given->numel() == 1 ? 0 : given->stride(0) * given->element_size();
+  return column;
+}
+
+// The columns, and the copies that they may point into.
+struct PlannedRows {
+  RangesPlan plan = {};
+  at::Tensor copies[3];
+
+  PlannedRows(const BoundTensors& tensors, Rows rows, at::ScalarType dtype) {
+    plan.starts = plan_column(tensors[0], rows.home, copies[0]);
+    plan.ends = plan_column(tensors[1], rows.home, copies[1]);
+    plan.steps = plan_column(tensors[2], rows.home, copies[2]);
+    plan.rows = rows.count;
+    plan.type = range_type(kOp, dtype);
+    plan.integral = std::ranges::none_of(
+        tensors, [](const at::Tensor* tensor) { return tensor && tensor->is_floating_point(); });
+  }
+};
+
+void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
+  TORCH_CHECK(!fill.isComplex(), kOp, ": fill is complex; it must be an integer or real");
+  const auto put = [&](auto value) {
+    visit_range_type(plan.type, [&](auto type) {
+      const auto element = cast_element<decltype(type)>(value);
+      std::memcpy(plan.fill, &element, sizeof(element));
+    });
+  };
+  const double real = fill.toDouble();
+  if (at::isFloatingType(dtype) && !std::isfinite(real)) {
+    AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, dtype, "ext::ranges", [&] {
+      const auto element = static_cast<scalar_t>(real);
+      std::memcpy(plan.fill, &element, sizeof(element));
+    });
+    return;
+  }
+  const bool is_int64 = !fill.isFloatingPoint() && fill.type() != at::kUInt64;
+  const bool fitting =
+      is_int64 ? fits(fill.toLong(), plan.type)
+               : fits(real, plan.type) && (at::isFloatingType(dtype) || real == std::floor(real));
+  TORCH_CHECK(fitting, kOp, ": fill is ",
+              is_int64 ? std::to_string(fill.toLong()) : real_text(real), ", which does not fit ",
+              dtype_name(dtype));
+  is_int64 ? put(fill.toLong()) : put(real);
+}
+
+// The kernels say only that the total is impossible, so that the valid path carries no reason.
+[[noreturn]] void refuse_first_bad_row(const BoundTensors& given, int64_t count,
+                                       at::ScalarType dtype) {
+  at::Tensor on_cpu[3];
+  BoundTensors tensors = {};
+  for (int i = 0; i < 3 && given[i]; ++i) tensors[i] = &(on_cpu[i] = given[i]->cpu());
+  const PlannedRows planned(tensors, {count, at::kCPU}, dtype);
+  const RangesPlan& plan = planned.plan;
+  for (int64_t row = 0; row < count; ++row) {
+    const RowLength each =
+        plan.integral ? row_length<true>(plan, row) : row_length<false>(plan, row);
+    if (each.fault == RowFault::kNone) continue;
+    const auto read = [&](int i) {
+      if (!tensors[i]) return read_bound(kOp, kNames[i], at::kLong, plan.steps.constant);
+      const bool broadcasts = on_cpu[i].numel() == 1;
+      return read_bound(kOp, {kNames[i], broadcasts ? -1 : row}, on_cpu[i].scalar_type(),
+                        input_bytes(broadcasts ? on_cpu[i] : on_cpu[i][row]));
+    };
+    plan_range(kOp, {read(0), read(1), read(2)}, dtype, row);
+  }
+  TORCH_CHECK(false, kOp, ": the rows have more than the ", kMaxRangeLength, " elements allowed");
+}
+
+uint64_t read_back_total(at::Device home, const uint64_t* chunk_totals, int64_t chunks) {
+  if (chunks == 0) return 0;
+  std::vector<uint64_t> totals(chunks);
+  read_back(kOp, home, totals.data(), chunk_totals, chunks * sizeof(uint64_t));
+  return clamp_length(std::accumulate(totals.begin(), totals.end(), uint64_t{0}));
+}
+
+std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Tensor& ends,
+                                          const std::optional<at::Tensor>& steps,
+                                          std::optional<c10::SymInt> asked_size,
+                                          const at::Scalar& fill,
+                                          std::optional<at::ScalarType> asked_dtype,
+                                          std::string_view on_overflow) {
+  const bool drop = on_overflow == "drop";
+  TORCH_CHECK_VALUE(drop || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
+                    "'; it must be 'error' or 'drop'");
+  const BoundTensors tensors = {&starts, &ends, steps && steps->defined() ? &*steps : nullptr};
+  const Rows rows = check_bounds(tensors);
+  std::optional<int64_t> output_size;
+  if (asked_size) output_size = asked_size->expect_int();
+  TORCH_CHECK(output_size.value_or(0) >= 0, kOp, ": output_size is ", *output_size,
+              "; it must not be negative");
+  const at::ScalarType dtype =
+      asked_dtype ? *asked_dtype
+                  : default_range_dtype({starts.scalar_type(), ends.scalar_type(),
+                                         tensors[2] ? steps->scalar_type() : at::kLong});
+  PlannedRows planned(tensors, rows, dtype);
+  RangesPlan& plan = planned.plan;
+  plan_fill(plan, fill, dtype);
+  plan.drop = drop;
+  TORCH_CHECK(rows.count < INT64_MAX / 8, kOp, ": cannot allocate offsets for ", rows.count,
+              " rows");
+  at::Tensor offsets = allocate(kOp, {rows.count + 1}, at::kLong, rows.home);
+  plan.offsets = offsets.mutable_data_ptr<int64_t>();
+
+  // A GPU's total stays unknown if the size is given; its kernels then make these checks.
+  std::optional<uint64_t> total;
+  at::Tensor scratch;
+  uint64_t* words = nullptr;
+  if (rows.home.is_cpu()) {
+    total = cpu::scan_ranges(plan);
+  } else {
+    const int64_t chunks = cuda::count_chunks(rows.count);
+    scratch = allocate(kOp, {chunks + rows.count}, at::kUInt64, rows.home);
+    words = scratch.mutable_data_ptr<uint64_t>();
+    enqueue<cuda::scan_ranges>(kOp, rows.home, plan, words, /*asserts=*/output_size.has_value());
+    if (!output_size) total = read_back_total(rows.home, words, chunks);
+  }
+  if (total == kImpossibleLength) refuse_first_bad_row(tensors, rows.count, dtype);
+  plan.size = output_size ? *output_size : *total;
+  TORCH_CHECK(drop || std::cmp_less_equal(total.value_or(0), plan.size), kOp, ": output_size is ",
+              plan.size, "; it must be at least ", *total);
+
+  at::Tensor values = allocate(kOp, {plan.size}, dtype, rows.home);
+  plan.values = values.mutable_data_ptr();
+  rows.home.is_cpu() ? cpu::fill_ranges(plan)
+                     : enqueue<cuda::fill_ranges>(kOp, rows.home, plan, words);
+  return {std::move(values), std::move(offsets)};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(ext, library) {
+  library.set_python_module("torch_ext.ops.ranges");
+  define(library,
+         "ranges(Tensor starts, Tensor ends, Tensor? steps=None, *, SymInt? output_size=None, "
+         "Scalar fill=0, ScalarType? dtype=None, str on_overflow=\"error\") -> "
+         "(Tensor values, Tensor offsets)",
+         {at::Tag::dynamic_output_shape});
+  implement(library, "ranges", TORCH_FN(ranges));
+}
+
+}  // namespace ext

@@ -1,0 +1,144 @@
+"""The OpInfo table and the table of bad inputs, on CUDA."""
+
+import pytest
+import torch
+from torch import tensor as t
+from torch.autograd import gradcheck
+
+import torch_ext
+from tests.bad_inputs import bad_values, bad_without_data, refusal
+from tests.helpers import LAYOUTS, assert_same_bits, moved, random_values, tensors_in
+from tests.opinfos import OPS, name_of, with_lazy_bits
+
+each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
+
+
+def assert_matches_reference(info, samples):
+    for sample in samples:
+        ours = sample.to("cuda").run(info.function)
+        assert all(tensor.is_cuda for tensor in tensors_in(ours))
+        assert_same_bits(ours, sample.run(info.reference))
+
+
+@pytest.mark.parametrize(
+    ("info", "dtype"), [(info, dtype) for info in OPS for dtype in info.dtypes], ids=name_of
+)
+def test_matches_reference_in_every_layout(info, dtype):
+    for layout in LAYOUTS:
+        assert_matches_reference(info, info.samples(dtype, layout))
+
+
+@each_op
+@pytest.mark.parametrize("which", ["first", "others", "all"])
+@pytest.mark.parametrize("bit", [torch.conj, torch._neg_view], ids=["conj", "neg"])
+def test_honours_lazy_bits(info, which, bit):
+    assert_matches_reference(info, with_lazy_bits(info, which, bit))
+
+
+@pytest.mark.parametrize(
+    "info", [x for x in OPS if x.name.startswith(("array", "range"))], ids=name_of
+)
+def test_second_argument_may_stay_on_the_cpu(info):
+    for sample in info.samples():
+        mixed = sample.to("cuda")
+        mixed.args = (mixed.args[0], sample.args[1], *mixed.args[2:])
+        assert_same_bits(mixed.run(info.function), sample.run(info.reference))
+
+
+@each_op
+def test_opcheck(info):
+    sample = info.samples(fill=random_values)[0].to("cuda")
+    for tensor in tensors_in(sample.args):
+        tensor.requires_grad_(info.differentiable)
+    assert set(torch.library.opcheck(info.op, sample.args, sample.kwargs).values()) == {"SUCCESS"}
+
+
+def test_gradients():
+    def function(whole, part):
+        first, second = torch_ext.unbind(whole, 1)
+        return tuple(torch_ext.unbind_copy(torch_ext.stack([first * part, second], -1), 0))
+
+    inputs = [torch.randn(x, dtype=torch.double, device="cuda") for x in ((3, 2), (3,))]
+    assert gradcheck(function, [x.requires_grad_() for x in inputs], check_forward_ad=True)
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_stack_promotes_as_on_the_cpu(dim):
+    dtypes = (torch.bool, torch.int8, torch.int64, torch.half, torch.float)
+    tensors = [(torch.rand(3, 70) * 100).to(dtype) for dtype in dtypes]
+    assert_same_bits(torch_ext.stack(moved(tensors, "cuda"), dim), torch_ext.stack(tensors, dim))
+
+
+def test_arguments_may_lie_in_what_is_written():
+    square = t([[1, 2], [3, 4]], device="cuda")
+    torch_ext.stack([square[:, 1], square[:, 0]], 1, out=square)
+    assert square.tolist() == [[2, 1], [4, 3]]
+
+    array = torch.ones(3, 1 << 24, dtype=torch.int64, device="cuda")
+    torch_ext.array_write(array, array[1, 0], torch.full_like(array[0], 2))
+    assert (array == t([[1], [2], [1]], device="cuda")).all()
+
+    cube = torch.randn(2, 999, 999, device="cuda")
+    expected = cube[1].T.clone()
+    torch_ext.array_write(cube, t(1, device="cuda"), cube[1].T)
+    assert torch.equal(cube[1], expected)
+
+
+def test_range_goes_where_it_is_sent():
+    assert_same_bits(torch_ext.range(3, device="cuda"), torch.arange(3))
+    assert torch_ext.range(3, device="cuda").is_cuda
+    assert torch_ext.range(t(3, device="cuda"), device="cpu").is_cpu
+
+
+def test_refuses_in_the_same_words_as_the_cpu():
+    # These operators read their bounds on the host, so they can refuse values too.
+    waiting = [
+        (function, args, kwargs)
+        for function, args, kwargs in bad_values()
+        if function in (torch_ext.range, torch_ext.ranges) and "output_size" not in kwargs
+    ]
+    for function, args, kwargs in [*bad_without_data(), *waiting]:
+        assert refusal(function, *moved((args, kwargs), "cuda")) == refusal(function, args, kwargs)
+
+
+def test_refuses_a_mix_of_devices_and_a_bad_cpu_index():
+    gpu, cpu = torch.ones(2, 2, device="cuda"), torch.ones(2, 2)
+    for function, args, text in [
+        (torch_ext.stack, ([gpu, cpu],), "tensors[1] is on cpu; it must be on cuda:0"),
+        (torch_ext.stack, ([cpu, gpu],), "tensors[1] is on cuda:0; it must be on cpu"),
+        (torch_ext.array_read, (cpu, t(0, device="cuda")), "index is on cuda:0; it must be on cpu"),
+        (torch_ext.array_write, (gpu, t(0), cpu[0]), "value is on cpu; it must be on cuda:0"),
+        (torch_ext.array_write, (gpu, t(2), gpu[0]), "index is 2, outside [0, 2)"),
+        (torch_ext.array_read_rows, (gpu, t([0, -1])), "index[1] is -1, outside [0, 2)"),
+    ]:
+        assert text in refusal(function, args, {})
+
+
+def test_running_out_of_memory_keeps_its_type():
+    with pytest.raises(torch.OutOfMemoryError, match="ext::stack: cannot allocate"):
+        torch_ext.stack([torch.ones(1, device="cuda").expand(2**40)] * 2)
+    assert torch_ext.range(2, device="cuda").tolist() == [0, 1]
+
+
+def kernels_launched_by(call):
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    return [x.name for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA]
+
+
+@pytest.mark.parametrize("info", [x for x in OPS if x.name != "unbind"], ids=name_of)
+def test_launches_only_its_own_kernel(info):
+    sample = info.samples()[info.name == "ranges"].to("cuda")
+    names = kernels_launched_by(lambda: sample.run(info.function))
+    ours = [name for name in names if "ext::cuda::" in name]
+    assert len(ours) == (2 if info.name.startswith("range") else 1)
+    assert len(names) - len(ours) == (info.name == "range")  # the transfer of its bounds
+
+
+@pytest.mark.parametrize("dim", [0, 3, -1])
+def test_stack_of_1024_inputs_of_rank_7_is_one_launch(dim):
+    parts = [torch.randn(2, 3, 2, 2, 3, 2, 2, device="cuda") for _ in range(1024)]
+    assert len(kernels_launched_by(lambda: torch_ext.stack(parts, dim))) == 1
+    assert torch.equal(torch_ext.stack(parts, dim), torch.stack(parts, dim))

@@ -1,0 +1,169 @@
+"""No operator waits for the GPU, each can be captured, and each follows the current stream."""
+
+import contextlib
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import tensor as t
+
+import torch_ext
+from tests.helpers import assert_same_bits, storage_bytes, tensors_in
+from tests.opinfos import OPS, name_of
+
+each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
+each_capturable_op = pytest.mark.parametrize(
+    "info", [x for x in OPS if x.name != "range"], ids=name_of
+)
+
+SLEEP_CYCLES = 200_000_000  # about a tenth of a second
+
+
+@contextlib.contextmanager
+def sync_debug_mode(mode):
+    torch.cuda.set_sync_debug_mode(mode)
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def capturable_sample(info):
+    return next(sample for sample in info.samples() if info.has_known_shape(sample))
+
+
+@each_op
+def test_waits_once_if_the_size_depends_on_gpu_data_and_otherwise_never(info):
+    for sample in info.samples():
+        on_gpu = sample.to("cuda")
+        if info.has_known_shape(sample) or sample.args[0].numel() == 0:
+            with sync_debug_mode("error"):
+                on_gpu.run(info.function)
+            continue
+        with sync_debug_mode("warn"), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            on_gpu.run(info.op)
+        assert sum("synchronizing" in str(warning.message) for warning in caught) == 1
+
+
+def test_returns_while_the_gpu_is_busy():
+    """The debug mode sees only the waits that PyTorch knows of."""
+    array, parts = torch.ones(900, 4, device="cuda"), list(torch.ones(3000, 2, device="cuda"))
+    samples = [(x, capturable_sample(x).to("cuda")) for x in OPS if x.name != "range"]
+
+    def calls():
+        for info, sample in samples:
+            sample.run(info.function)
+        torch_ext.stack(parts)
+        torch_ext.range(5, device="cuda")
+        torch_ext.array_read_rows(array, torch.zeros(900, dtype=torch.int64))
+
+    calls()  # loading a kernel or growing the allocator may wait
+    torch.cuda._sleep(10 * SLEEP_CYCLES)
+    slept = torch.cuda.current_stream().record_event()
+    calls()
+    assert not slept.query()
+
+
+@each_op
+def test_runs_on_the_current_stream(info):
+    sample = info.samples()[0]
+    ready, late = sample.to("cuda"), sample.to("cuda")
+    ready.to("cuda").run(info.function)
+    for tensor in tensors_in(late.args):
+        storage_bytes(tensor).zero_()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLEEP_CYCLES)  # a kernel on any other stream would meet the zeros
+        for source, tensor in zip(tensors_in(ready.args), tensors_in(late.args), strict=True):
+            storage_bytes(tensor).copy_(storage_bytes(source))
+        result = late.run(info.function)
+    torch.cuda.synchronize()
+    assert_same_bits(result, sample.run(info.reference))
+
+
+@each_capturable_op
+def test_replayed_graph_reads_its_inputs_again(info):
+    sample = capturable_sample(info)
+    ready, captured = sample.to("cuda"), sample.to("cuda")
+    for tensor in tensors_in(captured.args):
+        storage_bytes(tensor).zero_()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = captured.run(info.function)
+        torch.ones(1, device="cuda")  # unbind launches nothing, and a graph must not be empty
+    graph.replay()
+    for source, tensor in zip(tensors_in(ready.args), tensors_in(captured.args), strict=True):
+        storage_bytes(tensor).copy_(storage_bytes(source))
+    graph.replay()
+    assert_same_bits(result, sample.run(info.reference))
+
+
+def test_replayed_decode_step_follows_its_cursors():
+    tokens, cache = torch.zeros(4, device="cuda"), torch.zeros(2, 3, device="cuda")
+    cursor, cursors = t(0, device="cuda"), t([0, 1], device="cuda")
+    history = torch_ext.TensorArray((), 4, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        token = torch_ext.array_read(tokens, cursor) + 1
+        torch_ext.array_write(tokens, cursor.add_(1), token)
+        torch_ext.array_write_rows(cache, cursors, token.expand(2), out_of_range="drop")
+        cursors.add_(1)
+        history.append(token)
+    for _ in range(3):
+        graph.replay()
+    assert tokens.tolist() == [0, 1, 2, 3]
+    assert cache.tolist() == [[1, 2, 3], [0, 1, 2]]
+    assert history.stack().tolist() == [1, 2, 3]
+
+
+def test_graph_keeps_what_came_from_the_host():
+    parts, array = list(torch.randn(3000, 2, device="cuda")), torch.randn(900, 4, device="cuda")
+    index = torch.randint(4, (900,))
+    expected = torch.stack(parts, 1), array[range(900), index]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = torch_ext.stack(parts, 1), torch_ext.array_read_rows(array, index)
+    index.zero_()
+    torch_ext.stack(parts[::-1], 1)
+    graph.replay()
+    assert_same_bits(results, expected)
+
+
+@pytest.mark.parametrize("function", [torch_ext.range, torch_ext.ranges])
+def test_capturing_a_wait_is_refused_and_spoils_nothing(function):
+    end, graph = t(3, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match=r"ext::range.*cannot be captured"):
+            function(0, end)
+        result = torch_ext.range(3, device="cuda")
+    graph.replay()
+    assert result.tolist() == [0, 1, 2]
+
+
+def test_tensor_array_with_a_capacity_never_waits():
+    value, index = torch.ones(2, device="cuda"), t(2, device="cuda")
+    with sync_debug_mode("error"):
+        array = torch_ext.TensorArray.from_tensor(value[None], 5)
+        array.write(index, value)
+        array.write(1, array.read(0) + array.read(index))
+        array.write(t(3), value)
+        array.append(3 * value)
+        length = array.length
+    assert length.is_cuda and array.stack()[:, 0].tolist() == [1, 2, 1, 1, 3]
+
+
+def test_new_threads_need_no_set_up():
+    parts = [torch.randn(999, device="cuda") for _ in range(3)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: torch_ext.stack(parts, 1), range(64)))
+    assert_same_bits(results, [torch.stack(parts, 1)] * 64)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@each_op
+def test_runs_on_a_device_that_is_not_current(info):
+    sample = info.samples()[0]
+    assert_same_bits(sample.to("cuda:1").run(info.function), sample.run(info.reference))
+    assert torch.cuda.current_device() == 0

@@ -1,0 +1,250 @@
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import tensor as t
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor.utils import run_and_get_code
+
+import torch_ext
+from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make
+from tests.opinfos import OPS, name_of
+from torch_ext import TensorArray
+
+pytestmark = pytest.mark.usefixtures("no_cached_graphs")
+
+each_kind = pytest.mark.parametrize("capacity", [None, 4], ids=["growing", "fixed"])
+
+
+def state(array):
+    return array.buffer.clone(), array.length
+
+
+def allocates_the_buffer(code):
+    """For a buffer of 7 slots of 33."""
+    lines = [line for line in code.splitlines() if "= empty_strided_cpu(" in line]
+    return any("(7, 33" in line or "(231, )" in line for line in lines)
+
+
+@given(
+    st.none() | st.integers(0, 6),
+    st.lists(
+        st.tuples(
+            st.sampled_from(["write", "append", "read"]),
+            st.integers(-2, 9),
+            st.sampled_from([int, np.int32, t, lambda i: t([[i]], dtype=torch.int32)]),
+        )
+    ),
+)
+def test_behaves_as_a_list(capacity, steps):
+    array, model = TensorArray((2,), capacity, dtype=torch.int64), []
+    for number, (action, slot, as_index) in enumerate(steps, start=1):
+        slot = len(model) if action == "append" else slot
+        limit = capacity if capacity is not None else len(model) if action == "read" else 99
+        with contextlib.nullcontext() if 0 <= slot < limit else pytest.raises(IndexError):
+            if action == "read":
+                assert array.read(as_index(slot)).tolist() == [(model + [0] * 9)[slot]] * 2
+                continue
+            value = t([number] * 2)
+            array.append(value) if action == "append" else array.write(as_index(slot), value)
+            model += [0] * (slot + 1 - len(model))
+            model[slot] = number
+        assert array.length.tolist() == len(model)
+        assert array.stack()[:, 0].tolist() == model
+
+
+@each_kind
+@pytest.mark.parametrize("dtype", DENSE_DTYPES, ids=name_of)
+def test_keeps_the_bits_of_every_dtype(capacity, dtype):
+    elements = make((4, 3), dtype, "permuted")
+    array = TensorArray.from_tensor(elements[:1], capacity)
+    for element in elements[1:]:
+        array.append(element)
+    assert_same_bits(array.stack(), elements)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("index", "value", "message"),
+    [
+        (3, torch.ones(3), "value has shape"),
+        (3, torch.ones(2).double(), "value is float64"),
+        (3, torch.ones(2, requires_grad=True), "requires grad"),
+        (3, [1.0, 1.0], "must be a tensor"),
+        (-1, torch.ones(2), "index is -1"),
+        (2**63, torch.ones(2), "index is 9223372036854775808"),
+        (2**61, torch.ones(2), "index is 2305843009213693952"),
+        (True, torch.ones(2), "index is True"),
+        (1.0, torch.ones(2), "index is 1.0"),
+        (t(1.0), torch.ones(2), "index is float32"),
+        (t([2, 3]), torch.ones(2), r"2 element\(s\)"),
+    ],
+)
+def test_failed_write_changes_nothing(capacity, index, value, message):
+    array = TensorArray.from_tensor(torch.randn(2, 2), capacity)
+    before, buffer = state(array), array.buffer
+    with pytest.raises((RuntimeError, IndexError), match=message):
+        array.write(index, value)
+    assert_same_bits(state(array), before)
+    assert array.buffer is buffer
+
+
+@pytest.mark.parametrize(
+    ("make_array", "message"),
+    [
+        (lambda: TensorArray(3), "element_shape is 3"),
+        (lambda: TensorArray((2, -1)), r"element_shape is \(2, -1\)"),
+        (lambda: TensorArray((2,), -1), "capacity is -1"),
+        (lambda: TensorArray((2,), 2.5), "capacity is 2.5"),
+        (lambda: TensorArray.from_tensor(t(1)), "at least one dim"),
+        (lambda: TensorArray.from_tensor([1]), "must be a tensor"),
+        (lambda: TensorArray.from_tensor(torch.ones(3), 2), "capacity is 2; it must be at least 3"),
+        (lambda: TensorArray.from_tensor(torch.ones(3, requires_grad=True)), "requires grad"),
+    ],
+)
+def test_refuses_to_be_made(make_array, message):
+    with pytest.raises(RuntimeError, match=f"TensorArray.*{message}"):
+        make_array()
+
+
+@each_kind
+def test_only_stack_and_buffer_share_memory(capacity):
+    source = torch.ones(2, 3)
+    array = TensorArray.from_tensor(source, capacity)
+    length, element, view = array.length, array.read(0), array.stack()
+    array.write(0, torch.zeros(3))
+    array.append(array.buffer[1])
+    assert source.all() and element.all() and length == 2
+    assert view.sum(1).tolist() == [0, 3] and array.stack().sum(1).tolist() == [0, 3, 3]
+
+
+@each_kind
+def test_index_may_be_the_slot_it_names(capacity):
+    array = TensorArray.from_tensor(t([0]), capacity)
+    array.write(array.buffer[0], t(3))
+    assert array.stack().tolist() == [3]
+
+
+def test_appending_copies_each_element_less_than_twice():
+    array, copied = TensorArray(()), 0
+    for length in range(1000):
+        buffer = array.buffer
+        array.append(t(1.0))
+        copied += length * (array.buffer is not buffer)
+    assert copied < 2000 and len(array.buffer) == 1024
+
+
+def test_views_keep_the_buffer_from_before_growth():
+    array = TensorArray.from_tensor(t([1, 2]))
+    view = array.stack()
+    array.append(t(3))
+    array.write(0, t(9))
+    assert view.tolist() == [1, 2] and array.stack().tolist() == [9, 2, 3]
+
+
+def test_grows_in_inference_mode_and_stays_writable_outside():
+    array = TensorArray.from_tensor(t([1, 2]))
+    with torch.inference_mode():
+        array.append(t(3))
+    array.append(t(4))
+    assert array.stack().tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_one_graph_serves_every_index_and_never_clones(mode):
+    def step(array, index):
+        array.write(index + 1, array.read(index) + 1)
+        array.append(array.read(0) - 1)
+        return array.length
+
+    counter = CompileCounterWithBackend("inductor")
+    function = torch.compile(step, fullgraph=True, backend=counter)
+    with mode():
+        ours, eager = TensorArray((33,), 7), TensorArray((33,), 7)
+        for index in (0, 2, 1, 3):
+            assert function(ours, t(index)) == step(eager, t(index))
+        assert_same_bits(state(ours), state(eager))
+        with pytest.raises(IndexError, match="index is -1"):
+            function(ours, t(-1))
+        assert counter.frame_count == 1
+        _, (code,) = run_and_get_code(function, TensorArray((33,), 7), t(0))
+    assert not allocates_the_buffer(code)
+
+
+@each_kind
+def test_failed_compiled_write_changes_nothing(capacity):
+    array = TensorArray.from_tensor(torch.ones(2, 3), capacity)
+    before = state(array)
+    write = torch.compile(lambda array, index: array.write(index, torch.zeros(3)))
+    for index in (-1, 4) if capacity else (-1,):
+        with pytest.raises(IndexError, match=f"index is {index}"):
+            write(array, t(index))
+        assert_same_bits(state(array), before)
+
+
+@each_kind
+def test_made_and_stacked_inside_a_graph(capacity):
+    @torch.compile(fullgraph=True)
+    def powers(x):
+        array = TensorArray.from_tensor(x[None], capacity)
+        for slot in range(2):
+            array.append(array.read(slot) * x)
+        return array.stack()
+
+    assert powers(t([2, 3])).tolist() == [[2, 3], [4, 9], [8, 27]]
+
+
+@pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
+class TestWhileLoop:
+    @pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16, torch.int64], ids=name_of)
+    def test_decodes_in_place(self, dtype):
+        def count_up(array, end):
+            def body(index):
+                array.append(array.read(index) + 1)
+                return (index + 1,)
+
+            return torch.while_loop(lambda index: index < end, body, (end * 0,))
+
+        function = torch.compile(count_up, fullgraph=True)
+        arrays = [TensorArray.from_tensor(torch.zeros(1, 33, dtype=dtype), 7) for _ in range(2)]
+        with torch.no_grad():
+            _, (code,) = run_and_get_code(function, arrays[0], t(3))
+            with pytest.raises(IndexError, match=r"array_write: index is 7, outside \[0, 7\)"):
+                function(arrays[1], t(9))
+        assert [array.stack()[:, 5].tolist() for array in arrays] == [[0, 1, 2, 3], [*range(7)]]
+        assert not allocates_the_buffer(code)
+
+    @pytest.mark.parametrize("info", [x for x in OPS if "array_write" in x.name], ids=name_of)
+    def test_writes_match_their_reference(self, info):
+        def once(*args, **kwargs):
+            def body(count):
+                info.function(*args, **kwargs)
+                return (count + 1,)
+
+            torch.while_loop(lambda count: count < 1, body, (t(0),))
+
+        def samples():
+            return info.samples(torch.bfloat16, "contiguous")[:6]
+
+        for ours, theirs in zip(samples(), samples(), strict=True):
+            torch.compiler.reset()
+            with torch.no_grad():
+                result = ours.run(torch.compile(once, fullgraph=True))
+            assert_same_bits(result, theirs.run(info.reference))
+
+    def test_index_computed_in_the_body_is_checked(self):
+        @torch.compile(fullgraph=True)
+        def write(array, scores):
+            def body(count):
+                torch_ext.array_write(array, scores.argmax() - 1, scores)
+                return (count + 1,)
+
+            torch.while_loop(lambda count: count < 1, body, (t(0),))
+
+        array = torch.zeros(3, 100_000)
+        with torch.no_grad(), pytest.raises(IndexError, match="index is -1"):
+            write(array, -torch.arange(1e5))
+        assert not array.any()

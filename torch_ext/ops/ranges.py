@@ -1,0 +1,146 @@
+"""`ranges`: many ranges in one call, end to end."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.types import IntLikeType
+
+from torch_ext._native import direct
+from torch_ext.ops import bounds, checks
+from torch_ext.ops.bounds import Bound
+from torch_ext.ops.compiler_workarounds import evaluate_on_constants
+
+_OP = "ext::ranges"
+_NAMES = ("starts", "ends", "steps")
+
+
+def ranges(
+    starts: Bound,
+    ends: Bound,
+    steps: Bound | None = None,
+    *,
+    output_size: int | None = None,
+    fill: int | float = 0,
+    dtype: torch.dtype | None = None,
+    on_overflow: Literal["error", "drop"] = "error",
+) -> tuple[Tensor, Tensor]:
+    """One `range` for each row, as `(values, offsets)`.
+
+    Row `r` is `values[offsets[r]:offsets[r + 1]]`; `offsets` is int64.
+
+    Args:
+        starts, ends, steps: 1-D tensors of one length. A Python number or a tensor of one
+            element serves every row. `steps` defaults to 1.
+        output_size: The length of `values`. With it, the host does not wait for the GPU.
+        fill: What the rest of `values` holds. It must fit the dtype.
+        dtype: As for `range`.
+        on_overflow: If the rows need more than `output_size`, `"error"` raises, and `"drop"`
+            cuts `values` short while `offsets` stays true.
+    """
+    if not is_dynamo_compiling():
+        result = direct.ranges(starts, ends, steps, output_size, fill, dtype, on_overflow)
+        if result is not NotImplemented:
+            return result
+
+    firsts, firsts_dtype = bounds.as_tensor(_OP, "starts", starts)
+    lasts, lasts_dtype = bounds.as_tensor(_OP, "ends", ends)
+    strides, strides_dtype = (
+        (None, torch.int64) if steps is None else bounds.as_tensor(_OP, "steps", steps)
+    )
+    if dtype is None:
+        dtype = bounds.default_dtype([firsts_dtype, lasts_dtype, strides_dtype])
+    return torch.ops.ext.ranges.default(
+        firsts,
+        lasts,
+        strides,
+        output_size=output_size,
+        fill=fill,
+        dtype=dtype,
+        on_overflow=on_overflow,
+    )
+
+
+def _check_bound(name: str, bound: Tensor) -> None:
+    checks.check_dense(_OP, name, bound)
+
+    def message() -> str:
+        return (
+            f"{_OP}: {name} is {checks.dtype_name(bound.dtype)} with shape {list(bound.shape)}; "
+            "it must be integer or real, and 1-D or of one element"
+        )
+
+    torch._check(bounds.is_bound_dtype(bound.dtype), message)
+    torch._check(bound.dim() == 1 or bound.numel() == 1, message)
+
+
+def _check_rows(name: str, count: int, leader: str, rows: int) -> None:
+    torch._check(
+        count == rows,
+        lambda: f"{_OP}: {name} has {count} elements; it must have 1, or {rows} like {leader}",
+    )
+
+
+def _check_fill(fill: complex, dtype: torch.dtype) -> None:
+    if isinstance(fill, complex):
+        raise RuntimeError(f"{_OP}: fill is complex; it must be an integer or real")
+    if not isinstance(fill, (int, float)):
+        return  # symbolic: the kernel checks it when the graph runs
+    if dtype.is_floating_point:
+        # Halfway from the largest value to the next power of two, where casts start to overflow.
+        limits = torch.finfo(dtype)
+        limit = limits.max * (1 + limits.eps / (4 - 2 * limits.eps))
+        fits = not math.isfinite(fill) or abs(fill) < limit
+    else:
+        fits = torch.iinfo(dtype).min <= fill <= torch.iinfo(dtype).max and fill == int(fill)
+    if not fits:
+        text = str(fill).removesuffix(".0")
+        raise RuntimeError(f"{_OP}: fill is {text}, which does not fit {checks.dtype_name(dtype)}")
+
+
+@torch.library.register_fake("ext::ranges")
+def _ranges_meta(
+    starts: Tensor,
+    ends: Tensor,
+    steps: Tensor | None = None,
+    *,
+    output_size: IntLikeType | None = None,
+    fill: complex = 0,
+    dtype: torch.dtype | None = None,
+    on_overflow: str = "error",
+) -> tuple[Tensor, Tensor]:
+    if on_overflow not in ("error", "drop"):
+        raise ValueError(f"{_OP}: on_overflow is '{on_overflow}'; it must be 'error' or 'drop'")
+    given = [starts, ends] if steps is None else [starts, ends, steps]
+    home, rows, leader = starts.device, 1, None
+    for name, bound in zip(_NAMES, given, strict=False):
+        _check_bound(name, bound)
+        home = bounds.join_home(_OP, name, bound, home)
+        if guard_or_false(bound.numel() == 1):
+            continue
+        if leader is None:
+            rows, leader = bound.numel(), name
+        _check_rows(name, bound.numel(), leader, rows)
+    if output_size is not None:
+        torch._check(
+            output_size >= 0,
+            lambda: f"{_OP}: output_size is {output_size}; it must not be negative",
+        )
+    dtype = bounds.result_dtype(_OP, dtype, given)
+    _check_fill(fill, dtype)
+
+    def total(*real: Tensor) -> int:
+        _, offsets = torch.ops.ext.ranges(*real, output_size=0, dtype=dtype, on_overflow="drop")
+        return int(offsets[-1])
+
+    if output_size is None:
+        output_size = evaluate_on_constants(total, given)
+    if output_size is None:
+        output_size = torch.library.get_ctx().new_dynamic_size()
+    return (
+        starts.new_empty((output_size,), dtype=dtype, device=home),
+        starts.new_empty((rows + 1,), dtype=torch.int64, device=home),
+    )
