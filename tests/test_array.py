@@ -55,3 +55,28 @@ def test_refuses_exactly_the_arrays_that_overlap_themselves(shape, strides, devi
     else:
         with pytest.raises(RuntimeError, match="must not overlap itself"):
             torch_ext.array_write(array, t(0), value)
+
+
+def test_rows_take_a_value_and_an_index_from_the_array_itself():
+    array = t([[1, 5, 6], [0, 7, 8], [2, 9, 3]])
+    torch_ext.array_write_rows(array, array[1] % 3, array[:, 2])
+    assert array.tolist() == [[6, 5, 6], [0, 8, 8], [2, 9, 3]]
+    array = t([[1, 0, 2], [4, 5, 6], [7, 8, 9]])
+    torch_ext.array_write_rows(array, array[0], array[1])  # the first write changes both
+    assert array.tolist() == [[1, 4, 2], [5, 5, 6], [7, 8, 6]]
+
+
+@pytest.mark.parametrize("index", [-1, 3, -(2**63), 2**63 - 1, 2**32])
+def test_rows_are_dropped_one_by_one(index):
+    array, indices = torch.ones(2, 3), t([index, 1])
+    torch_ext.array_write_rows(array, indices, t([5.0, 6.0]), out_of_range="drop")
+    assert array.tolist() == [[1, 1, 1], [1, 6, 1]]
+    assert torch_ext.array_read_rows(array, indices, out_of_range="drop").tolist() == [0, 6]
+
+
+def test_bad_last_row_leaves_every_row_unwritten():
+    array, index = torch.zeros(5000, 2, 64), torch.ones(5000, dtype=torch.int32)
+    index[-1] = 2
+    with pytest.raises(IndexError, match=r"index\[4999\] is 2"):
+        torch_ext.array_write_rows(array, index, torch.ones(5000, 64))
+    assert not array.any()

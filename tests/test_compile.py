@@ -233,9 +233,23 @@ def test_range_of_python_numbers(dynamic):
         assert_same_bits(function(*args), ranges(*args))
 
 
+def test_one_graph_serves_all_ranges():
+    def positions(lengths, size):
+        values, offsets = torch_ext.ranges(0, lengths)
+        padded, _ = torch_ext.ranges(offsets[:-1], offsets[1:], output_size=size, fill=-1)
+        return values * 2, padded, torch_ext.ranges(t([0, 1]), t([2, 4]))
+
+    counter = CompileCounterWithBackend("inductor")
+    function = compiled(positions, backend=counter, dynamic=True)
+    for lengths, size in [([2, 3], 7), ([0, 0, 0], 5), ([0, 1, 0, 0], 9)]:
+        assert_same_bits(function(t(lengths), size), positions(t(lengths), size))
+    assert counter.frame_count == 1
+
+
 def test_one_graph_serves_every_size_and_shard():
     def step(ids, shard_id):
-        start, _ = torch_ext.shard_bounds(100, 8, shard_id, "balanced")
+        start, end = torch_ext.shard_bounds(100, 8, shard_id, "balanced")
+        ids = ids + torch_ext.shard_range(ids, start, end)[1] * (ids < 99)
         local = torch_ext.shard_index(ids, 100, 8, shard_id, split="balanced")
         return torch_ext.unbind_copy(torch_ext.stack([local + start, ids], -1), -1)
 
@@ -247,12 +261,14 @@ def test_one_graph_serves_every_size_and_shard():
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("name", ["array_write", "stack_out"])
+@pytest.mark.parametrize("name", ["array_write", "array_write_rows", "stack_out"])
 def test_destination_is_never_cloned(name):
     @compiled
     def step(array, index, value):
         if name == "stack_out":
             torch_ext.stack([value + row for row in range(7)], out=array)
+        elif name == "array_write_rows":
+            torch_ext.array_write_rows(array.T, (index + 1).expand(33), value)
         else:
             torch_ext.array_write(array, index + 1, torch_ext.array_read(array, index) + value)
         return torch_ext.array_read(array, index + 1)
@@ -277,6 +293,11 @@ def test_bad_values_computed_in_the_graph_stay_index_errors():
     assert (array == 1).all()
     with pytest.raises(IndexError, match="index is 3"):
         compiled(lambda index: torch_ext.array_read(array, index + 1))(t(2))
+    with pytest.raises(IndexError, match=r"index\[2\] is -1"):
+        compiled(lambda index: torch_ext.array_write_rows(array, index - 1, array[:, 0] * 2))(
+            t([1, 2, 0])
+        )
+    assert (array == 1).all()
     with pytest.raises(IndexError, match=r"input\[1\] is 7"):
         compiled(lambda ids: torch_ext.shard_index(ids + 1, 7, 3, 2))(t([0, 6]))
 

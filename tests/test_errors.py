@@ -199,11 +199,12 @@ def freed():
 UNREADABLE = {
     "not strided": lambda: t([0]).to_sparse(),
     "quantized": lambda: torch.quantize_per_tensor(ones(1), 1.0, 0, torch.qint8),
+    "nested": lambda: torch.nested.nested_tensor([t([0])]),
     "its storage has 0": freed,
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*quantiz")
+@pytest.mark.filterwarnings("ignore:.*quantiz", "ignore:.*prototype stage")
 @pytest.mark.parametrize("reason", UNREADABLE)
 def test_every_tensor_argument_must_be_dense_and_backed(reason):
     bad, good = UNREADABLE[reason](), t([0])

@@ -1,5 +1,6 @@
 """Sizes large and odd enough to reach every loop. test_isa.py runs them per instruction set."""
 
+import functools
 import itertools
 import math
 import random
@@ -81,6 +82,17 @@ def test_random_layouts_and_thread_counts(seed, set_threads):
         )
         assert_same_bits(storage, wanted)
 
+        if dim > 0 and shape[0] <= 130:
+            slots, drop = torch.randint(-1, count + 1, shape[:1]), {"out_of_range": "drop"}
+            assert_same_bits(
+                torch_ext.array_read_rows(whole, slots, dim, **drop),
+                oracles.array_read_rows(whole, slots, dim),
+            )
+            torch_ext.array_write_rows(out, slots, parts[-1], dim, **drop)
+            wanted_out = wanted.as_strided(out.shape, out.stride(), out.storage_offset())
+            oracles.array_write_rows(wanted_out, slots, parts[-1], dim)
+            assert_same_bits(storage, wanted)
+
 
 @pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])
 def test_data_that_is_not_aligned_to_its_dtype(dtype):
@@ -103,11 +115,14 @@ def test_rank_above_64():
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_shard_index_at_every_size(dtype, layout, set_threads):
+def test_shards_at_every_size(dtype, layout, set_threads):
     for threads, shape in itertools.product((1, 3), [(1, 1), (3, 11), (65, 7), (501, 403)]):
         set_threads(threads)
         ids = make(shape, dtype, layout, lambda sizes, _: torch.randint(999, sizes, dtype=dtype))
         assert_same_bits(torch_ext.shard_index(ids, 999, 4, 2), oracles.shard_index(ids, 999, 4, 2))
+        assert_same_bits(
+            torch_ext.shard_range(ids, 7, 500, -1), oracles.shard_range(ids, 7, 500, -1)
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
@@ -136,3 +151,40 @@ def test_long_ranges(dtype, set_threads):
         for threads in (1, 3):
             set_threads(threads)
             assert_same_bits(torch_ext.range(*bounds, dtype=dtype), expected)
+
+
+ROW_LENGTHS = {
+    "short": lambda: torch.randint(-2, 20, (40_000,)),
+    "long": lambda: torch.randint(300, (999,)),
+    "mostly empty": lambda: torch.randint(9, (70_000,)) * (torch.rand(70_000) < 0.01),
+    "one huge": lambda: (torch.arange(999) == 500) * 60_001,
+}
+
+
+@pytest.mark.parametrize("kind", ROW_LENGTHS)
+@pytest.mark.parametrize("step", [None, 1, -1, "each"])
+def test_many_ranges(kind, step, set_threads):
+    lengths = ROW_LENGTHS[kind]()
+    starts = torch.randint(-999, 999, lengths.shape)
+    steps = torch.randint(2, lengths.shape) * 2 - 1 if step == "each" else step
+    strides = torch.as_tensor(1 if steps is None else steps).expand(lengths.shape)
+    offsets = torch.nn.functional.pad(lengths.clamp(min=0).cumsum(0), (1, 0))
+    rows = torch.repeat_interleave(lengths.clamp(min=0))
+    values = starts[rows] + (torch.arange(len(rows)) - offsets[rows]) * strides[rows]
+    ends = starts + lengths * strides
+    for threads, bounds, dtype in [
+        (1, torch.int64, torch.int64),
+        (3, torch.int32, torch.int32),
+        (3, torch.int32, torch.half),
+        (2, torch.int64, torch.bfloat16),
+        (7, torch.int64, torch.double),
+        (3, torch.float, torch.int64),
+        (2, torch.double, torch.float),
+    ]:
+        set_threads(threads)
+        call = functools.partial(torch_ext.ranges, starts.to(bounds), ends, steps, dtype=dtype)
+        assert_same_bits(call(), (values.to(dtype), offsets))
+        padded = torch.nn.functional.pad(values, (0, 50_000), value=-1).to(dtype)
+        for size in (len(values) - 3, len(padded)):
+            cut = call(output_size=size, fill=-1, on_overflow="drop")
+            assert_same_bits(cut, (padded[:size], offsets))

@@ -1,9 +1,12 @@
+import contextlib
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import tensor as t
+from torch.nested import nested_tensor_from_jagged
 
 import torch_ext
 from tests import oracles
@@ -71,3 +74,65 @@ def test_ids_around_every_edge(index_num, nshards, shard, split, dtype):
         torch_ext.shard_index(ids, *sharding, limits.min, split=split),
         oracles.shard_index(ids, *sharding, limits.min, split=split),
     )
+
+
+@given(
+    st.lists(
+        st.integers(0, 99) | st.integers(0, 2**33) | st.integers(0, 2**63 - 1),
+        min_size=2,
+        max_size=2,
+    ),
+    st.sampled_from([torch.int32, torch.int64]),
+)
+def test_shard_range_takes_any_id(bounds, dtype):
+    start, end = sorted(bounds)
+    limits = torch.iinfo(dtype)
+    edges = [x + d for x in (limits.min, -100, 0, start, end, limits.max) for d in (-1, 0, 1)]
+    ids = t([id for id in edges if limits.min <= id <= limits.max] * 9, dtype=dtype)
+    assert_same_bits(
+        torch_ext.shard_range(ids, start, end, -7), oracles.shard_range(ids, start, end, -7)
+    )
+
+
+def both_shard_operators(ids):
+    return torch_ext.shard_index(ids, 10, 2, 1), *torch_ext.shard_range(ids, 5, 10, fill=-2)
+
+
+def assert_rows_are_sharded(function, jagged):
+    results = function(jagged)
+    for result in results:
+        assert result.shape == jagged.shape  # the very same ragged dim
+        assert result.offsets() is jagged.offsets() and result.lengths() is jagged.lengths()
+    for row, *outputs in zip(jagged.unbind(), *(x.unbind() for x in results), strict=True):
+        assert_same_bits(outputs, both_shard_operators(row))
+
+
+JAGGED = {
+    "flat": lambda: nested_tensor_from_jagged(t([1, 7, 9, 4, 5]), t([0, 2, 2, 5])),
+    "int32, with a last dim": lambda: nested_tensor_from_jagged(
+        torch.randint(10, (5, 3), dtype=torch.int32), t([0, 1, 5])
+    ),
+    "transposed": lambda: JAGGED["int32, with a last dim"]().transpose(1, 2),
+    "padding between rows": lambda: nested_tensor_from_jagged(
+        t([-100, 7, 99, 4, 5, -1]), t([1, 3, 3, 6]), lengths=t([1, 0, 2])
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", JAGGED)
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_jagged_ids_keep_their_offsets(kind, mode):
+    with mode():
+        assert_rows_are_sharded(both_shard_operators, JAGGED[kind]())
+
+
+@pytest.mark.parametrize("kind", ["flat", "padding between rows"])
+@pytest.mark.usefixtures("no_cached_graphs")
+def test_jagged_ids_compile(kind):
+    assert_rows_are_sharded(torch.compile(both_shard_operators, fullgraph=True), JAGGED[kind]())
+
+
+def test_jagged_ids_are_validated_inside_rows():
+    for lengths in (None, t([1, 1])):
+        with pytest.raises(IndexError, match=r"input\[2\] is 10"):
+            both_shard_operators(nested_tensor_from_jagged(t([1, 2, 10]), t([0, 2, 3]), lengths))

@@ -218,7 +218,10 @@ class TestWhileLoop:
         assert not allocates_the_buffer(code)
 
     @pytest.mark.parametrize("info", [x for x in OPS if "array_write" in x.name], ids=name_of)
-    def test_writes_match_their_reference(self, info):
+    @pytest.mark.parametrize(
+        "dtype", [torch.bfloat16, torch.float8_e5m2, torch.uint16], ids=name_of
+    )
+    def test_writes_match_their_reference(self, info, dtype):
         def once(*args, **kwargs):
             def body(count):
                 info.function(*args, **kwargs)
@@ -227,13 +230,44 @@ class TestWhileLoop:
             torch.while_loop(lambda count: count < 1, body, (t(0),))
 
         def samples():
-            return info.samples(torch.bfloat16, "contiguous")[:6]
+            return info.samples(dtype, "contiguous")[:3]
 
         for ours, theirs in zip(samples(), samples(), strict=True):
             torch.compiler.reset()
             with torch.no_grad():
                 result = ours.run(torch.compile(once, fullgraph=True))
             assert_same_bits(result, theirs.run(info.reference))
+
+    @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+    def test_code_around_a_loop_sees_the_right_contents(self, dynamic):
+        def count_up(array, end, while_loop):
+            def body(index):
+                array.append(array.read(index) + 1)
+                return (index + 1,)
+
+            while_loop(lambda index: index < end, body, (end * 0,))  # its result is unused
+
+        def program(given, end, while_loop):
+            before = given.buffer * 2
+            given.write(0, torch.ones(2))
+            count_up(given, end, while_loop)
+            after = given.buffer * 2
+            made, untouched = (TensorArray.from_tensor(after[:1], 6) for _ in range(2))
+            count_up(made, end, while_loop)
+            given.append(made.read(end))
+            return before + after, made.stack(), untouched.buffer, untouched.length
+
+        def python_loop(cond, body, carried):
+            while cond(*carried):
+                carried = body(*carried)
+
+        function = torch.compile(program, fullgraph=True, dynamic=dynamic)
+        for end in (3, 0):
+            ours, eager = (TensorArray.from_tensor(torch.full((1, 2), 9.0), 6) for _ in range(2))
+            with torch.no_grad():
+                result = function(ours, t(end), torch.while_loop)
+            assert_same_bits(result, program(eager, t(end), python_loop))
+            assert_same_bits(state(ours), state(eager))
 
     def test_index_computed_in_the_body_is_checked(self):
         @torch.compile(fullgraph=True)

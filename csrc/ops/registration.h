@@ -17,13 +17,15 @@ inline void define(torch::Library& library, const char* schema, std::vector<at::
   library.def(schema, std::as_const(tags));
 }
 
-// Registers for every backend, so that a sparse tensor, another device or an empty list, which has
-// no backend, meets our checks and not the dispatcher's list of keys. The CUDA entry is there
-// exactly when the build has the kernels, so the dispatcher's table tells the truth.
+// Registers for every backend, so that a sparse or nested tensor, another device or an empty list,
+// which has no backend, meets our checks and not the dispatcher's list of keys. The CUDA entry is
+// there exactly when the build has the kernels, so the dispatcher's table tells the truth.
 template <class Kernel>
 void implement(torch::Library& library, const char* name, Kernel kernel) {
-  library.impl(name, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, Kernel(kernel)));
-  if (kHasCuda) library.impl(name, torch::dispatch(c10::DispatchKey::CUDA, Kernel(kernel)));
+  using enum c10::DispatchKey;
+  for (const auto key : {CompositeExplicitAutograd, NestedTensorCPU, NestedTensorCUDA, CUDA}) {
+    if (key != CUDA || kHasCuda) library.impl(name, torch::dispatch(key, Kernel(kernel)));
+  }
 }
 
 // For kernels that honour the conjugate and negative bits. By default the dispatcher would

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-_INTEGER_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
 
 @torch.library.custom_op("ext::_checked_index", mutates_args=())
 def _checked_index(index: Tensor, slots: int, per_row: bool) -> Tensor:
@@ -27,21 +25,14 @@ def write_with_stock_operators(
         index = _checked_index(index, slots, per_row)
     if slots == 0:
         return
-    array, value = _as_integers(array), _as_integers(value)
-    safe_index = index.clamp(0, slots - 1) if drop else index
-    chosen: list[Tensor | None] = [*[None] * dim, safe_index.to(array.device)]
+    if drop:
+        # A dropped write puts back what a slot holds. Compiled `where` would change NaN payloads.
+        read = torch.ops.ext.array_read_rows if per_row else torch.ops.ext.array_read
+        asked, index = index, index.clamp(0, slots - 1)
+        choices = torch.ops.ext.stack([read(array, index, dim), value], int(per_row))
+        value = read(choices, (index == asked).long())
+    # Not through a view of another dtype: Inductor would convert the bits as if they were values.
+    chosen: list[Tensor | None] = [*[None] * dim, index.to(array.device)]
     if per_row:
         chosen[0] = torch.arange(array.shape[0], device=array.device)
-    else:
-        value = value.unsqueeze(dim)
-    if drop:
-        exists = (index == safe_index).to(array.device).view(-1, *[1] * (value.dim() - 1))
-        value = torch.where(exists, value, torch.ops.aten.index(array, chosen))
-    torch.ops.aten.index_put_(array, chosen, value)
-
-
-def _as_integers(tensor: Tensor) -> Tensor:
-    """Compiled code may change the payload of a NaN that it moves as a float."""
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor)
-    return tensor.view(_INTEGER_OF_WIDTH[tensor.element_size()])
+    torch.ops.aten.index_put_(array, chosen, value if per_row else value.unsqueeze(dim))

@@ -60,7 +60,11 @@ def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
     A loop's body is functionalized in C++, which knows no custom write. A kernel that the
     dispatcher could see would also replace `op` outside loops.
     """
-    op.py_impl(torch._C.DispatchKey.Functionalize)(stock_write)
+
+    @op.py_impl(torch._C.DispatchKey.Functionalize)
+    def kernel(*args: Any, **kwargs: Any) -> None:
+        _record_writes_of_loops()
+        stock_write(*args, **kwargs)
 
 
 def _can_be_written_in_place(destination: Tensor) -> bool:
@@ -90,3 +94,34 @@ def _lower_symbolic_storage_offsets() -> None:
         return offset.node.expr if isinstance(offset, torch.SymInt) else offset
 
     register_lowering(torch.ops.aten.sym_storage_offset.default)(traced_offset)
+
+
+@functools.cache
+def _record_writes_of_loops() -> None:
+    """Inductor forgets that a loop writes what it captures, and so may drop or reorder the loop."""
+    from torch._higher_order_ops.utils import check_input_alias_and_mutation
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    create = ir.WhileLoop.create
+
+    def create_with_writes(
+        cond: Any, body: Any, carried: Any, captured: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        nodes = [node for group in V.graph.current_node.args[-2:] for node in group]
+        fakes = [node.meta["val"] if isinstance(node, torch.fx.Node) else node for node in nodes]
+        positions = check_input_alias_and_mutation(body.graph_module, fakes)[3]
+        written = [position - len(carried) for position in positions if position >= len(carried)]
+        for position in written:
+            captured[position].realize()
+            # Whatever reads the old contents must be computed first.
+            V.graph.mark_buffer_mutated(captured[position].get_name())
+        outputs = create(cond, body, carried, captured, *args, **kwargs)
+        loop = next(x for x in reversed(V.graph.operations) if isinstance(x, ir.WhileLoop))
+        for position in written:
+            buffer: Any = list(loop.additional_inputs or ())[position]
+            layout = ir.NoneLayout(device=buffer.get_device())
+            loop.mutation_outputs.append(ir.MutationOutput(layout, buffer, loop))
+        return outputs
+
+    ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[assignment]
