@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -130,3 +131,8 @@ def run_python(*args, cwd=ROOT, check=True, **environment):
     )
     assert not check or finished.returncode == 0, finished.stdout + finished.stderr
     return finished
+
+
+def in_parallel(function, items):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(function, items))

@@ -4,11 +4,10 @@ import os
 import re
 import shlex
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, in_parallel
 from torch_ext._build import rules, toolkit
 
 CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
@@ -34,11 +33,6 @@ def run(*command):
     finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
-
-
-def in_parallel(function, items):
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(function, items))
 
 
 @pytest.fixture(scope="module")
