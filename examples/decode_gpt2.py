@@ -22,7 +22,7 @@ PROMPTS = [
     "The work between the matrix products is",
     "Once",
     "In a batch of prompts of different lengths, each row keeps",
-    "Thank you for reading. Please try again",
+    "Please enable JavaScript to view the comments",
 ]
 
 

@@ -16,6 +16,7 @@ CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
 SEEDS = {
     "stack": 1500,
     "unbind_copy": 500,
+    "few_parts": 400,
     "array": 600,
     "upload": 20,
     "shard": 300,

@@ -1,12 +1,13 @@
 // stack and unbind_copy: passes the parts' pointers to a direct or a tiled copy.
 #include "cuda/direct_copy.cuh"
+#include "cuda/few_parts.cuh"
 #include "cuda/tiled_copy.cuh"
 
 namespace ext::cuda {
 namespace {
 
 // Pointers that a launch takes. A launch takes longer with more bytes of arguments, used or not.
-constexpr int kFewParts = 64, kManyParts = 1024;
+constexpr int kShortTable = 64, kLongTable = 1024;
 
 // Parts of this size that differ in layout repay a launch each, with the best kernel for each.
 constexpr int64_t kOwnLaunchBytes = 1 << 20;
@@ -35,7 +36,7 @@ struct StridedPartTable {
   char* whole;
   int rank;
   Divisor<uint32_t> width, sizes[kRank];
-  int64_t words[kManyParts];  // for each part, its address and then its strides
+  int64_t words[kLongTable];  // for each part, its address and then its strides
 
   template <class Index>
   __device__ __forceinline__ Addresses resolve(const Place<Index>& place) const {
@@ -60,7 +61,7 @@ class Slices {
 
   void copy() const {
     if (to_whole_ && part_bytes_ < kOwnLaunchBytes && end_of_layout(0) < plan_.count) {
-      const int64_t batch = kManyParts / (1 + plan_.shape.rank);
+      const int64_t batch = kLongTable / (1 + plan_.shape.rank);
       for (int64_t first = 0; first < plan_.count; first += batch) {
         stack_unlike(first, lesser(batch, plan_.count - first));
       }
@@ -68,11 +69,11 @@ class Slices {
     }
     for (int64_t first = 0; first < plan_.count;) {
       for (const int64_t end = end_of_layout(first); first < end;) {
-        const int64_t count = lesser<int64_t>(kManyParts, end - first);
-        if (count <= kFewParts && plan_.shape.rank < kUsualRank) {
-          copy_alike<kFewParts, kUsualRank>(first, count);
+        const int64_t count = lesser<int64_t>(kLongTable, end - first);
+        if (count <= kShortTable && plan_.shape.rank < kUsualRank) {
+          copy_alike<kShortTable, kUsualRank>(first, count);
         } else {
-          copy_alike<kManyParts, kAnyRank>(first, count);
+          copy_alike<kLongTable, kAnyRank>(first, count);
         }
         first += count;
       }
@@ -117,11 +118,13 @@ class Slices {
       end_bits |= address_bits(table.parts[i]);
     }
     Transfer transfer = transfer_for(count, strides_of(first));
-    if (const std::optional<Tiling> tiling = plan_tiles(transfer, end_bits)) {
-      copy_in_tiles<kRank>(*tiling, transfer, table, queue_);
-    } else {
-      copy_directly(transfer, table, end_bits, queue_);
+    constexpr bool kIsShort = kParts == kShortTable;
+    const std::optional<Tiling> tiling = plan_tiles(transfer, end_bits, kIsShort);
+    if (!tiling) return copy_directly(transfer, table, end_bits, queue_);
+    if constexpr (kIsShort) {
+      if (tiling->has_few_parts) return copy_few_parts(*tiling, transfer, table, queue_);
     }
+    copy_in_tiles<kRank>(*tiling, transfer, table, queue_);
   }
 
   void stack_unlike(int64_t first, int64_t count) const {

@@ -4,25 +4,9 @@
 // leave the image intact; vectors of a part do so granule by granule.
 #pragma once
 
-#include "cuda/tiling.cuh"
+#include "cuda/tile.cuh"
 
 namespace ext::cuda {
-
-// 16 bytes in registers, as granules of up to 4.
-template <int kGranule>
-struct Granules {
-  using Granule = Word<kGranule>;
-  static constexpr int kCount = kVectorBytes / kGranule;
-  Vector<uint32_t> words = {};
-
-  __device__ __forceinline__ Granule get(int i) const {
-    return static_cast<Granule>(words.lanes[i * kGranule / 4] >> i * kGranule % 4 * 8);
-  }
-  // Once for each granule.
-  __device__ __forceinline__ void set(int i, Granule granule) {
-    words.lanes[i * kGranule / 4] += uint32_t{granule} << i * kGranule % 4 * 8;
-  }
-};
 
 // An aligned vector of global memory, of which bytes [begin, end) lie in the tile.
 struct Slot {
@@ -71,44 +55,28 @@ __device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
   return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
 }
 
-// One block's share of a weave. `Table` gives the pointers: dst(selected) and src(selected).
+// A tile, and its image in shared memory.
 template <int kGranule, bool kToWhole, class Table>
-class Tile {
+class Image {
  public:
   using Granule = Word<kGranule>;
 
-  template <int kRank>
-  __device__ __forceinline__ Tile(const Tiling& tiling, const Walk<uint64_t, kRank>& repeats,
-                                  const Table& table, char* image)
-      : tiling_(tiling), table_(table), image_(image) {
-    uint32_t block = blockIdx.x;
-    const int64_t byte = enter(tiling.run, block, run_);
-    const int64_t part = enter(tiling.parts, block, parts_);
-    const int64_t row = enter(tiling.rows, block, rows_);
-    Place<uint64_t> repeat[1];
-    repeats.locate(block, repeat);
-    const int selected = static_cast<int>(repeat[0].selected);
-    whole_ =
-        (kToWhole ? table.dst(selected) + repeat[0].dst : table.src(selected) + repeat[0].src) +
-        row * tiling.pitch + part * tiling.run.total + byte;
-    first_selected_ = tiling.parts_select ? static_cast<int>(part) : selected;
-    part_offset_ = (kToWhole ? repeat[0].src : repeat[0].dst) + part * tiling.part_stride +
-                   row * tiling.run.total + byte;
-  }
+  __device__ __forceinline__ Image(const Tile<kToWhole, Table>& tile, char* image)
+      : tile_(tile), tiling_(tile.tiling), image_(image) {}
 
   __device__ __forceinline__ Slot part_slot(uint32_t item) const {
     const int number = tiling_.part_slots.split(item), part = item;
-    if (part >= parts_) return {};
-    const int selected = first_selected_ + part * tiling_.parts_select;
-    char* const base = kToWhole ? table_.src(selected) : table_.dst(selected);
-    return {part, base + (part_offset_ + part * tiling_.part_stride), rows_ * run_, number};
+    if (part >= tile_.parts) return {};
+    return {part, tile_.part(part), tile_.rows * tile_.run, number};
   }
 
   __device__ __forceinline__ Slot whole_slot(uint32_t item) const {
-    if (tiling_.is_one_segment) return {0, whole_, rows_ * parts_ * run_, static_cast<int>(item)};
+    const int row_bytes = tile_.parts * tile_.run;
+    if (tiling_.is_one_segment)
+      return {0, tile_.whole, tile_.rows * row_bytes, static_cast<int>(item)};
     const int number = tiling_.row_slots.split(item), row = item;
-    if (row >= rows_) return {};
-    return {row, whole_ + row * tiling_.pitch, parts_ * run_, number};
+    if (row >= tile_.rows) return {};
+    return {row, tile_.whole + row * tiling_.pitch, row_bytes, number};
   }
 
   // Calls visit(i, word) with the image's word for each word of a slot of the whole.
@@ -151,23 +119,14 @@ class Tile {
   }
 
  private:
-  // Where this block's tile starts along one extent, and how much of it there is.
-  __device__ __forceinline__ static int64_t enter(const Cut& cut, uint32_t& block, int& count) {
-    const int64_t first = int64_t{cut.tiles.split(block)} * cut.tile;
-    count = static_cast<int>(lesser<int64_t>(cut.tile, cut.total - first));
-    return first;
+  // Where the tile starts in the image.
+  __device__ __forceinline__ uint32_t origin() const {
+    return address_bits(tile_.whole) % kVectorBytes;
   }
 
-  // Where the tile starts in the image.
-  __device__ __forceinline__ uint32_t origin() const { return address_bits(whole_) % kVectorBytes; }
-
+  const Tile<kToWhole, Table>& tile_;
   const Tiling& tiling_;
-  const Table& table_;
   char* image_;
-  char* whole_;
-  int64_t part_offset_;
-  int first_selected_;
-  int rows_, parts_, run_;
 };
 
 template <int kGranule, bool kToWhole, int kRank, class Table>
@@ -176,25 +135,25 @@ __global__ void __launch_bounds__(kThreads)
                const __grid_constant__ Walk<uint64_t, kRank> repeats,
                const __grid_constant__ Table table) {
   // Whole lines, with room for a tile that starts inside a vector.
-  __shared__ uint32_t image[(kTileBytes + 128) / 4];
-  const Tile<kGranule, kToWhole, Table> tile(tiling, repeats, table,
-                                             reinterpret_cast<char*>(image));
+  __shared__ uint32_t words[(kTileBytes + 128) / 4];
+  const Tile<kToWhole, Table> tile(tiling, repeats, table);
+  const Image<kGranule, kToWhole, Table> image(tile, reinterpret_cast<char*>(words));
 
   Slot slots[kItems];
   Granules<kGranule> vectors[kItems];
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    slots[k] = kToWhole ? tile.part_slot(item) : tile.whole_slot(item);
+    slots[k] = kToWhole ? image.part_slot(item) : image.whole_slot(item);
     slots[k].read(vectors[k]);
   }
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     if (slots[k].is_empty()) continue;
     if constexpr (kToWhole) {
-      tile.visit_granules(slots[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
+      image.visit_granules(slots[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
     } else {
-      tile.visit_words(slots[k], [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
+      image.visit_words(slots[k], [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
     }
   }
   __syncthreads();
@@ -202,13 +161,13 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    const Slot slot = kToWhole ? tile.whole_slot(item) : tile.part_slot(item);
+    const Slot slot = kToWhole ? image.whole_slot(item) : image.part_slot(item);
     if (slot.is_empty()) continue;
     Granules<kGranule> vector;
     if constexpr (kToWhole) {
-      tile.visit_words(slot, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
+      image.visit_words(slot, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
     } else {
-      tile.visit_granules(slot, [&](int i, auto granule) { vector.set(i, granule); });
+      image.visit_granules(slot, [&](int i, auto granule) { vector.set(i, granule); });
     }
     slot.write(vector);
   }

@@ -28,12 +28,19 @@ inline constexpr int kLeastWeaveBytes = 2 << 10;
 // A smaller copy is all latency, which a barrier only adds to.
 inline constexpr int kLeastTiledBytes = 64 << 10;
 
+// The weaves that have kernels of their own. Each count and run adds to the time of a build.
+inline constexpr int kMostFewParts = 8, kLongestFewPartsRun = 8;
+
 // One extent of a weave, cut into tiles.
 struct Cut {
   int64_t total;
   int tile;
   Divisor<uint32_t> tiles;
 
+  void set_tile(int64_t most) {
+    tile = static_cast<int>(lesser(total, most));
+    tiles = Divisor<uint32_t>(divide_up(total, tile));
+  }
   bool is_whole() const { return tile == total; }
   bool keeps_alignment(int64_t stride) const {
     return is_whole() || tile * stride % kVectorBytes == 0;
@@ -50,7 +57,8 @@ struct Tiling {
   int image_pitch;      // from one row to the next in shared memory
   Divisor<uint32_t> tile_run, part_slots, row_slots;
   bool to_whole;
-  int granule;  // divides every address, stride and run
+  bool has_few_parts;  // if so, the fields about segments and slots are not set
+  int granule;         // divides every address, stride and run
 
   int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
 };
@@ -82,9 +90,7 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   tiling.part_slots = Divisor<uint32_t>(part_slots);
   tiling.row_slots = Divisor<uint32_t>(row_slots);
   tiling.tile_run = Divisor<uint32_t>(run.tile);
-  for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) {
-    cut->tiles = Divisor<uint32_t>(divide_up(cut->total, cut->tile));
-  }
+  for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) cut->set_tile(cut->tile);
   return true;
 }
 
@@ -127,7 +133,8 @@ inline int find_dense_axis(const Transfer& transfer, int64_t Axis::* side, int e
 
 // If tiles pay, takes the weave's axes out of `transfer`, and leaves those that repeat it.
 // `end_bits` is the or of the pointers that offsets are added to.
-inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits) {
+inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
+                                        bool may_have_few_parts) {
   const int64_t run = transfer.run;
   if (transfer.runs() * run < kLeastTiledBytes) return std::nullopt;
   const int dst_dense = find_dense_axis(transfer, &Axis::dst_stride, -1);
@@ -163,7 +170,17 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits) {
   for (const int d : {std::max(parts_at, rows_at), std::min(parts_at, rows_at)}) {
     if (d >= 0) transfer.take(d);
   }
-  choose_tile(tiling, (end_bits | transfer.stride_bits() | tiling.part_stride) % kVectorBytes == 0);
+  const bool aligned = (end_bits | transfer.stride_bits() | tiling.part_stride) % kVectorBytes == 0;
+  tiling.has_few_parts = may_have_few_parts && aligned && tiling.pitch == row_bytes &&
+                         2 <= parts.size && parts.size <= kMostFewParts &&
+                         kLongestFewPartsRun % run == 0;
+  if (tiling.has_few_parts) {
+    tiling.rows.set_tile(kThreads * kVectorBytes / run);
+    tiling.parts.set_tile(parts.size);
+    tiling.run.set_tile(run);
+  } else {
+    choose_tile(tiling, aligned);
+  }
   return tiling;
 }
 

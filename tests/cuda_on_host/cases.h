@@ -5,6 +5,7 @@
 
 void stack_case(World& world);
 void unbind_copy_case(World& world);
+void few_parts_case(World& world);
 void array_case(World& world);
 void upload_case(World& world);
 void shard_case(World& world);

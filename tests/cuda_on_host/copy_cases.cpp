@@ -71,6 +71,23 @@ void unbind_copy_case(World& world) {
   slices_case(world, /*to_whole=*/false);
 }
 
+// The aligned weaves that have a kernel for each count and width.
+void few_parts_case(World& world) {
+  const int64_t width = world.pick({1, 2, 4, 8}), count = world.between(2, 8);
+  const int64_t rows = world.between(66 << 10, 80 << 10) / (width * count);
+  std::vector<char*> parts;
+  while (std::ssize(parts) < count) parts.push_back(world.allocate(rows * width));
+  const SlicePlan plan{.shape = to_shape({rows}),
+                       .width = width,
+                       .count = count,
+                       .whole = world.allocate(rows * width * count),
+                       .whole_strides = {width * count},
+                       .slice_stride = width,
+                       .parts = parts.data()};
+  world.one_in(2) ? world.run(cpu::stack, cuda::stack, plan)
+                  : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
+}
+
 void array_case(World& world) {
   const bool writes = world.one_in(2), per_row = world.one_in(2), drop = world.one_in(2);
   const int64_t width = world.pick({1, 2, 4, 8, 16}), alignment = draw_alignment(world, width);

@@ -23,10 +23,9 @@ const ext::cpu::Loops& ext::cpu::loops() {
 namespace {
 
 const std::map<std::string, void (*)(World&)> kCases = {
-    {"stack", stack_case},   {"unbind_copy", unbind_copy_case},
-    {"array", array_case},   {"upload", upload_case},
-    {"shard", shard_case},   {"range", range_case},
-    {"ranges", ranges_case}, {"pack_bounds", pack_bounds_case},
+    {"stack", stack_case}, {"unbind_copy", unbind_copy_case}, {"few_parts", few_parts_case},
+    {"array", array_case}, {"upload", upload_case},           {"shard", shard_case},
+    {"range", range_case}, {"ranges", ranges_case},           {"pack_bounds", pack_bounds_case},
 };
 
 // What went wrong, if anything.

@@ -33,12 +33,12 @@ def assert_devices_agree(function, *args, **kwargs):
 
 @pytest.mark.parametrize("dtype", DTYPE_OF_WIDTH.values(), ids=DTYPE_OF_WIDTH)
 def test_part_counts_on_the_last_dim(dtype):
-    for count in (1, 2, 3, 4, 7, 8, 33, 65, 200):
-        whole = make(
-            (70_000 // count + count % 2, count), dtype, "offset" * (count % 2) or "contiguous"
-        )
-        assert_devices_agree(torch_ext.unbind_copy, whole, 1)
-        assert_devices_agree(torch_ext.stack, torch_ext.unbind_copy(whole, 1), 1)
+    for count in (*range(1, 10), 33, 65, 200):
+        for layout in ("contiguous", "offset"):
+            whole = make((70_000 // count + 1, count), dtype, layout)
+            parts = [make(whole.shape[:1], dtype, layout) for _ in range(count)]
+            assert_devices_agree(torch_ext.unbind_copy, whole, 1)
+            assert_devices_agree(torch_ext.stack, parts, 1)
 
 
 @pytest.mark.parametrize("dim", [0, 1])
