@@ -11,9 +11,6 @@ namespace {
 // That spares a branch that cannot be predicted; more would waste stores.
 constexpr int kShortRow = 16;
 
-// Empty rows are skipped this many at a time.
-constexpr int64_t kSkippedRows = 64;
-
 // A column of a known integer type, so that a load has no branch.
 template <class Integer>
 struct Integers {
@@ -23,6 +20,7 @@ struct Integers {
   explicit Integers(const BoundColumn& column)
       : data(bound_address(column, 0)), stride(column.data ? column.stride : 0) {}
   int64_t operator[](int64_t row) const { return load<Integer>(data + row * stride); }
+  void expect(int64_t row) const { prefetch(data + row * stride, kStreamLookahead); }
 };
 
 template <class Visit>
@@ -37,19 +35,42 @@ bool has_unit_steps(const RangesPlan& plan) {
 }
 
 // The usual call. False if some row needs a closer look, which is decided once, at the end.
-template <class Starts, class Ends>
-bool scan_unit_rows(Starts starts, Ends ends, int64_t* sums, int64_t begin, int64_t end,
-                    bool needs_int32) {
+// Neither this loop nor the next is inlined: among its callers' variables it runs out of registers.
+template <bool kNeedsInt32, class Starts, class Ends>
+[[gnu::noinline]] bool scan_unit_rows(Starts starts, Ends ends, int64_t* sums, int64_t begin,
+                                      int64_t end) {
   uint64_t total = 0, length_bits = 0, magnitude_bits = 0;
   for (int64_t row = begin; row < end; ++row) {
-    const int64_t first = starts[row], last = ends[row];
-    const uint64_t length = static_cast<uint64_t>(last > first ? last : first) - first;
+    starts.expect(row);
+    ends.expect(row);
+    prefetch(sums + row, kStreamLookahead);
+    const uint64_t first = starts[row];
+    const uint64_t length = (ends[row] - first) & -uint64_t{ends[row] > starts[row]};
     length_bits |= length;
-    magnitude_bits |= (static_cast<uint64_t>(first) - INT32_MIN) | (first + length - INT32_MIN);
+    if (kNeedsInt32) magnitude_bits |= (first - INT32_MIN) | (first + length - INT32_MIN);
     sums[row] = total += length;
   }
-  return length_bits <= kMaxRangeLength / (end - begin) &&
-         (!needs_int32 || magnitude_bits <= UINT32_MAX);
+  return length_bits <= kMaxRangeLength / (end - begin) && magnitude_bits <= UINT32_MAX;
+}
+
+// Writes whole rows from `row` on, and returns the first that is long or is too near `end`.
+template <class Out, class Starts, class Steps>
+[[gnu::noinline]] int64_t fill_short_rows(Out* out, const int64_t* offsets, Starts starts,
+                                          Steps steps, int64_t row, int64_t end) {
+  for (int64_t first = offsets[row], next;
+       first + kShortRow <= end && (next = offsets[row + 1]) - first <= kShortRow;
+       first = next, ++row) {
+    starts.expect(row);
+    prefetch(offsets + row, kStreamLookahead);
+    prefetch(out + first, 2 * kStreamLookahead);
+    const int64_t start = starts[row], step = steps[row];
+    // A vector loop is quicker than what the compiler makes of a fully unrolled one.
+#pragma GCC unroll 2
+    for (int i = 0; i < kShortRow; ++i) {
+      out[first + i] = cast_element<Out>(integer_element(start, step, i));
+    }
+  }
+  return row;
 }
 
 uint64_t scan_rows(const RangesPlan& plan, int64_t begin, int64_t end) {
@@ -59,7 +80,9 @@ uint64_t scan_rows(const RangesPlan& plan, int64_t begin, int64_t end) {
     bool valid = false;
     with_integers(plan.starts, [&](auto starts) {
       with_integers(plan.ends, [&](auto ends) {
-        valid = scan_unit_rows(starts, ends, sums, begin, end, plan.type == RangeType::kInt32);
+        valid = plan.type == RangeType::kInt32
+                    ? scan_unit_rows<true>(starts, ends, sums, begin, end)
+                    : scan_unit_rows<false>(starts, ends, sums, begin, end);
       });
     });
     if (valid) return sums[end - 1];
@@ -74,40 +97,6 @@ uint64_t scan_rows(const RangesPlan& plan, int64_t begin, int64_t end) {
   return total;
 }
 
-// Calls fill(row, its offset, from, to) for the rows that cover elements [begin, end).
-template <class Fill>
-EXT_PORTABLE void for_each_row(const RangesPlan& plan, int64_t row, int64_t begin, int64_t end,
-                               const Fill& fill) {
-  const int64_t* const offsets = plan.offsets;
-  const int64_t rows = plan.rows;
-  for (; begin < end; ++row) {
-    while (row + kSkippedRows < rows && offsets[row + kSkippedRows] == begin) row += kSkippedRows;
-    const int64_t next = lesser(offsets[row + 1], end);
-    fill(row, offsets[row], begin, next);
-    begin = next;
-  }
-}
-
-template <class Out, class Starts, class Steps>
-void fill_integer_rows(const RangesPlan& plan, Starts starts, Steps steps, int64_t first_row,
-                       int64_t begin, int64_t end) {
-  Out* const out = static_cast<Out*>(plan.values);
-  const auto fill = [&](int64_t row, int64_t offset, int64_t from,
-                        int64_t to) __attribute__((always_inline)) {
-    const int64_t start = starts[row], step = steps[row];
-    if (to - from > kShortRow || from + kShortRow > end) {
-      return fill_integers(out + offset, start, step, from - offset, to - offset);
-    }
-    prefetch(out + from, kStreamLookahead);
-    const int64_t value = integer_element(start, step, from - offset);
-    // A vector loop is quicker than what the compiler makes of a fully unrolled one.
-#pragma GCC unroll 1
-    for (int i = 0; i < kShortRow; ++i)
-      out[from + i] = cast_element<Out>(integer_element(value, step, i));
-  };
-  for_each_row(plan, first_row, begin, end, fill);
-}
-
 struct UnitSteps {
   int64_t operator[](int64_t) const { return 1; }
 };
@@ -118,26 +107,33 @@ struct AnyIntegers {
   int64_t operator[](int64_t row) const { return load_integer(column, row); }
 };
 
+template <class Out>
+void fill_rows_of(const RangesPlan& plan, int64_t row, int64_t begin, int64_t end) {
+  Out* const out = static_cast<Out*>(plan.values);
+  const int64_t* const offsets = plan.offsets;
+  const bool unit_steps = has_unit_steps(plan);
+  for (; begin < end; begin = offsets[row]) {
+    const int64_t offset = offsets[row];
+    const int64_t from = begin - offset, to = lesser(offsets[row + 1], end) - offset;
+    if (plan.integral) {
+      fill_integers(out + offset, load_integer(plan.starts, row), load_integer(plan.steps, row),
+                    from, to);
+    } else if (from < to) {
+      fill_reals(out + offset, load_real(plan.starts, row), load_real(plan.steps, row), from, to);
+    }
+    ++row;
+    if (!plan.integral) continue;
+    with_integers(plan.starts, [&](auto starts) {
+      row = unit_steps ? fill_short_rows(out, offsets, starts, UnitSteps{}, row, end)
+                       : fill_short_rows(out, offsets, starts, AnyIntegers{plan.steps}, row, end);
+    });
+  }
+}
+
 // Fills elements [begin, end), of which the first is in `first_row`.
 void fill_rows(const RangesPlan& plan, int64_t first_row, int64_t begin, int64_t end) {
-  visit_range_type(plan.type, [&](auto type) {
-    using Out = decltype(type);
-    if (!plan.integral) {
-      Out* const out = static_cast<Out*>(plan.values);
-      return for_each_row(plan, first_row, begin, end,
-                          [&](int64_t row, int64_t offset, int64_t from, int64_t to) {
-                            fill_reals(out + offset, load_real(plan.starts, row),
-                                       load_real(plan.steps, row), from - offset, to - offset);
-                          });
-    }
-    const AnyIntegers starts{plan.starts};
-    if constexpr (std::is_integral_v<Out>) {
-      if (has_unit_steps(plan)) {
-        return fill_integer_rows<Out>(plan, starts, UnitSteps{}, first_row, begin, end);
-      }
-    }
-    fill_integer_rows<Out>(plan, starts, AnyIntegers{plan.steps}, first_row, begin, end);
-  });
+  visit_range_type(plan.type,
+                   [&](auto type) { fill_rows_of<decltype(type)>(plan, first_row, begin, end); });
 }
 
 }  // namespace
