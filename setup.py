@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from setuptools import Distribution, setup
+from setuptools import Distribution, find_packages, setup
 from setuptools.command.build_py import build_py
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
@@ -35,7 +35,7 @@ class MaybeBinaryDistribution(Distribution):  # type: ignore[misc]
 
 
 setup(
-    packages=["torch_ext", "torch_ext._build", "torch_ext.ops"],
+    packages=find_packages(include=["torch_ext*"]),
     package_data={"torch_ext": ["py.typed"]},
     cmdclass={"build_py": BuildPackage},
     distclass=MaybeBinaryDistribution,

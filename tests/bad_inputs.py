@@ -127,7 +127,6 @@ def bad_values():
         call(range_, 0, t(2**63, dtype=torch.uint64)),
         call(range_, 0, "5"),
         call(range_, 0, True),
-        call(range_, 5, device="xla"),
         call(shard_index, t([0, 6, 7, -1]), 7, 3, 2),
         call(shard_index, t([[0, 9], [-1, 0]]).T, 7, 3, 2),
         call(shard_index, t(-1, dtype=torch.int32), 2**40, 3, 2),

@@ -126,7 +126,6 @@ RuntimeError: ext::range: end is 9223372036854775808, which does not fit int64
 RuntimeError: ext::range: end is 9223372036854775808, which does not fit int64
 RuntimeError: ext::range: end is '5'; it must be an int, a float or a tensor
 RuntimeError: ext::range: end is True; it must be an int, a float or a tensor
-RuntimeError: ext::range: there is no kernel for device xla; it must be cpu or cuda
 IndexError: ext::shard_index: input[2] is 7, outside [0, 7)
 IndexError: ext::shard_index: input[0, 1] is -1, outside [0, 7)
 IndexError: ext::shard_index: input is -1, outside [0, 1099511627776)

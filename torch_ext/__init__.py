@@ -4,6 +4,9 @@ Importing the package registers them as `torch.ops.ext.*`. The functions here gi
 results with less overhead per call.
 """
 
+from torch_ext import _integrations  # noqa: F401
+from torch_ext._stock import decompositions
+from torch_ext.collation import collate
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
@@ -18,6 +21,8 @@ __all__ = [
     "array_read_rows",
     "array_write",
     "array_write_rows",
+    "collate",
+    "decompositions",
     "range",
     "ranges",
     "shard_bounds",

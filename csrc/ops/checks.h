@@ -63,7 +63,7 @@ inline void check_has_kernel(const char* op, at::Device device) {
                   ? ", because this build has only CPU kernels. To get them, use a "
                     "CUDA build of torch, install the CUDA toolkit of the same major "
                     "version, and import again; `python -m torch_ext` says what is missing"
-                  : "; it must be cpu or cuda");
+                  : "; it must be cpu, cuda, mps, xpu, hpu, mtia or a PrivateUse1 backend");
 }
 
 // The non-negative form of `dim`, among `rank` dims.

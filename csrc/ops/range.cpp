@@ -63,7 +63,10 @@ at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tenso
           ? *asked_dtype
           : default_range_dtype({start.scalar_type(), end.scalar_type(), step.scalar_type()});
   const at::Device device = asked_device.value_or(home);
-  if (!device.is_meta()) check_has_kernel(kOp, device);
+  if (device.is_cuda()) check_has_kernel(kOp, device);
+  if (!has_kernels(device) && !device.is_meta()) {
+    return range(start, end, step, dtype, at::Device(at::kCPU)).to(device);
+  }
 
   RangePlan plan = plan_range(kOp, read_bounds(tensors, home), dtype);
   at::Tensor out = allocate(kOp, {plan.length}, dtype, device);

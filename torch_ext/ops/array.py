@@ -1,6 +1,7 @@
 """Reads and writes of the slots of a tensor, chosen by a tensor: one in all, or one in each row."""
 
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -8,8 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_ext._native import direct
 from torch_ext.ops import checks
-from torch_ext.ops.array_decomposition import write_with_stock_operators
-from torch_ext.ops.compiler_workarounds import guard_write, write_in_loops_with
+from torch_ext.ops.compiler_workarounds import guard_write
 
 OutOfRange = Literal["error", "drop"]
 
@@ -101,84 +101,82 @@ def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> Non
     torch._check(index.numel() == (array.shape[0] if per_row else 1), message)
 
 
-def _register(write: str, read: str, *, per_row: bool) -> None:
-    """The meta kernels of a pair of operators, and what makes the write safe to compile."""
-    default_dim = int(per_row)
+def _check_slots(
+    op: str, array: Tensor, index: Tensor, dim: int | None, out_of_range: str, *, per_row: bool
+) -> int:
+    if out_of_range not in ("error", "drop"):
+        raise ValueError(f"{op}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'")
+    slot_dim = checks.wrap_dim(op, int(per_row) if dim is None else dim, array.dim())
+    if per_row and slot_dim == 0:
+        raise IndexError(f"{op}: dim is {dim}, which holds the rows; it must be a later dim")
+    _check_index(op, array, index, per_row=per_row)
+    return slot_dim
 
-    def slot_shape(op: str, array: Tensor, index: Tensor, dim: int, out_of_range: str) -> list[int]:
-        if out_of_range not in ("error", "drop"):
-            raise ValueError(
-                f"{op}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'"
-            )
-        slot_dim = checks.wrap_dim(op, dim, array.dim())
-        if per_row and slot_dim == 0:
-            raise IndexError(f"{op}: dim is {dim}, which holds the rows; it must be a later dim")
-        _check_index(op, array, index, per_row=per_row)
-        return checks.without_dim(array.shape, slot_dim)
 
-    def write_meta(
-        array: Tensor,
-        index: Tensor,
-        value: Tensor,
-        dim: int = default_dim,
-        *,
-        out_of_range: str = "error",
-    ) -> None:
-        op = f"ext::{write}"
-        checks.check_writable(op, "array", array)
-        slot = slot_shape(op, array, index, dim, out_of_range)
-        checks.check_dense(op, "value", value)
-        checks.check_same_device(op, "value", value, "array", array)
-        if value.dtype != array.dtype:
-            raise RuntimeError(
-                f"{op}: value is {checks.dtype_name(value.dtype)}; "
-                f"it must be {checks.dtype_name(array.dtype)}, like array"
-            )
-        checks.check_shape(op, "value", value, slot, "have a slot's shape, {}")
-
-    def read_meta(
-        array: Tensor, index: Tensor, dim: int = default_dim, *, out_of_range: str = "error"
-    ) -> Tensor:
-        op = f"ext::{read}"
-        checks.check_dense(op, "array", array)
-        return array.new_empty(slot_shape(op, array, index, dim, out_of_range))
-
-    def write_through_a_copy(
-        array: Tensor,
-        index: Tensor,
-        value: Tensor,
-        dim: int = default_dim,
-        *,
-        out_of_range: str = "error",
-    ) -> None:
-        dim = checks.wrap_dim(f"ext::{write}", dim, array.dim())
-        if array.is_complex():
-            source, value = (torch.view_as_real(x.resolve_conj()) for x in (array, value))
-        else:
-            source = array
-        copy = torch.ops.ext.stack([source])[0]  # Inductor would optimise a clone away
-        getattr(torch.ops.ext, write)(copy, index, value, dim, out_of_range=out_of_range)
-        array.copy_(torch.view_as_complex(copy) if array.is_complex() else copy)
-
-    def stock_write(
-        array: Tensor,
-        index: Tensor,
-        value: Tensor,
-        dim: int = default_dim,
-        *,
-        out_of_range: str = "error",
-    ) -> None:
-        write_meta(array, index, value, dim, out_of_range=out_of_range)
-        drop = out_of_range == "drop"
-        write_with_stock_operators(
-            array, index, value, dim % array.dim(), per_row=per_row, drop=drop
+def check_write(
+    array: Tensor,
+    index: Tensor,
+    value: Tensor,
+    dim: int | None = None,
+    *,
+    out_of_range: str = "error",
+    per_row: bool,
+) -> int:
+    """The dim of the slots, not negative. The dispatcher leaves out a `dim` that is the default."""
+    op = "ext::array_write" + "_rows" * per_row
+    checks.check_writable(op, "array", array)
+    dim = _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
+    checks.check_dense(op, "value", value)
+    checks.check_same_device(op, "value", value, "array", array)
+    if value.dtype != array.dtype:
+        raise RuntimeError(
+            f"{op}: value is {checks.dtype_name(value.dtype)}; "
+            f"it must be {checks.dtype_name(array.dtype)}, like array"
         )
-
-    torch.library.register_fake(f"ext::{write}", write_meta)
-    torch.library.register_fake(f"ext::{read}", read_meta)
-    guard_write(f"ext::{write}", written=0, through_a_copy=write_through_a_copy)
-    write_in_loops_with(getattr(torch.ops.ext, write).default, stock_write)
+    slot = checks.without_dim(array.shape, dim)
+    checks.check_shape(op, "value", value, slot, "have a slot's shape, {}")
+    return dim
 
 
-_register("array_write", "array_read", per_row=False)
-_register("array_write_rows", "array_read_rows", per_row=True)
+def check_read(
+    array: Tensor,
+    index: Tensor,
+    dim: int | None = None,
+    *,
+    out_of_range: str = "error",
+    per_row: bool,
+) -> int:
+    """The same, for a read."""
+    op = "ext::array_read" + "_rows" * per_row
+    checks.check_dense(op, "array", array)
+    return _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
+
+
+def _write_meta(*args: Any, **options: Any) -> None:
+    check_write(*args, **options)
+
+
+def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
+    return array.new_empty(checks.without_dim(array.shape, check_read(array, *args, **options)))
+
+
+def _write_through_a_copy(
+    array: Tensor, index: Tensor, value: Tensor, *args: Any, per_row: bool, **options: Any
+) -> None:
+    dim = check_write(array, index, value, *args, per_row=per_row, **options)
+    if array.is_complex():
+        source, value = (torch.view_as_real(x.resolve_conj()) for x in (array, value))
+    else:
+        source = array
+    copy = torch.ops.ext.stack([source])[0]  # Inductor would optimise a clone away
+    write = torch.ops.ext.array_write_rows if per_row else torch.ops.ext.array_write
+    write(copy, index, value, dim, **options)
+    array.copy_(torch.view_as_complex(copy) if array.is_complex() else copy)
+
+
+for _suffix, _per_row in (("", False), ("_rows", True)):
+    torch.library.register_fake(
+        f"ext::array_write{_suffix}", partial(_write_meta, per_row=_per_row)
+    )
+    torch.library.register_fake(f"ext::array_read{_suffix}", partial(_read_meta, per_row=_per_row))
+    guard_write(f"ext::array_write{_suffix}", 0, partial(_write_through_a_copy, per_row=_per_row))

@@ -1,9 +1,11 @@
-"""Keeps compiled code right where torch 2.11 to 2.14 mishandle a custom operator.
+"""Hooks into the compiler: for fusion, and where torch 2.11 to 2.14 mishandle a custom operator.
 
 The package's only private compiler API is here. `tests/test_compile.py` has a test for each case.
 """
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +14,16 @@ from torch import Tensor
 from torch._higher_order_ops.auto_functionalize import get_base
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 # Earlier, Inductor adds a graph input's storage offset twice when it rebuilds a view of it.
 _HANDLES_INPUT_OFFSETS = torch.__version__ >= "2.13"
+
+
+# For each write that can be fused: when, and its decomposition.
+_fused_writes: dict[Any, tuple[Callable[..., bool], Callable[..., None]]] = {}
 
 
 def evaluate_on_constants(function: Callable[..., int], fakes: Sequence[Tensor]) -> int | None:
@@ -44,14 +52,48 @@ def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> N
         kwargs: Mapping[str, Any],
     ) -> Any:
         destination = args[written]
-        if not _can_be_written_in_place(destination):
+        stand_in = _asked_decomposition(func) or _fused_write(func, destination, args, kwargs)
+        if stand_in or not _can_be_written_in_place(destination):
             with mode:
-                return through_a_copy(*args, **kwargs)
+                return (stand_in or through_a_copy)(*args, **kwargs)
         if isinstance(destination.storage_offset(), torch.SymInt):
             _lower_symbolic_storage_offsets()
         return mode.__torch_dispatch__(func, types, args, dict(kwargs))
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
+
+
+def fuse_when(op: Any, replacement_for: Callable[[torch.fx.Node], Any]) -> None:
+    """Lets Inductor trace `replacement_for(node)` in place of a call, unless that is None."""
+
+    @functools.cache
+    def add_pattern() -> None:
+        # Without these, the call stays opaque: slower perhaps, but right.
+        with contextlib.suppress(ImportError, AttributeError, TypeError):
+            from torch._inductor import pattern_matcher as patterns
+            from torch._inductor.fx_passes.post_grad import pass_patterns
+
+            @patterns.register_graph_pattern(
+                patterns.CallFunctionVarArgs(op),
+                pass_dict=pass_patterns[0],  # type: ignore[arg-type]
+            )
+            def replace(match: Any, *args: Any, **kwargs: Any) -> None:
+                if replacement := replacement_for(match.output_node()):
+                    _replace(match, functools.partial(replacement, **kwargs), args)
+
+    def rule(mode: FunctionalTensorMode, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if "torch._inductor.compile_fx" in sys.modules:  # importing it would take seconds
+            add_pattern()
+        return mode.__torch_dispatch__(func, types, args, kwargs)
+
+    torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
+
+
+def fuse_write_when(
+    op: Any, wanted: Callable[..., bool], decomposition: Callable[..., None]
+) -> None:
+    """The same for a guarded write, which must be replaced before it is functionalized."""
+    _fused_writes[op] = (wanted, decomposition)
 
 
 def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
@@ -65,6 +107,38 @@ def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
     def kernel(*args: Any, **kwargs: Any) -> None:
         _record_writes_of_loops()
         stock_write(*args, **kwargs)
+
+
+def _replace(match: Any, replacement: Callable[..., Any], args: Sequence[Any]) -> None:
+    """Inductor's tracer takes only nodes, and those as a flat list."""
+    leaves, spec = tree_flatten([list(arg) if isinstance(arg, list) else arg for arg in args])
+
+    def flat_replacement(*traced: Any) -> Any:
+        values = iter(traced)
+        filled = [next(values) if isinstance(x, torch.fx.Node) else x for x in leaves]
+        return replacement(*tree_unflatten(filled, spec))
+
+    match.replace_by_example(flat_replacement, [x for x in leaves if isinstance(x, torch.fx.Node)])
+
+
+def _asked_decomposition(op: Any) -> Callable[..., None] | None:
+    """`run_decompositions` looks in its table only after a custom write has been wrapped."""
+    table = getattr(proxy_tensor.get_proxy_mode(), "decomposition_table", None)
+    return (table or getattr(proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})).get(op)
+
+
+def _fused_write(
+    op: Any, destination: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Callable[..., None] | None:
+    # A stock write into a view may copy its whole base.
+    if (
+        op not in _fused_writes
+        or torch.compiler.is_exporting()
+        or get_base(destination) is not None
+    ):
+        return None
+    wanted, decomposition = _fused_writes[op]
+    return decomposition if wanted(*args, **kwargs) else None
 
 
 def _can_be_written_in_place(destination: Tensor) -> bool:

@@ -1,5 +1,7 @@
 """`range`: evenly spaced values whose bounds may be tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -64,24 +66,28 @@ def _check_bound(name: str, bound: Tensor) -> None:
     torch._check(bound.numel() == 1, message)
 
 
-@torch.library.register_fake("ext::range")
-def _range_meta(
+def check_range(
     start: Tensor,
     end: Tensor,
     step: Tensor,
     *,
     dtype: torch.dtype | None = None,
     device: torch.device | None = None,
-) -> Tensor:
-    given = (start, end, step)
-    home = start.device
+) -> tuple[torch.dtype, torch.device]:
+    """The result's dtype and device."""
+    given, home = (start, end, step), start.device
     for name, bound in zip(_NAMES, given, strict=True):
         _check_bound(name, bound)
         home = bounds.join_home(_OP, name, bound, home)
-    dtype = bounds.result_dtype(_OP, dtype, given)
+    return bounds.result_dtype(_OP, dtype, given), device or home
+
+
+@torch.library.register_fake("ext::range")
+def _range_meta(*given: Tensor, **options: Any) -> Tensor:
+    dtype, device = check_range(*given, **options)
     length: IntLikeType | None = evaluate_on_constants(
         lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), given
     )
     if length is None:
         length = torch.library.get_ctx().new_dynamic_size()
-    return start.new_empty((length,), dtype=dtype, device=device or home)
+    return given[0].new_empty((length,), dtype=dtype, device=device)

@@ -1,7 +1,7 @@
 """`ranges`: many ranges in one call, end to end."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -101,8 +101,7 @@ def _check_fill(fill: complex, dtype: torch.dtype) -> None:
         raise RuntimeError(f"{_OP}: fill is {text}, which does not fit {checks.dtype_name(dtype)}")
 
 
-@torch.library.register_fake("ext::ranges")
-def _ranges_meta(
+def check_ranges(
     starts: Tensor,
     ends: Tensor,
     steps: Tensor | None = None,
@@ -111,7 +110,8 @@ def _ranges_meta(
     fill: complex = 0,
     dtype: torch.dtype | None = None,
     on_overflow: str = "error",
-) -> tuple[Tensor, Tensor]:
+) -> tuple[int, torch.dtype, torch.device]:
+    """The number of rows, and the dtype and device of the values."""
     if on_overflow not in ("error", "drop"):
         raise ValueError(f"{_OP}: on_overflow is '{on_overflow}'; it must be 'error' or 'drop'")
     given = [starts, ends] if steps is None else [starts, ends, steps]
@@ -131,6 +131,14 @@ def _ranges_meta(
         )
     dtype = bounds.result_dtype(_OP, dtype, given)
     _check_fill(fill, dtype)
+    return rows, dtype, home
+
+
+@torch.library.register_fake("ext::ranges")
+def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    rows, dtype, home = check_ranges(starts, *others, **options)
+    given = [bound for bound in (starts, *others) if bound is not None]
+    output_size: IntLikeType | None = options.get("output_size")
 
     def total(*real: Tensor) -> int:
         _, offsets = torch.ops.ext.ranges(*real, output_size=0, dtype=dtype, on_overflow="drop")

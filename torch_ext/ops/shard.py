@@ -1,7 +1,7 @@
 """`shard_index`, `shard_range` and `shard_bounds`: a vocabulary split among shards."""
 
 import numbers
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
-from torch_ext.ops import checks, jagged
+from torch_ext.ops import checks
 
 Split = Literal["ceil", "floor", "balanced"]
 
@@ -79,8 +79,8 @@ def shard_bounds(
         if split == "floor":
             return shard * size
         if split == "balanced":
-            return shard * size + min(shard, left_over)
-        return min(shard * ((index_num + nshards - 1) // nshards), index_num)
+            return shard * size + torch.sym_min(shard, left_over)
+        return torch.sym_min(shard * ((index_num + nshards - 1) // nshards), index_num)
 
     return start(shard_id), start(shard_id + 1)
 
@@ -123,8 +123,7 @@ def _check_fill(op: str, name: str, fill: int, input: Tensor) -> None:
         raise RuntimeError(f"{op}: {name} is {fill}, which does not fit int32")
 
 
-@torch.library.register_fake("ext::shard_index")
-def _shard_index_meta(
+def check_shard_index(
     input: Tensor,
     index_num: int,
     nshards: int,
@@ -132,15 +131,13 @@ def _shard_index_meta(
     ignore_value: int = -1,
     *,
     split: str = "ceil",
-) -> Tensor:
+) -> None:
     _check_ids(_OP, input)
     _check_sharding(_OP, index_num, nshards, shard_id, split)
     _check_fill(_OP, "ignore_value", ignore_value, input)
-    return input.new_empty(input.shape)
 
 
-@torch.library.register_fake("ext::shard_range")
-def _shard_range_meta(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Tensor, Tensor]:
+def check_shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> None:
     op = "ext::shard_range"
     _check_ids(op, input)
     if guard_or_false(start < 0):
@@ -148,8 +145,15 @@ def _shard_range_meta(input: Tensor, start: int, end: int, fill: int = 0) -> tup
     if guard_or_false(end < start):
         raise RuntimeError(f"{op}: end is {end}; it must be at least start, {start}")
     _check_fill(op, "fill", fill, input)
+
+
+@torch.library.register_fake("ext::shard_index")
+def _shard_index_meta(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    check_shard_index(input, *args, **kwargs)
+    return input.new_empty(input.shape)
+
+
+@torch.library.register_fake("ext::shard_range")
+def _shard_range_meta(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    check_shard_range(input, *args)
     return input.new_empty(input.shape), input.new_empty(input.shape, dtype=torch.bool)
-
-
-jagged.map_values("ext::shard_index", validates=True)
-jagged.map_values("ext::shard_range", validates=False)

@@ -36,7 +36,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None)
     return torch.ops.ext.stack.out(tensors, dim, out=out)
 
 
-def _check_inputs(tensors: Sequence[Tensor], dim: int) -> tuple[list[int], torch.dtype]:
+def check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
     """The result's shape and dtype."""
     if not tensors:
         raise RuntimeError(f"{_OP}: tensors is empty; it must hold at least one tensor")
@@ -59,9 +59,9 @@ def _check_inputs(tensors: Sequence[Tensor], dim: int) -> tuple[list[int], torch
     return [*first.shape[:dim], len(tensors), *first.shape[dim:]], dtype
 
 
-def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
+def check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
     """The result's shape."""
-    shape, dtype = _check_inputs(tensors, dim)
+    shape, dtype = check_inputs(tensors, dim)
     checks.check_dense(_OP, "out", out)
     checks.check_same_device(_OP, "out", out, "tensors[0]", tensors[0])
     if not torch.can_cast(dtype, out.dtype):
@@ -77,18 +77,18 @@ def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
 
 @torch.library.register_fake("ext::stack")
 def _stack_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    shape, dtype = _check_inputs(tensors, dim)
+    shape, dtype = check_inputs(tensors, dim)
     return tensors[0].new_empty(shape, dtype=dtype)
 
 
 @torch.library.register_fake("ext::_stack_into")
 def _stack_into_meta(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    _check_out(tensors, dim, out)
+    check_out(tensors, dim, out)
 
 
 def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
-    shape = _check_out(tensors, dim, out)
+    shape = check_out(tensors, dim, out)
     if guard_or_false(out.numel() == 0) and list(out.shape) != shape:
         out.resize_(shape)
     torch.ops.ext._stack_into(tensors, dim, out)

@@ -27,18 +27,18 @@ def unbind_copy(input: Tensor, dim: int = 0) -> list[Tensor]:
     return torch.ops.ext.unbind_copy.default(input, dim)
 
 
-def _check(op: str, tensor: Tensor, dim: int) -> int:
+def check_unbind(op: str, tensor: Tensor, dim: int = 0) -> int:
     checks.check_dense(op, "self", tensor)
     return checks.wrap_dim(op, dim, tensor.dim())
 
 
 @torch.library.register_fake("ext::unbind")
 def _unbind_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
-    dim = _check("ext::unbind", self, dim)
+    dim = check_unbind("ext::unbind", self, dim)
     return [self.select(dim, index) for index in range(self.shape[dim])]
 
 
 @torch.library.register_fake("ext::unbind_copy")
 def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
-    dim = _check("ext::unbind_copy", self, dim)
+    dim = check_unbind("ext::unbind_copy", self, dim)
     return [self.new_empty(checks.without_dim(self.shape, dim)) for _ in range(self.shape[dim])]

@@ -10,7 +10,7 @@ from torch.nested._internal.ops import extract_kwargs
 from torch.utils._pytree import tree_map
 
 
-def map_values(op: str, *, validates: bool) -> None:
+def _map_values(op: str, *, validates: bool) -> None:
     """Makes `op` act on a jagged input's values, and give results with its offsets.
 
     An operator that `validates` ids must not see what lies between the rows.
@@ -37,3 +37,7 @@ def _holes(jagged: NestedTensor) -> Tensor:
     changes = starts.new_zeros(values.shape[dim] + 1)
     changes = changes.index_add(0, starts, ones).index_add(0, starts + jagged.lengths(), -ones)
     return (changes[:-1].cumsum(0) == 0).view(-1, *[1] * (values.dim() - dim - 1))
+
+
+_map_values("ext::shard_index", validates=True)
+_map_values("ext::shard_range", validates=False)

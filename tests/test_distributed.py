@@ -1,0 +1,25 @@
+"""Real process groups, on loopback."""
+
+import re
+
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+
+def torchrun(ranks, *args):
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = ["-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={ranks}", *args]
+    return run_python(*command, GLOO_SOCKET_IFNAME="lo", PYTHONPATH=ROOT).stdout
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_vocabulary_parallel_training_matches_one_process(ranks):
+    printed = torchrun(ranks, "examples/vocabulary_parallel.py", "--steps=3", "--tokens=64")
+    assert f"match on {ranks} ranks" in printed
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
+    assert len(losses) == 3 and losses[2] < losses[1] < losses[0]
+
+
+def test_dtensors_match_whole_tensors():
+    assert torchrun(2, "tests/dtensor_checks.py").count("checked") == 2

@@ -1,0 +1,138 @@
+"""Decides, call by call, whether Inductor gets a decomposition to fuse or keeps our kernel.
+
+An operator that can refuse a value always keeps its kernel, so its error stays an exception.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from torch_ext._stock import TABLE, ranges
+from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
+
+# Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
+FEW_PARTS = 8
+
+# Below this, calling a kernel from compiled code costs more than even a poor loop.
+SMALL_BYTES = 32 << 10
+
+# Compiled code widens other floats as it loads them, which can change a NaN's payload.
+_SELECTED_EXACTLY = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float, torch.double),
+)
+
+_ext = torch.ops.ext
+
+
+def _is_view(node: Node) -> bool:
+    return node.target is operator.getitem or getattr(node.target, "is_view", False)
+
+
+def _is_generated(node: Node) -> bool:
+    """Whether Inductor may write this node's code, as opposed to being handed its result."""
+    return getattr(node.target, "namespace", None) in ("aten", "prims")
+
+
+def _is_computed(node: Node) -> bool:
+    while _is_view(node):
+        node = node.all_input_nodes[0]
+    if node.target in _RULES:  # Inductor's pass meets a consumer before its producers
+        return bool(_RULES[node.target](node, ask_consumers=False))
+    return _is_generated(node)
+
+
+def _consumers(node: Node) -> Iterator[Node]:
+    for user in node.users:
+        yield from _consumers(user) if _is_view(user) else [user]
+
+
+def _feeds_only_generated_code(node: Node) -> bool:
+    return all(map(_is_generated, _consumers(node)))
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return statically_known_true(tensor.numel() * tensor.element_size() <= SMALL_BYTES)
+
+
+def _stack_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    parts: Any = node.args[0]
+    result = node.meta["val"]
+    if len(parts) == 1:
+        return False  # a write through a copy relies on this one being made
+    if result.is_cpu and result.dtype in (torch.int8, torch.uint8):
+        return False  # Inductor would only call ATen's cat
+    if 2 * sum(map(_is_computed, parts)) >= len(parts):
+        return True
+    into_consumers = ask_consumers and not result.is_cpu and _feeds_only_generated_code(node)
+    return len(parts) <= FEW_PARTS and (_is_small(result) or into_consumers)
+
+
+def _unary_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    source = node.all_input_nodes[0]
+    if _is_computed(source) or (ask_consumers and _feeds_only_generated_code(node)):
+        return True
+    return len(node.meta["val"]) <= FEW_PARTS and _is_small(source.meta["val"])
+
+
+def _slots_fuse(array: Tensor, index: Tensor, options: Any) -> bool:
+    return (
+        options.get("out_of_range") == "drop"
+        and array.dtype in _SELECTED_EXACTLY
+        and index.device == array.device
+    )
+
+
+def _read_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    array, index = (arg.meta["val"] for arg in node.args[:2] if isinstance(arg, Node))
+    return _slots_fuse(array, index, node.kwargs)
+
+
+def _range_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    """A length is known only if the bounds were, and then the kernel has already checked them."""
+    result, bounds = node.meta["val"], [arg.meta["val"] for arg in node.all_input_nodes]
+    return (
+        isinstance(result.shape[0], int)
+        and not any(bound.is_floating_point() for bound in (result, *bounds))
+        and ((ask_consumers and _feeds_only_generated_code(node)) or _is_small(result))
+    )
+
+
+def _known_range(node: Node) -> Any:
+    result = node.meta["val"]
+
+    def decomposition(start: Tensor, end: Tensor, step: Tensor, **options: Any) -> Tensor:
+        first, stride = (
+            bound.reshape(()).to(result.device, torch.int64) for bound in (start, step)
+        )
+        index = torch.arange(result.shape[0], device=result.device)
+        return ranges.elements(first, stride, index).to(result.dtype)
+
+    return decomposition
+
+
+_RULES: dict[Any, Any] = {
+    _ext.stack.default: _stack_fuses,
+    _ext.unbind_copy.default: _unary_fuses,
+    _ext.shard_range.default: _unary_fuses,
+    _ext.array_read.default: _read_fuses,
+    _ext.array_read_rows.default: _read_fuses,
+    _ext.range.default: _range_fuses,
+}
+
+
+def _replacement_for(node: Node) -> Any:
+    if not _RULES[node.target](node):
+        return None
+    return _known_range(node) if node.target is _ext.range.default else TABLE[node.target]
+
+
+for _op in _RULES:
+    fuse_when(_op, _replacement_for)
+for _op in (_ext.array_write.default, _ext.array_write_rows.default):
+    fuse_write_when(_op, lambda array, index, *_, **kw: _slots_fuse(array, index, kw), TABLE[_op])

@@ -1,0 +1,35 @@
+"""What the decompositions share."""
+
+import torch
+from torch import Tensor
+
+_INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# Other devices may lack the assertion, so there the host reads the answer.
+_ASSERTING_DEVICES = ("cpu", "cuda", "xpu")
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Stops the program unless `condition` holds everywhere.
+
+    A device may go on for a while, so what follows must be safe either way.
+    """
+    holds = condition.all()
+    if holds.device.type in _ASSERTING_DEVICES or torch.compiler.is_compiling():
+        torch._assert_async(holds, message)
+    elif not holds:
+        raise RuntimeError(message)
+
+
+def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """`torch.where` on integers, since a float's NaN may lose its payload on the way."""
+    if not chosen.is_floating_point():
+        return torch.where(condition, chosen, other)
+    bits = _INTEGER_OF_WIDTH[chosen.element_size()]
+    views = (tensor.resolve_neg().view(bits) for tensor in (chosen, other))
+    return torch.where(condition, *views).view(chosen.dtype)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """With the strides that a meta kernel gives, also along dims of size 1."""
+    return tensor.reshape(-1).contiguous().view(tensor.shape)
