@@ -60,8 +60,9 @@ def check_mixed_and_partial(mesh):
 
 def check_gradients_and_compilation(mesh):
     def loss(tensor):
-        first, second, _ = torch_ext.unbind_copy(tensor, 1)
-        return (torch_ext.stack([first * second, torch_ext.unbind(tensor, 1)[2]], -1) ** 2).sum()
+        first, second, third = torch_ext.unbind_copy(tensor, 1)
+        left, right = torch_ext.unbind(torch_ext.stack([first * second, third], -1), 1)
+        return (left * right).sum()
 
     whole = torch.randint(9, (7, 3)).float().requires_grad_()
     (expected,) = torch.autograd.grad(loss(whole), whole)

@@ -53,7 +53,6 @@ GRAPHS = {
     "rotary of halves": (rotate_pairs, lambda: (values(64, 512, dtype=torch.bfloat16),), set()),
     "boxes": (corners, lambda: (values(9000, 4),), set()),
     "embedding": (embed, lambda: (torch.randint(-5, 40, (9000,)), values(20, 3)), set()),
-    "positions": (lambda x: x + torch_ext.range(2, 18_002, 2), lambda: (values(9000),), set()),
     "small ready inputs": (torch_ext.stack, lambda: ([make((9,), torch.half)] * 2,), set()),
     "dropping step": (
         lambda *args: decode_step(*args, **DROP),
@@ -118,7 +117,8 @@ def test_fused_graph_has_dynamic_shapes_and_gradients():
 def test_call_stays_opaque_if_inductor_lacks_the_hook():
     program = """
 import torch, torch_ext
-from torch._inductor import compile_fx, pattern_matcher, utils
+from torch._inductor import pattern_matcher, utils
+torch.compile(torch.neg)(torch.ones(1))  # after which Inductor itself no longer needs the name
 del pattern_matcher.CallFunctionVarArgs
 function = torch.compile(lambda x: torch_ext.stack([x + 1, x + 2]), fullgraph=True)
 result, (code,) = utils.run_and_get_code(function, torch.zeros(1))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ext._stock import TABLE, ranges
+from torch_ext._stock import TABLE
 from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
 
 # Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
@@ -93,46 +93,16 @@ def _read_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
     return _slots_fuse(array, index, node.kwargs)
 
 
-def _range_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
-    """A length is known only if the bounds were, and then the kernel has already checked them."""
-    result, bounds = node.meta["val"], [arg.meta["val"] for arg in node.all_input_nodes]
-    return (
-        isinstance(result.shape[0], int)
-        and not any(bound.is_floating_point() for bound in (result, *bounds))
-        and ((ask_consumers and _feeds_only_generated_code(node)) or _is_small(result))
-    )
-
-
-def _known_range(node: Node) -> Any:
-    result = node.meta["val"]
-
-    def decomposition(start: Tensor, end: Tensor, step: Tensor, **options: Any) -> Tensor:
-        first, stride = (
-            bound.reshape(()).to(result.device, torch.int64) for bound in (start, step)
-        )
-        index = torch.arange(result.shape[0], device=result.device)
-        return ranges.elements(first, stride, index).to(result.dtype)
-
-    return decomposition
-
-
 _RULES: dict[Any, Any] = {
     _ext.stack.default: _stack_fuses,
     _ext.unbind_copy.default: _unary_fuses,
     _ext.shard_range.default: _unary_fuses,
     _ext.array_read.default: _read_fuses,
     _ext.array_read_rows.default: _read_fuses,
-    _ext.range.default: _range_fuses,
 }
 
 
-def _replacement_for(node: Node) -> Any:
-    if not _RULES[node.target](node):
-        return None
-    return _known_range(node) if node.target is _ext.range.default else TABLE[node.target]
-
-
 for _op in _RULES:
-    fuse_when(_op, _replacement_for)
+    fuse_when(_op, _RULES[_op], TABLE[_op])
 for _op in (_ext.array_write.default, _ext.array_write_rows.default):
     fuse_write_when(_op, lambda array, index, *_, **kw: _slots_fuse(array, index, kw), TABLE[_op])

@@ -20,7 +20,7 @@ def range_(
 ) -> Tensor:
     rows = _Rows("ext::range", (start, end, step), dtype)
     length = _read_size(rows.lengths[0])
-    values = elements(rows.starts, rows.steps, torch.arange(length, device=rows.home))
+    values = _elements(rows.starts, rows.steps, torch.arange(length, device=rows.home))
     return values.to(rows.dtype).to(device or rows.home)
 
 
@@ -47,11 +47,11 @@ def ranges(
     positions = torch.arange(output_size, device=rows.home)
     row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail
     firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
-    values = elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
+    values = _elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
     return values.masked_fill(positions >= offsets[-1], _as_element(fill, rows.dtype)), offsets
 
 
-def elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
+def _elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
     """For int64 or float64 bounds. An integer product may wrap, but then so does the sum."""
     return start + index * step
 
@@ -79,7 +79,7 @@ class _Rows:
         require(counts <= lengths.MOST, f"{op}: a range has more elements than are allowed")
         self.lengths = counts.masked_fill(counts > lengths.MOST, 0)
 
-        last = elements(self.starts, self.steps, counts - 1)
+        last = _elements(self.starts, self.steps, counts - 1)
         fit = (self._fits(self.starts) & self._fits(last)) | (counts == 0)
         require(fit, f"{op}: an element does not fit the dtype")
 

@@ -63,8 +63,10 @@ def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> N
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
 
 
-def fuse_when(op: Any, replacement_for: Callable[[torch.fx.Node], Any]) -> None:
-    """Lets Inductor trace `replacement_for(node)` in place of a call, unless that is None."""
+def fuse_when(
+    op: Any, wanted: Callable[[torch.fx.Node], bool], decomposition: Callable[..., Any]
+) -> None:
+    """Has Inductor trace `decomposition` in place of each call of `op` that is `wanted`."""
 
     @functools.cache
     def add_pattern() -> None:
@@ -78,8 +80,8 @@ def fuse_when(op: Any, replacement_for: Callable[[torch.fx.Node], Any]) -> None:
                 pass_dict=pass_patterns[0],  # type: ignore[arg-type]
             )
             def replace(match: Any, *args: Any, **kwargs: Any) -> None:
-                if replacement := replacement_for(match.output_node()):
-                    _replace(match, functools.partial(replacement, **kwargs), args)
+                if wanted(match.output_node()):
+                    _replace(match, functools.partial(decomposition, **kwargs), args)
 
     def rule(mode: FunctionalTensorMode, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if "torch._inductor.compile_fx" in sys.modules:  # importing it would take seconds
