@@ -9,7 +9,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._pytree import tree_map_only
 
 import torch_ext
-from tests.helpers import assert_same_bits, make, random_values, run_python
+from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -128,3 +128,21 @@ print(result.tolist(), "torch.ops.ext.stack.default(" in code)
         "-c", program, TORCHINDUCTOR_FX_GRAPH_CACHE=0, TORCHINDUCTOR_AUTOGRAD_CACHE=0
     )
     assert finished.stdout.strip() == "[[1.0], [2.0]] True"
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float, torch.double])
+def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
+    def nans(*shape):
+        bits = torch.full(shape, torch.inf, dtype=dtype).view(DTYPE_OF_WIDTH[dtype.itemsize])
+        return (bits + torch.randint_like(bits, 1, 60)).view(dtype)
+
+    def function(cache, cursors, value, zeros):
+        pairs = torch_ext.stack([value, zeros + 1], -1)
+        copies = torch_ext.unbind_copy(torch_ext.stack([value, value], 1), 1)
+        return pairs, copies, decode_step(cache, cursors, value, **DROP)
+
+    ours = nans(3, 7, 33), t([6, 2, -1]), nans(3, 33), torch.zeros(3, 33, dtype=dtype)
+    eager = tree_map_only(torch.Tensor, torch.clone, ours)
+    assert_same_bits(
+        (torch.compile(function, fullgraph=True)(*ours), ours), (function(*eager), eager)
+    )

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-_INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
 # Other devices may lack the assertion, so there the host reads the answer.
 _ASSERTING_DEVICES = ("cpu", "cuda", "xpu")
 
@@ -22,10 +20,10 @@ def require(condition: Tensor, message: str) -> None:
 
 
 def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    """`torch.where` on integers, since a float's NaN may lose its payload on the way."""
-    if not chosen.is_floating_point():
+    """`torch.where`, on integers for floats that would be widened and lose a NaN's payload."""
+    if not chosen.is_floating_point() or chosen.element_size() > 2:
         return torch.where(condition, chosen, other)
-    bits = _INTEGER_OF_WIDTH[chosen.element_size()]
+    bits = torch.int16 if chosen.element_size() == 2 else torch.int8
     views = (tensor.resolve_neg().view(bits) for tensor in (chosen, other))
     return torch.where(condition, *views).view(chosen.dtype)
 
