@@ -9,7 +9,9 @@ from benchmarks import harness, measure, report
 from benchmarks.cases import CASES
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", ROOT / "docs/operators.md"]
+PAGES = [
+    x for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in x.read_text()
+]
 
 
 def test_demo_agrees_with_stock():

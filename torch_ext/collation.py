@@ -33,4 +33,5 @@ def _collate_tensors(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> 
         return stack(batch)
     # Memory that is shared from the start spares the copy that sending the batch would make.
     storage = torch.UntypedStorage._new_shared(len(batch) * first.nbytes)
-    return stack(batch, out=first.new_empty(0).set_(storage, 0, (len(batch), *first.shape)))
+    out = first.new_empty(0).set_(storage).view(len(batch), *first.shape)
+    return stack(batch, out=out)

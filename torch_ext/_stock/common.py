@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 # Other devices may lack the assertion, so there the host reads the answer.
 _ASSERTING_DEVICES = ("cpu", "cuda", "xpu")
 
@@ -20,12 +22,13 @@ def require(condition: Tensor, message: str) -> None:
 
 
 def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    """`torch.where`, on integers for floats that would be widened and lose a NaN's payload."""
-    if not chosen.is_floating_point() or chosen.element_size() > 2:
+    """`torch.where`, on signed integers where it would lose a NaN's payload or lacks the dtype."""
+    is_narrow_float = chosen.is_floating_point() and chosen.element_size() <= 2
+    if not is_narrow_float and chosen.dtype not in (torch.uint16, torch.uint32, torch.uint64):
         return torch.where(condition, chosen, other)
-    bits = torch.int16 if chosen.element_size() == 2 else torch.int8
-    views = (tensor.resolve_neg().view(bits) for tensor in (chosen, other))
-    return torch.where(condition, *views).view(chosen.dtype)
+    bits = _INTEGER_OF_WIDTH[chosen.element_size()]
+    first, second = (tensor.resolve_neg().view(bits) for tensor in (chosen, other))
+    return torch.where(condition, first, second).view(chosen.dtype)
 
 
 def dense(tensor: Tensor) -> Tensor:

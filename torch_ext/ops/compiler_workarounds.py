@@ -77,7 +77,7 @@ def fuse_when(
 
             @patterns.register_graph_pattern(
                 patterns.CallFunctionVarArgs(op),
-                pass_dict=pass_patterns[0],  # type: ignore[arg-type]
+                pass_dict=pass_patterns[0],
             )
             def replace(match: Any, *args: Any, **kwargs: Any) -> None:
                 if wanted(match.output_node()):
@@ -184,8 +184,9 @@ def _record_writes_of_loops() -> None:
     def create_with_writes(
         cond: Any, body: Any, carried: Any, captured: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        nodes = [node for group in V.graph.current_node.args[-2:] for node in group]
-        fakes = [node.meta["val"] if isinstance(node, torch.fx.Node) else node for node in nodes]
+        groups: Any = V.graph.current_node.args[-2:]
+        nodes = [node for group in groups for node in group]
+        fakes: Any = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in nodes]
         positions = check_input_alias_and_mutation(body.graph_module, fakes)[3]
         written = [position - len(carried) for position in positions if position >= len(carried)]
         for position in written:
