@@ -146,3 +146,23 @@ def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
     assert_same_bits(
         (torch.compile(function, fullgraph=True)(*ours), ours), (function(*eager), eager)
     )
+
+
+def test_bounds_that_depend_on_data_are_still_checked():
+    @torch.compile(fullgraph=True)
+    def function(ids, end):
+        return torch_ext.shard_range(ids + 1, 2, end.sum().item())[0]
+
+    assert function(t([1, 2, 9]), t([2, 3])).tolist() == [0, 1, 0]
+    with pytest.raises(RuntimeError, match="end is 1; it must be at least start"):
+        function(t([1, 2, 9]), t([0, 1]))
+
+
+def test_long_chain_of_our_operators_compiles():
+    def chain(pairs):
+        for _ in range(40):
+            pairs = torch_ext.stack(torch_ext.unbind_copy(pairs)[::-1])
+        return pairs
+
+    pairs = values(2, 9000)
+    assert_same_bits(torch.compile(chain, fullgraph=True)(pairs), pairs)

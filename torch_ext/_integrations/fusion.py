@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from torch_ext._stock import TABLE
 from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
@@ -27,6 +27,8 @@ _SELECTED_EXACTLY = (
     *(torch.float, torch.double),
 )
 
+_FUSES_WITH_INPUTS = "ext_fuses_with_inputs"
+
 _ext = torch.ops.ext
 
 
@@ -42,9 +44,9 @@ def _is_generated(node: Node) -> bool:
 def _is_computed(node: Node) -> bool:
     while _is_view(node):
         node = node.all_input_nodes[0]
-    if node.target in _RULES:  # Inductor's pass meets a consumer before its producers
-        return bool(_RULES[node.target](node, ask_consumers=False))
-    return _is_generated(node)
+    return (
+        node.meta.get(_FUSES_WITH_INPUTS, False) if node.target in _RULES else _is_generated(node)
+    )
 
 
 def _consumers(node: Node) -> Iterator[Node]:
@@ -80,6 +82,13 @@ def _unary_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
     return len(node.meta["val"]) <= FEW_PARTS and _is_small(source.meta["val"])
 
 
+def _shard_range_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    bounds = [arg.meta["val"] for arg in node.args[1:] if isinstance(arg, Node)]
+    if any(map(free_unbacked_symbols, bounds)):
+        return False  # only the kernel can check bounds that depend on data
+    return _unary_fuses(node, ask_consumers=ask_consumers)
+
+
 def _slots_fuse(array: Tensor, index: Tensor, options: Any) -> bool:
     return (
         options.get("out_of_range") == "drop"
@@ -96,13 +105,22 @@ def _read_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
 _RULES: dict[Any, Any] = {
     _ext.stack.default: _stack_fuses,
     _ext.unbind_copy.default: _unary_fuses,
-    _ext.shard_range.default: _unary_fuses,
+    _ext.shard_range.default: _shard_range_fuses,
     _ext.array_read.default: _read_fuses,
     _ext.array_read_rows.default: _read_fuses,
 }
 
 
+def _fuses(node: Node) -> bool:
+    # Inductor meets a consumer before its producers, so those are judged first, in one sweep.
+    if _FUSES_WITH_INPUTS not in node.meta:
+        for each in node.graph.nodes:
+            if each.target in _RULES:
+                each.meta[_FUSES_WITH_INPUTS] = _RULES[each.target](each, ask_consumers=False)
+    return _RULES[node.target](node)
+
+
 for _op in _RULES:
-    fuse_when(_op, _RULES[_op], TABLE[_op])
+    fuse_when(_op, _fuses, TABLE[_op])
 for _op in (_ext.array_write.default, _ext.array_write_rows.default):
     fuse_write_when(_op, lambda array, index, *_, **kw: _slots_fuse(array, index, kw), TABLE[_op])

@@ -1,5 +1,6 @@
 """The shard operators in stock operators."""
 
+import torch
 from torch import Tensor
 
 from torch_ext._stock.common import dense, require
@@ -17,10 +18,16 @@ def shard_index(
 ) -> Tensor:
     ids = input.long()
     require((ids >= 0) & (ids < index_num), "ext::shard_index: an id is outside [0, index_num)")
-    return shard_range(input, *shard_bounds(index_num, nshards, shard_id, split), ignore_value)[0]
+    return _map_ids(input, *shard_bounds(index_num, nshards, shard_id, split), ignore_value)[0]
 
 
 def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Tensor, Tensor]:
+    torch._check(start >= 0)  # the meta kernel cannot check bounds that depend on data
+    torch._check(end >= start)
+    return _map_ids(input, start, end, fill)
+
+
+def _map_ids(input: Tensor, start: int, end: int, fill: int) -> tuple[Tensor, Tensor]:
     ids = input.long()  # beside int32, a bound would wrap
     foreign = (ids < start) | (ids >= end)
     return dense((ids - start).masked_fill(foreign, fill).to(input.dtype)), dense(foreign)
