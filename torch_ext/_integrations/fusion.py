@@ -89,17 +89,21 @@ def _shard_range_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
     return _unary_fuses(node, ask_consumers=ask_consumers)
 
 
-def _slots_fuse(array: Tensor, index: Tensor, options: Any) -> bool:
+def _slots_fuse(array: Tensor, index: Tensor, *others: Any, out_of_range: str = "error") -> bool:
+    # Our kernel transposes better, and torch 2.11 cannot compile an indexed transposition.
+    moved = [x for x in (array, *others) if isinstance(x, Tensor) and x.dim() > 0]
     return (
-        options.get("out_of_range") == "drop"
+        out_of_range == "drop"
         and array.dtype in _SELECTED_EXACTLY
         and index.device == array.device
+        and all(statically_known_true(tensor.stride(-1) == 1) for tensor in moved)
     )
 
 
 def _read_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
-    array, index = (arg.meta["val"] for arg in node.args[:2] if isinstance(arg, Node))
-    return _slots_fuse(array, index, node.kwargs)
+    tensors = [arg.meta["val"] for arg in node.args if isinstance(arg, Node)]
+    options: Any = node.kwargs
+    return _slots_fuse(*tensors, **options)
 
 
 _RULES: dict[Any, Any] = {
@@ -123,4 +127,4 @@ def _fuses(node: Node) -> bool:
 for _op in _RULES:
     fuse_when(_op, _fuses, TABLE[_op])
 for _op in (_ext.array_write.default, _ext.array_write_rows.default):
-    fuse_write_when(_op, lambda array, index, *_, **kw: _slots_fuse(array, index, kw), TABLE[_op])
+    fuse_write_when(_op, _slots_fuse, TABLE[_op])
