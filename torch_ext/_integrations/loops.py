@@ -1,4 +1,4 @@
-"""Array writes inside `torch.while_loop`, whose body can hold no custom write."""
+"""Array writes inside `torch.while_loop`, whose body can hold no custom write before 2.14."""
 
 from functools import partial
 from typing import Any

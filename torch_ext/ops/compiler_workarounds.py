@@ -22,6 +22,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 _HANDLES_INPUT_OFFSETS = torch.__version__ >= "2.13"
 
 
+_LOOPS_HOLD_CUSTOM_WRITES = torch.__version__ >= "2.14"
+
 # For each write that can be fused: when, and its decomposition.
 _fused_writes: dict[Any, tuple[Callable[..., bool], Callable[..., None]]] = {}
 
@@ -51,6 +53,8 @@ def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> N
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
     ) -> Any:
+        if _LOOPS_HOLD_CUSTOM_WRITES and _is_inductor_loaded():
+            _record_writes_of_loops()
         destination = args[written]
         stand_in = _asked_decomposition(func) or _fused_write(func, destination, args, kwargs)
         if stand_in or not _can_be_written_in_place(destination):
@@ -84,7 +88,7 @@ def fuse_when(
                     _replace(match, functools.partial(decomposition, **kwargs), args)
 
     def rule(mode: FunctionalTensorMode, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if "torch._inductor.compile_fx" in sys.modules:  # importing it would take seconds
+        if _is_inductor_loaded():
             add_pattern()
         return mode.__torch_dispatch__(func, types, args, kwargs)
 
@@ -101,14 +105,19 @@ def fuse_write_when(
 def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
     """Traces `stock_write` in place of `op` inside `torch.while_loop`.
 
-    A loop's body is functionalized in C++, which knows no custom write. A kernel that the
-    dispatcher could see would also replace `op` outside loops.
+    Before 2.14 a loop's body is functionalized in C++, which knows no custom write. A kernel that
+    the dispatcher could see would also replace `op` outside loops.
     """
 
     @op.py_impl(torch._C.DispatchKey.Functionalize)
     def kernel(*args: Any, **kwargs: Any) -> None:
         _record_writes_of_loops()
         stock_write(*args, **kwargs)
+
+
+def _is_inductor_loaded() -> bool:
+    """If it is not, it is not compiling, and importing it would take seconds."""
+    return "torch._inductor.compile_fx" in sys.modules
 
 
 def _replace(match: Any, replacement: Callable[..., Any], args: Sequence[Any]) -> None:
