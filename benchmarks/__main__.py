@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
+from torch._functorch import config as functorch_config
 
 from benchmarks import report
 from benchmarks.cases import CASES
@@ -48,6 +49,8 @@ def main() -> None:
         parser.error("--rounds must be at least 2, and --threads at least 1")
     args.out.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(args.threads)
+    # That cache does not know when one of our decompositions has changed.
+    functorch_config.enable_autograd_cache = False
 
     results = []
     for number, case in enumerate(cases, start=1):

@@ -6,6 +6,7 @@ checks its loss and gradient, at every step, against the same model in one proce
 
 import argparse
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -71,8 +72,9 @@ def whole_loss(table: Tensor, ids: Tensor, labels: Tensor) -> Tensor:
 def time_steps(rows: Tensor, start: int, ids: Tensor, labels: Tensor, rounds: int) -> list[float]:
     """The median seconds of a step with our operator, and with the stock recipe."""
     times: dict[ShardRange, list[float]] = {torch_ext.shard_range: [], stock_shard_range: []}
+    shuffler = random.Random(0)  # the same order on every rank; a fixed one favours a side
     for _ in range(rounds):
-        for shard, samples in times.items():
+        for shard, samples in shuffler.sample(list(times.items()), 2):
             dist.barrier()
             began = time.perf_counter()
             torch.autograd.grad(sharded_loss(rows, start, ids, labels, shard), rows)[0][0, 0].item()
