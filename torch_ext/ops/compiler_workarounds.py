@@ -1,6 +1,7 @@
 """Hooks into the compiler: for fusion, and where torch 2.11 to 2.14 mishandle a custom operator.
 
-The package's only private compiler API is here. `tests/test_compile.py` has a test for each case.
+The package's only private compiler API is here. Each case has a test in `test_compile.py`,
+`test_fusion.py`, `test_export.py` or `test_tensor_array.py`.
 """
 
 import contextlib
@@ -20,7 +21,6 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 # Earlier, Inductor adds a graph input's storage offset twice when it rebuilds a view of it.
 _HANDLES_INPUT_OFFSETS = torch.__version__ >= "2.13"
-
 
 _LOOPS_HOLD_CUSTOM_WRITES = torch.__version__ >= "2.14"
 
