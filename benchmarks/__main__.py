@@ -1,8 +1,6 @@
 """Runs the benchmarks, prints their tables, and writes them with JSON and a plot."""
 
 import argparse
-import platform
-import re
 import sys
 from pathlib import Path
 
@@ -12,21 +10,6 @@ from torch._functorch import config as functorch_config
 from benchmarks import report
 from benchmarks.cases import CASES
 from benchmarks.harness import DIRECT, EAGER, run_case
-from torch_ext._native import direct
-
-
-def describe_machine(device: str) -> dict[str, str]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else platform.machine()
-    if device == "cuda":
-        gpu = torch.cuda.get_device_name()
-        return {"gpu": gpu, "processor": processor, "torch": f"torch {torch.__version__}"}
-    return {
-        "processor": processor,
-        "isa": direct.cpu_isa(),
-        "threads": f"{torch.get_num_threads()} threads",
-        "torch": f"torch {torch.__version__}",
-    }
 
 
 def main() -> None:
@@ -63,7 +46,7 @@ def main() -> None:
         results.append(run_case(case, args.rounds, compiled=not args.no_compile))
         print(f"{results[-1].speedup(DIRECT, EAGER).median:.2f}x", file=sys.stderr)
 
-    machine, tables = describe_machine(args.device), report.markdown(results)
+    machine, tables = report.describe_machine(args.device), report.markdown(results)
     print(f"\n{', '.join(machine.values())}\n\n{tables}")
     (args.out / "results.md").write_text(tables)
     report.write_json(args.out / "results.json", machine, results)

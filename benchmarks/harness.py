@@ -75,6 +75,12 @@ class Ratio:
     high: float  # 90th
 
 
+def compare(ours: Sequence[float], peer: Sequence[float]) -> Ratio:
+    ratios = [b / a for a, b in zip(ours, peer, strict=True)]
+    deciles = statistics.quantiles(ratios, n=10, method="inclusive")
+    return Ratio(statistics.median(ratios), deciles[0], deciles[-1])
+
+
 @dataclass
 class Result:
     case: Case
@@ -82,9 +88,7 @@ class Result:
     extra_bytes: dict[str, int] = field(default_factory=dict)
 
     def speedup(self, ours: str, peer: str) -> Ratio:
-        ratios = [b / a for a, b in zip(self.seconds[ours], self.seconds[peer], strict=True)]
-        deciles = statistics.quantiles(ratios, n=10, method="inclusive")
-        return Ratio(statistics.median(ratios), deciles[0], deciles[-1])
+        return compare(self.seconds[ours], self.seconds[peer])
 
     def missed_targets(self) -> list[Target]:
         floor = [NEVER_SLOWER] if self.case.device == "cpu" else NEVER_SLOWER_ON_GPU
@@ -122,12 +126,12 @@ def check_equal(contest: Contest, calls: Mapping[str, Call]) -> None:
         if contest.reset:
             contest.reset()
         returned = call()
-        return _as_bytes(contest.state() if contest.state else returned)
+        return _copies(contest.state() if contest.state else returned)
 
     expected = outcome(calls[EAGER])
-    for name, call in calls.items():
-        actual = outcome(call)
-        if len(actual) != len(expected) or not all(map(torch.equal, actual, expected)):
+    for name in calls.keys() - {EAGER}:
+        actual = outcome(calls[name])
+        if len(actual) != len(expected) or not all(map(_same_bytes, actual, expected)):
             raise AssertionError(f"{name} and {EAGER} give different results")
 
 
@@ -160,10 +164,14 @@ def compile_lazily(function: Callable[..., Any], *args: Any) -> Call:
     return lambda: compiled(*args)
 
 
-def _as_bytes(value: Any) -> list[Tensor]:
-    """Copies, in their own shapes with a last dim of bytes."""
+def _copies(value: Any) -> list[Tensor]:
     if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in _as_bytes(item)]
-    tensor = torch.as_tensor(value).detach()
-    copy = tensor.new_empty((*tensor.shape, 1)).copy_(tensor[..., None])
-    return [copy.view(torch.uint8)]
+        return [tensor for item in value for tensor in _copies(item)]
+    return [torch.as_tensor(value).detach().clone(memory_format=torch.contiguous_format)]
+
+
+def _same_bytes(a: Tensor, b: Tensor) -> bool:
+    """Integers stand in for the dtypes, since NumPy has no bfloat16 and -0.0 equals 0.0."""
+    word = {1: torch.int8, 2: torch.int16, 4: torch.int32}.get(a.element_size(), torch.int64)
+    same_shape = (a.shape, a.element_size()) == (b.shape, b.element_size())
+    return same_shape and torch.equal(a.view(-1).view(word), b.view(-1).view(word))

@@ -16,6 +16,8 @@ Call = Callable[[], Any]
 # contenders of a round meet the same state of the machine.
 BATCH_SECONDS = 0.004
 
+# A call this long has outgrown the caches, so it needs neither a warm-up nor a second look.
+LONG_CALL_SECONDS = 0.05
 
 # Several times any GPU's L2 cache.
 FLUSH_BYTES = 256 << 20
@@ -28,7 +30,9 @@ def time_interleaved(calls: Mapping[str, Call], rounds: int, device: str) -> dic
     """Seconds per call in a loop. On a GPU that is the host's time or the device's, if longer."""
 
     def batch_timer(call: Call) -> Call:
-        repeats = max(1, round(BATCH_SECONDS / min(_time(call, 1, device) for _ in range(3))))
+        if _time(call, 1, device) >= LONG_CALL_SECONDS:
+            return lambda: _time(call, 1, device)
+        repeats = max(1, round(BATCH_SECONDS / min(_time(call, 1, device) for _ in range(2))))
 
         def timer() -> float:
             call()  # takes the caches and the threads back from the last contender

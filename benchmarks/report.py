@@ -2,10 +2,14 @@
 
 import dataclasses
 import json
+import platform
+import re
 import statistics
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
+
+import torch
 
 from benchmarks.cases.stack import SUITE, SUITE_MEAN_TARGET
 from benchmarks.harness import (
@@ -21,6 +25,7 @@ from benchmarks.harness import (
     Ratio,
     Result,
 )
+from torch_ext._native import direct
 
 _COLUMNS = {
     "vs torch": (DIRECT, EAGER),
@@ -30,6 +35,24 @@ _COLUMNS = {
     "vs NumPy": (DIRECT, NUMPY),
     "vs limit": (DIRECT, LIMIT),
 }
+
+
+def describe_machine(device: str) -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    if device == "cuda":
+        gpu = torch.cuda.get_device_name()
+        return {"gpu": gpu, "processor": processor, "torch": f"torch {torch.__version__}"}
+    return {
+        "processor": processor,
+        "isa": direct.cpu_isa(),
+        "threads": f"{torch.get_num_threads()} threads",
+        "torch": f"torch {torch.__version__}",
+    }
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def markdown(results: Sequence[Result]) -> str:
@@ -42,8 +65,8 @@ def markdown(results: Sequence[Result]) -> str:
             if any(pair[1] in result.seconds for result in members)
         }
         header = ["Case", "µs", *pairs, "Extra MiB, ours / torch"]
-        lines += [f"### {group}", "", _row(header), _row(["---"] * len(header))]
-        lines += [_row(_cells(result, list(pairs.values()))) for result in members]
+        rows = [_cells(result, list(pairs.values())) for result in members]
+        lines += [f"### {group}", "", table(header, rows)]
         mean = statistics.geometric_mean(r.speedup(DIRECT, EAGER).median for r in members)
         target = f" (target {SUITE_MEAN_TARGET}x)" if group == SUITE else ""
         lines += ["", f"Geometric mean against torch: {mean:.2f}x{target}.", ""]
@@ -121,7 +144,3 @@ def _cells(result: Result, pairs: Sequence[tuple[str, str]]) -> list[str]:
 def _ratio(ratio: Ratio) -> str:
     digits = 2 if ratio.median < 2 else 1
     return f"{ratio.median:.{digits}f} ({ratio.low:.{digits}f}-{ratio.high:.{digits}f})"
-
-
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"

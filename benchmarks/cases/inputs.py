@@ -1,5 +1,6 @@
 """Random tensors in named layouts."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,21 +11,33 @@ from torch_ext.ops.checks import dtype_name
 # Inductor takes minutes over a graph with more operands, so it is no peer past this.
 MOST_COMPILED_OPERANDS = {"cpu": 256, "cuda": 8}
 
+# Large inputs repeat this many random values, which is quick. A prime falls in step with no shape.
+PERIOD = 65_521
+
 
 def make(shape: Sequence[int], dtype: torch.dtype, layout: str = "") -> Tensor:
     def dense(*sizes: int) -> Tensor:
-        return torch.randint(0, 100, sizes, dtype=dtype)
+        tensor = torch.empty(sizes, dtype=dtype)
+        periods, rest = divmod(math.prod(sizes), PERIOD)
+        values = torch.randint(0, 100, (PERIOD if periods else rest,)).to(dtype)
+        tensor.view(-1)[:rest] = values[:rest]
+        if periods:
+            tensor.view(-1)[rest:].view(periods, PERIOD)[:] = values
+        return tensor
 
     if layout == "transposed":
         return dense(*shape[:-2], shape[-1], shape[-2]).mT
     if layout == "every other":
         return dense(*shape[:-1], 2 * shape[-1])[..., ::2]
     if layout == "cropped":
-        return dense(*shape[:-1], shape[-1] + 16)[..., 8:-8]
+        margin = min(8, shape[-1])
+        return dense(*shape[:-1], shape[-1] + 2 * margin)[..., margin:-margin]
     if layout == "channels-last":
         return dense(*shape[:-3], *shape[-2:], shape[-3]).movedim(-1, -3)
     if layout == "expanded":
         return dense(*shape[:-1], 1).expand(*shape)
+    if layout == "repeated":
+        return dense(1, *shape[1:]).expand(*shape)
     assert not layout, f"unknown layout {layout!r}"
     return dense(*shape)
 

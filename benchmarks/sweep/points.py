@@ -1,0 +1,61 @@
+"""Times a draw, and holds it to the targets."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from benchmarks import harness as h
+from benchmarks import measure
+from benchmarks.sweep.draws import STACK, Draw
+
+MEAN_TARGET = 2.5
+SPEEDUP_FLOOR = 0.95
+COPY_SHARE_FLOOR = 0.6
+
+# A first look has to be quick. A case that it puts under a floor is measured again, for longer.
+FIRST_ROUNDS, SECOND_ROUNDS = 5, 21
+
+
+@dataclass(frozen=True)
+class Point:
+    draw: Draw
+    threads: int
+    seconds: float
+    speedup: float  # over stock
+    copy_share: float  # of the speed of a copy into a fresh tensor
+
+    @property
+    def is_held_to_the_copy(self) -> bool:
+        draw = self.draw
+        is_large = draw.nbytes >= 1 << 20 and draw.smallest_input_bytes >= 64 << 10
+        return draw.op == STACK and not draw.layout and is_large
+
+    @property
+    def is_slower(self) -> bool:
+        return self.speedup < SPEEDUP_FLOOR
+
+    @property
+    def is_far_from_the_copy(self) -> bool:
+        return self.is_held_to_the_copy and self.copy_share < COPY_SHARE_FLOOR
+
+
+def measure_draw(draw: Draw, thread_counts: Sequence[int]) -> list[Point]:
+    contest = draw.contest()
+    h.check_equal(contest, {name: contest.calls[name] for name in (h.DIRECT, h.EAGER)})
+    points = []
+    for threads in thread_counts:
+        torch.set_num_threads(threads)
+        point = _measure(draw, contest, FIRST_ROUNDS)
+        if point.is_slower or point.is_far_from_the_copy:
+            point = _measure(draw, contest, SECOND_ROUNDS)
+        points.append(point)
+    return points
+
+
+def _measure(draw: Draw, contest: h.Contest, rounds: int) -> Point:
+    seconds = measure.time_interleaved(contest.calls, rounds, "cpu")
+    ours = seconds[h.DIRECT]
+    speedup, share = (h.compare(ours, seconds[peer]).median for peer in (h.EAGER, h.LIMIT))
+    return Point(draw, torch.get_num_threads(), statistics.median(ours), speedup, share)
