@@ -36,12 +36,14 @@ def test_every_part_count_on_the_last_dim(dtype):
 
 
 def test_every_run_length():
-    for run in [*range(1, 140), 255, 256, 257, 4095, 4096, 4097, 16383, 16384, 16385]:
-        for rows, count in ((1, 3), (9, 2), (7, 21)):
+    for run in [*range(1, 140), 255, 256, 257, 1023, 1024, 1025, 4097]:
+        for rows, count in ((1, 3), (9, 2), (7, 21), (300, 3)):
             check_both_directions(make((rows, count, run), torch.uint8, "offset"), 1)
 
 
-@pytest.mark.parametrize("shape", [(3, 1, 1_500_001), (40, 3, 40_003)])
+@pytest.mark.parametrize(
+    "shape", [(3, 1, 1_500_001), (40, 3, 40_003), (7, 6001, 101), (7, 3, 9, 25_001)]
+)
 def test_copies_too_large_for_the_cache(shape):
     check_both_directions(make(shape, torch.uint8, "offset"), 0)
     check_both_directions(make(shape, torch.uint8, "cropped"), 1)
@@ -92,6 +94,50 @@ def test_random_layouts_and_thread_counts(seed, set_threads):
             wanted_out = wanted.as_strided(out.shape, out.stride(), out.storage_offset())
             oracles.array_write_rows(wanted_out, slots, parts[-1], dim)
             assert_same_bits(storage, wanted)
+
+
+@each_width
+def test_expanded_rows_of_every_length(dtype):
+    for length in [*range(1, 70), 131, 4099]:
+        parts = [make((3, 1), dtype, "offset").expand(3, length) for _ in range(2)]
+        out = make((2, 3, length), dtype, "offset")
+        assert_same_bits(torch_ext.stack(parts, out=out), oracles.stack(parts))
+
+
+PROMOTED = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
+)
+
+
+@pytest.mark.parametrize("source", PROMOTED, ids=str)
+def test_promotion_gives_the_bits_of_a_cast(source):
+    values = make((2**16,), source)
+    if source.itemsize == 2:
+        values = torch.arange(2**16).to(torch.int16).view(source)
+    elif source in (torch.int32, torch.int64):
+        values >>= torch.randint(8 * source.itemsize, values.shape, dtype=source)
+    for target in {torch.promote_types(source, other) for other in PROMOTED}:
+        other = make(values.shape, target)
+        for dim in (0, 1):
+            expected = oracles.stack([values.to(target), other], dim)
+            assert_same_bits(torch_ext.stack([values, other], dim), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mixed_dtypes_in_random_layouts(seed, set_threads):
+    rng = random.Random(seed)
+    for _ in range(25):
+        set_threads(rng.choice([1, 3]))
+        dtypes, layouts = rng.sample(PROMOTED, 3), rng.sample(LAYOUTS, rng.choice([1, 2]))
+        count = rng.choice([2, 3, 9, 70])
+        shape = random_shape(rng, int(2 ** rng.uniform(6, 19)) // count)
+        dim = rng.randrange(len(shape) + 1)
+        parts = [make(shape, rng.choice(dtypes), rng.choice(layouts)) for _ in range(count)]
+        expected = oracles.stack(parts, dim)
+        assert_same_bits(torch_ext.stack(parts, dim), expected)
+        out = make(expected.shape, expected.dtype, rng.choice(WRITABLE_LAYOUTS))
+        assert_same_bits(torch_ext.stack(parts, dim, out=out), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])

@@ -15,7 +15,7 @@ SPEEDUP_FLOOR = 0.95
 COPY_SHARE_FLOOR = 0.6
 
 # A first look has to be quick. A case that it puts under a floor is measured again, for longer.
-FIRST_ROUNDS, SECOND_ROUNDS = 5, 21
+FIRST_ROUNDS, SECOND_ROUNDS = 3, 21
 
 
 @dataclass(frozen=True)

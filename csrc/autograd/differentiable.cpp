@@ -36,6 +36,14 @@ auto make_node(const Inputs& inputs) {
   return node;
 }
 
+template <class Node, class Outputs>
+void attach(const Node& node, const Outputs& outputs) {
+  torch::autograd::set_history(outputs, node);
+#if __has_include(<ATen/NodeCreationHooks.h>)  // torch 2.14 and later
+  torch::autograd::fire_node_creation_hooks(node);
+#endif
+}
+
 // The stock node, with our stack in place of ATen's when the gradients are ordinary tensors.
 template <class Stock>
 struct UnbindBackward : Stock {
@@ -78,7 +86,7 @@ Tensor stack(DispatchKeySet keys, at::TensorList tensors, int64_t dim) {
     for (const Tensor& tensor : tensors) {
       node->tensors_args_scalartypes.push_back(tensor.scalar_type());
     }
-    torch::autograd::set_history(result, node);
+    attach(node, result);
   }
   if (std::any_of(tensors.begin(), tensors.end(), has_tangent)) {
     result._set_fw_grad(stack_tangents(tensors, dim), kForwardLevel, /*is_inplace_op=*/false);
@@ -91,7 +99,7 @@ void attach_gradients(const Tensor& self, int64_t dim, const std::vector<Tensor>
   if (needs_grad(self)) {
     const auto node = make_node<UnbindBackward<StockNode>>(self);
     node->dim = dim;
-    torch::autograd::set_history(slices, node);
+    attach(node, slices);
   }
   if (has_tangent(self)) {
     const std::vector<Tensor> tangents = typed<kHandle>().call(self._fw_grad(kForwardLevel), dim);

@@ -32,6 +32,34 @@ struct Axis {
   int64_t size, dst_stride, src_stride;
 };
 
+// The dtypes that the CPU kernels of stack convert, in the order in which they promote.
+enum class ElementType : uint8_t {
+  kBool,
+  kUInt8,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kHalf,
+  kBFloat16,
+  kFloat,
+  kDouble,
+  kComplexFloat,
+  kComplexDouble
+};
+
+// Whether `to` is another type, and the common type of the two.
+EXT_PORTABLE constexpr bool promotes(ElementType from, ElementType to) {
+  using enum ElementType;
+  return from < to && !(from == kUInt8 && to == kInt8) && !(from == kHalf && to == kBFloat16) &&
+         !(from == kDouble && to == kComplexFloat);
+}
+
+EXT_PORTABLE constexpr int64_t width_of(ElementType type) {
+  constexpr int8_t kWidths[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
+  return kWidths[static_cast<int>(type)];
+}
+
 // Pairs slice i of one `whole` tensor with `parts[i]`. stack copies the parts into the whole, and
 // unbind_copy the whole into the parts. What is written overlaps nothing else.
 struct SlicePlan {
@@ -43,6 +71,10 @@ struct SlicePlan {
   int64_t slice_stride;
   char* const* parts;           // `count` pointers, in host memory
   const int64_t* part_strides;  // `count` rows of `shape.rank`; null if all parts are contiguous
+  // Only for stack on the CPU: each part's type, which is the whole's `type` or promotes to it.
+  // Null if no part needs a cast; otherwise `part_strides` is not.
+  const ElementType* part_types;
+  ElementType type;
 };
 
 // Copies `src` to `dst`, which it does not overlap.

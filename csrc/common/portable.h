@@ -1,7 +1,9 @@
 // Marks arithmetic that host and device share.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // Forced inline: an out-of-line copy built for AVX-512 must never be linked into baseline code.
 #ifdef __CUDACC__
@@ -22,6 +24,15 @@ EXT_PORTABLE T load_element(const char* address) {
   std::memcpy(&value, address, sizeof(T));
   return value;
 #endif
+}
+
+template <class A, class B>
+EXT_PORTABLE constexpr std::common_type_t<A, B> lesser(A a, B b) {
+  return a < b ? a : b;
+}
+
+EXT_PORTABLE constexpr int64_t divide_up(int64_t count, int64_t divisor) {
+  return (count + divisor - 1) / divisor;
 }
 
 }  // namespace ext

@@ -1,21 +1,23 @@
-// Copies between any two layouts, on the calling thread.
+// Copies a stretch of elements between any two layouts, on the calling thread.
 #pragma once
 
-#include "common/plans.h"
+#include <functional>
+#include <numeric>
+
+#include "cpu/box_copy.h"
 
 namespace ext::cpu {
 
-// A CopyPlan without its pointers, borrowed from wherever its arrays live.
-struct CopyLayout {
-  const Shape& shape;
-  int64_t width;
-  const int64_t* dst_strides;
-  const int64_t* src_strides;
-  int64_t job_bytes;  // of the whole operator call, which tells whether it runs from cache
-};
+inline std::span<const int64_t> sizes_of(const Shape& shape) {
+  return {shape.sizes, static_cast<size_t>(shape.rank)};
+}
+
+inline int64_t product(std::span<const int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+}
 
 inline CopyLayout layout_of(const CopyPlan& plan) {
-  return {plan.shape, plan.width, plan.dst_strides, plan.src_strides,
+  return {sizes_of(plan.shape), plan.width, plan.dst_strides, plan.src_strides,
           plan.shape.numel() * plan.width};
 }
 
@@ -23,14 +25,11 @@ inline CopyLayout layout_of(const CopyPlan& plan) {
 void copy_elements(const CopyLayout& layout, char* dst, const char* src, int64_t begin,
                    int64_t end);
 
-// The same, into a buffer that holds only those elements, end to end.
-void gather_elements(const Shape& shape, int64_t width, char* buffer, const char* src,
-                     const int64_t* src_strides, int64_t begin, int64_t end);
-
-inline void fill_contiguous_strides(const Shape& shape, int64_t width, int64_t* strides) {
-  for (int d = shape.rank - 1; d >= 0; --d) {
+inline void fill_contiguous_strides(std::span<const int64_t> sizes, int64_t width,
+                                    int64_t* strides) {
+  for (int d = std::ssize(sizes) - 1; d >= 0; --d) {
     strides[d] = width;
-    width *= shape.sizes[d];
+    width *= sizes[d];
   }
 }
 

@@ -19,13 +19,12 @@ inline constexpr int kItems = 4;
 
 inline constexpr int kBlockItems = kThreads * kItems;
 
-EXT_PORTABLE constexpr int64_t divide_up(int64_t count, int64_t divisor) {
-  return (count + divisor - 1) / divisor;
-}
-
-template <class T>
-EXT_PORTABLE constexpr T lesser(T a, T b) {
-  return a < b ? a : b;
+inline const char* advice_for(cudaError_t error) {
+  if (error == cudaErrorNotSupported) return "; this call needs NVIDIA's driver 530 or later";
+  if (error == cudaErrorNoKernelImageForDevice) {
+    return "; add this GPU's architecture to TORCH_CUDA_ARCH_LIST";
+  }
+  return "";
 }
 
 // Arguments travel by value, so a captured graph holds no pointer into host memory.
@@ -40,9 +39,7 @@ void launch(Queue queue, void (*kernel)(Params...), int64_t blocks, const Args&.
   if (error == cudaSuccess) return;
   cudaGetLastError();  // or the next operator would be blamed for it
   throw std::runtime_error(std::string(queue.op) + ": CUDA error: " + cudaGetErrorString(error) +
-                           (error == cudaErrorNoKernelImageForDevice
-                                ? "; add this GPU's architecture to TORCH_CUDA_ARCH_LIST"
-                                : ""));
+                           advice_for(error));
 }
 
 }  // namespace ext::cuda

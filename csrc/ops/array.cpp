@@ -19,7 +19,7 @@ void array_write(at::Tensor& array, const at::Tensor& index, const at::Tensor& v
   TORCH_CHECK(value.sizes() == slots.sizes(), op, ": value has shape ", value.sizes(),
               "; it must have a slot's shape, ", slots.sizes());
   slots.check_indices();
-  if (!slots.need_kernel()) return;
+  if (!slots.need_kernel() || (array.is_cpu() && array.numel() == 0)) return;
 
   at::Tensor copy;
   if (array.numel() > 0 && (!same_encoding(value, array) || Extent(value).meets(slots.reach()))) {
@@ -43,7 +43,7 @@ at::Tensor array_read(const at::Tensor& array, const at::Tensor& index, int64_t 
   SlotPlan plan;
   slots.plan(plan, out, /*writes=*/false);
   run_kernel<cpu::array_read, cuda::array_read>(op, array.device(), plan);
-  if (array.is_conj() || array.is_neg()) {
+  if (has_lazy_bits(array)) {
     apply_lazy_bits(array, out);
     slots.zero_missing(out);
   }

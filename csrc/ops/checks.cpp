@@ -18,7 +18,7 @@ void check_readable(const char* op, Arg arg, const at::Tensor& tensor) {
   check_dense(op, arg, tensor);
   check_has_kernel(op, tensor.device());
   if (tensor.numel() == 0) return;
-  const size_t needed = tensor.storage_offset() * tensor.element_size() + span_bytes(tensor);
+  const uint64_t needed = storage_needed(*tensor.unsafeGetTensorImpl());
   const size_t held = tensor.has_storage() ? tensor.storage().nbytes() : 0;
   TORCH_CHECK(needed <= held, op, ": ", arg, " needs ", needed,
               " bytes of storage, but its storage has ", held);

@@ -39,13 +39,30 @@ inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
 // FSDP.
 void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
 
+// Bytes from the start of the storage to the end of the last element, which must exist. A failed
+// `set_` leaves any offset and strides behind, so an overflow gives the largest value.
+inline uint64_t storage_needed(const c10::TensorImpl& impl) {
+  uint64_t end = impl.numel();
+  bool overflows = false;
+  if (!impl.is_contiguous()) {
+    const at::IntArrayRef sizes = impl.sizes(), strides = impl.strides();
+    end = 1;
+    for (size_t d = 0; d < sizes.size(); ++d) {
+      uint64_t reach;
+      overflows |= __builtin_mul_overflow(sizes[d] - 1, strides[d], &reach);
+      overflows |= __builtin_add_overflow(end, reach, &end);
+    }
+  }
+  overflows |= __builtin_add_overflow(end, static_cast<uint64_t>(impl.storage_offset()), &end);
+  overflows |= __builtin_mul_overflow(end, impl.dtype().itemsize(), &end);
+  return overflows ? UINT64_MAX : end;
+}
+
 // True only if check_readable would pass, and quick enough for every element of a long list.
 inline bool is_plainly_readable(const at::Tensor& tensor) {
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  return is_plain(tensor) && (kHasCuda || impl->is_cpu()) && impl->is_contiguous() &&
-         impl->unsafe_storage() &&
-         (impl->storage_offset() + impl->numel()) * impl->dtype().itemsize() <=
-             impl->unsafe_storage().nbytes();
+  return is_plain(tensor) && (kHasCuda || impl->is_cpu()) && impl->unsafe_storage() &&
+         storage_needed(*impl) <= impl->unsafe_storage().nbytes();
 }
 
 // Also refuses a tensor two of whose elements share memory.

@@ -17,6 +17,9 @@ constexpr uintptr_t kHugePage = 2 << 20;
 // holds a whole huge page wherever it starts.
 constexpr size_t kHugePagesFrom = 2 * kHugePage;
 
+// Asking the system costs a few microseconds, which a job of this size does not notice.
+constexpr double kTriedFrom = 16 << 20;
+
 void advise_huge_pages(void* data, size_t bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data);
   const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
@@ -65,6 +68,14 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
   } catch (const c10::Error& error) {
     TORCH_CHECK(false, explain(error));
   }
+}
+
+bool has_room_for(double bytes) {
+  if (bytes < kTriedFrom) return true;
+  if (bytes >= 0x1p62) return false;
+  void* const trial =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
 
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {

@@ -8,6 +8,10 @@ namespace ext {
 // A contiguous, uninitialised output. A size that cannot be had is an error naming `op`.
 at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 
+// Whether the system would grant that much host memory in one piece. Many small requests would
+// each be granted, and the process killed when it came to use them.
+bool has_room_for(double bytes);
+
 // A contiguous copy of a small CPU tensor on a GPU, made without waiting.
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
 
@@ -34,6 +38,10 @@ struct Extent {
 };
 
 bool overlaps_itself(const at::Tensor& tensor);
+
+inline bool has_lazy_bits(const at::Tensor& tensor) {
+  return tensor.is_conj() || tensor.is_neg();
+}
 
 // Whether raw bytes mean the same in both tensors.
 inline bool same_encoding(const at::Tensor& a, const at::Tensor& b) {

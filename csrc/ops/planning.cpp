@@ -1,5 +1,7 @@
 #include "ops/planning.h"
 
+#include <algorithm>
+
 namespace ext {
 namespace {
 
@@ -60,6 +62,15 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
   plan.src = src;
 }
 
+std::optional<ElementType> element_type(at::ScalarType dtype) {
+  constexpr at::ScalarType kInOrder[] = {
+      at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
+      at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+  const auto* found = std::find(std::begin(kInOrder), std::end(kInOrder), dtype);
+  if (found == std::end(kInOrder)) return std::nullopt;
+  return static_cast<ElementType>(found - kInOrder);
+}
+
 PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts,
                              Direction direction) {
   const bool to_whole = direction == Direction::kPartsToWhole;
@@ -68,10 +79,11 @@ PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorLis
   folding.respect(whole_strides);
 
   plan_.whole = to_whole ? output_bytes(whole) : input_bytes(whole);
-  bool all_contiguous = true;
+  bool all_contiguous = true, has_casts = false;
   parts_.reserve(parts.size());
   for (const at::Tensor& part : parts) {
     parts_.push_back(to_whole ? input_bytes(part) : output_bytes(part));
+    has_casts |= part.dtype() != whole.dtype();
     if (part.is_contiguous()) continue;
     all_contiguous = false;
     folding.respect(part.strides());
@@ -82,16 +94,24 @@ PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorLis
   plan_.slice_stride = whole.strides()[dim] * plan_.width;
   plan_.parts = parts_.data();
   plan_.part_strides = nullptr;
+  plan_.part_types = nullptr;
   folding.write_shape(plan_.shape);
   folding.write_strides(whole_strides, plan_.width, plan_.whole_strides);
-  if (all_contiguous) return;
+  if (all_contiguous && !has_casts) return;
 
   const int rank = plan_.shape.rank;
   part_strides_.resize_for_overwrite(parts.size() * rank);
   for (size_t i = 0; i < parts.size(); ++i) {
-    folding.write_strides(parts[i].strides(), plan_.width, &part_strides_[i * rank]);
+    folding.write_strides(parts[i].strides(), parts[i].element_size(),
+                          part_strides_.data() + i * rank);
   }
   plan_.part_strides = part_strides_.data();
+  if (!has_casts) return;
+
+  part_types_.reserve(parts.size());
+  for (const at::Tensor& part : parts) part_types_.push_back(*element_type(part.scalar_type()));
+  plan_.part_types = part_types_.data();
+  plan_.type = *element_type(whole.scalar_type());
 }
 
 }  // namespace ext

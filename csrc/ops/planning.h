@@ -4,6 +4,8 @@
 #include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 
+#include <optional>
+
 #include "common/plans.h"
 
 namespace ext {
@@ -30,9 +32,13 @@ inline char* output_bytes(const at::Tensor& tensor) {
 void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
                at::IntArrayRef dst_strides, const char* src, at::IntArrayRef src_strides);
 
+// The kernels' name for a dtype that they can convert.
+std::optional<ElementType> element_type(at::ScalarType dtype);
+
 enum class Direction { kPartsToWhole, kWholeToParts };
 
-// A SlicePlan, and the tables that it points into.
+// A SlicePlan, and the tables that it points into. A part that has not the whole's dtype must be
+// one that the plan can describe.
 class PlannedSlices {
  public:
   PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts, Direction direction);
@@ -44,6 +50,7 @@ class PlannedSlices {
   SlicePlan plan_;
   c10::SmallVector<char*, 32> parts_;
   c10::SmallVector<int64_t, 32> part_strides_;
+  c10::SmallVector<ElementType, 32> part_types_;
 };
 
 }  // namespace ext

@@ -34,8 +34,9 @@ void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split 
   at::DimVector position(sizes.size(), 0);
   int64_t offset = 0;
   for (int64_t left = input.numel(); left > 0; --left) {
-    const int64_t id = input.scalar_type() == at::kInt ? input.const_data_ptr<int32_t>()[offset]
-                                                       : input.const_data_ptr<int64_t>()[offset];
+    const char* const element = input_bytes(input) + offset * input.element_size();
+    const int64_t id = input.scalar_type() == at::kInt ? load_element<int32_t>(element)
+                                                       : load_element<int64_t>(element);
     TORCH_CHECK_INDEX(0 <= id && id < index_num, kOp, ": input",
                       sizes.empty() ? "" : c10::str(at::IntArrayRef(position)), " is ", id,
                       ", outside [0, ", index_num, ")");

@@ -53,7 +53,9 @@ void Slots::check_indices() const {
     return;
   }
   const SlotIndex indices = locate_index();
-  for (int64_t row = 0; row < sizes_[0]; ++row) {
+  // An expanded index may have more rows than could ever be visited.
+  const int64_t rows = indices.stride == 0 ? lesser(sizes_[0], 1) : sizes_[0];
+  for (int64_t row = 0; row < rows; ++row) {
     const int64_t slot = indices.load(row);
     TORCH_CHECK_INDEX(holds(slot), op_, ": index[", row, "] is ", slot, ", outside [0, ", slots_,
                       ")");

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kOp = "ext::stack";
 
-// An input that needs a cast is cast straight into its slice if that has runs this long, in
+// An input that ATen must cast is cast straight into its slice if that has runs this long, in
 // elements. Shorter runs are quicker cast into a temporary and interleaved.
 constexpr int64_t kDirectCastRun = 64;
 
@@ -67,11 +67,19 @@ void launch(at::TensorList parts, int64_t dim, const at::Tensor& out) {
   run_kernel<cpu::stack, cuda::stack>(kOp, out.device(), slices.plan());
 }
 
+// Whether the kernel can take `tensor` as it is. The CPU's does the casts of type promotion.
+bool suits_kernel(const at::Tensor& tensor, const at::Tensor& out) {
+  if (same_encoding(tensor, out)) return true;
+  if (!out.is_cpu() || has_lazy_bits(tensor) || has_lazy_bits(out)) return false;
+  const auto from = element_type(tensor.scalar_type()), to = element_type(out.scalar_type());
+  return from && to && promotes(*from, *to);
+}
+
 // Casts the inputs that need it straight into their slices, and stacks each stretch between them.
 void cast_into_slices(at::TensorList tensors, int64_t dim, const at::Tensor& out) {
   size_t first = 0;
   for (size_t i = 0; i <= tensors.size(); ++i) {
-    if (i < tensors.size() && same_encoding(tensors[i], out)) continue;
+    if (i < tensors.size() && suits_kernel(tensors[i], out)) continue;
     if (first < i) launch(tensors.slice(first, i - first), dim, out.slice(dim, first, i));
     if (i < tensors.size()) out.select(dim, i).copy_(tensors[i]);
     first = i + 1;
@@ -92,13 +100,15 @@ at::TensorList with_copies(at::TensorList tensors, const at::Tensor& out,
 
 // `out` has elements, and overlaps no input.
 void fill(at::TensorList tensors, int64_t dim, const at::Tensor& out) {
-  const auto differs = [&](const at::Tensor& tensor) { return !same_encoding(tensor, out); };
+  const auto differs = [&](const at::Tensor& tensor) { return !suits_kernel(tensor, out); };
   if (std::none_of(tensors.begin(), tensors.end(), differs)) return launch(tensors, dim, out);
   if (out.stride(dim) >= kDirectCastRun) return cast_into_slices(tensors, dim, out);
 
   // A lazy bit is no reason for a temporary, and if one is left the slices are written one by one.
   std::vector<at::Tensor> copies;
-  const auto needs_cast = [&](const at::Tensor& tensor) { return tensor.dtype() != out.dtype(); };
+  const auto needs_cast = [&](const at::Tensor& tensor) {
+    return tensor.dtype() != out.dtype() && differs(tensor);
+  };
   cast_into_slices(with_copies(tensors, out, copies, needs_cast), dim, out);
 }
 

@@ -12,15 +12,15 @@ namespace {
 constexpr const char* kUnbind = "ext::unbind";
 constexpr const char* kUnbindCopy = "ext::unbind_copy";
 
-// An expanded or empty tensor can have more slices than there is memory for their handles.
-std::vector<at::Tensor> reserve_slices(const char* op, int64_t dim, int64_t count) {
-  std::vector<at::Tensor> slices;
-  try {
-    slices.reserve(count);
-  } catch (const std::exception&) {
-    TORCH_CHECK(false, op, ": dim ", dim, " has ", count, " slices, more than memory can list");
-  }
-  return slices;
+// About what a tensor costs beside its data, with its Python object.
+constexpr double kHandleBytes = 256;
+
+// An expanded or empty tensor can have more slices than there is memory for.
+void check_room(const char* op, int64_t dim, int64_t count, double data_bytes) {
+  TORCH_CHECK(has_room_for(count * kHandleBytes), op, ": dim ", dim, " has ", count,
+              " slices, more than memory can list");
+  TORCH_CHECK(has_room_for(count * kHandleBytes + data_bytes), op, ": cannot allocate ", count,
+              " outputs of ", data_bytes / count, " bytes each");
 }
 
 // Builds each view directly, where a select would go through the dispatcher twice. The key set
@@ -30,9 +30,16 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
   dim = wrap_dim(kUnbind, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
   const at::DimVector strides = without_dim(self.strides(), dim);
-  const int64_t count = self.size(dim), step = self.stride(dim), offset = self.storage_offset();
+  const int64_t count = self.size(dim), offset = self.storage_offset();
+  // An empty tensor may have any strides, and so offsets that overflow.
+  int64_t step = self.stride(dim), last_offset;
+  if (__builtin_mul_overflow(count, step, &last_offset) ||
+      __builtin_add_overflow(last_offset, offset, &last_offset))
+    step = 0;
+  check_room(kUnbind, dim, count, 0);
 
-  std::vector<at::Tensor> views = reserve_slices(kUnbind, dim, count);
+  std::vector<at::Tensor> views;
+  views.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
     auto view = c10::make_intrusive<c10::TensorImpl>(
         c10::TensorImpl::VIEW, c10::Storage(self.storage()), self.key_set(), self.dtype());
@@ -47,7 +54,11 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
   dim = wrap_dim(kUnbindCopy, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
 
-  std::vector<at::Tensor> parts = reserve_slices(kUnbindCopy, dim, self.size(dim));
+  const double data_bytes = static_cast<double>(self.numel()) * self.element_size();
+  check_room(kUnbindCopy, dim, self.size(dim), self.is_cpu() ? data_bytes : 0);
+
+  std::vector<at::Tensor> parts;
+  parts.reserve(self.size(dim));
   for (int64_t i = self.size(dim); i > 0; --i) {
     parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
   }
@@ -62,7 +73,9 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
 
 std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
   check_dense(kUnbind, "self", self);
-  return self.unbind(wrap_dim(kUnbind, dim, self.dim()));
+  dim = wrap_dim(kUnbind, dim, self.dim());
+  if (const auto count = self.sym_size(dim).maybe_as_int()) check_room(kUnbind, dim, *count, 0);
+  return self.unbind(dim);
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {

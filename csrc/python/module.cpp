@@ -5,10 +5,12 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/core/DefaultDtype.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 
 #include <tuple>
 
 #include "cpu/isa.h"
+#include "ops/device.h"
 #include "ops/handles.h"
 #include "ops/plain.h"
 #include "ops/range_bounds.h"
@@ -31,14 +33,19 @@ using Holder = std::conditional_t<
 template <class Return, class... Args>
 std::tuple<Holder<Args>...> holders_for(const Handle<Return(Args...)>&);
 
+// Any but a plain tensor may have symbolic sizes, which cannot be asked for.
+bool has_at_least(const Tensor& tensor, int64_t elements) {
+  return is_plain(tensor) && tensor.numel() >= elements;
+}
+
 template <class Held>
 bool is_large(const Held& held) {
   if constexpr (std::is_same_v<Held, BorrowedTensor>) {
-    return held.tensor->numel() >= kElementsWorthReleasingGil;
+    return has_at_least(held, kElementsWorthReleasingGil);
   } else if constexpr (std::is_same_v<Held, BorrowedTensors>) {
     const at::TensorList tensors = held;
     return !tensors.empty() &&
-           tensors[0].numel() >= kElementsWorthReleasingGil / std::ssize(tensors);
+           has_at_least(tensors[0], kElementsWorthReleasingGil / std::ssize(tensors));
   } else {
     return false;
   }
@@ -117,6 +124,8 @@ PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   std::optional<at::Device> device;
   if (!parse_all(objects, count, start, end, step, dtype, device)) Py_RETURN_NOTIMPLEMENTED;
   if (!dtype) dtype = default_range_dtype({start.counts_as, end.counts_as, step.counts_as});
+  // As stock factories do. Otherwise torch.cuda would not know that it holds memory.
+  if (kHasCuda && device && device->is_cuda()) torch::utils::device_lazy_init(at::kCUDA);
   return call<kRange>(/*release_gil=*/true, *start.tensor, *end.tensor, *step.tensor, dtype,
                       device);
   END_HANDLE_TH_ERRORS

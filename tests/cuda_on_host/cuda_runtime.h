@@ -33,7 +33,12 @@ struct alignas(16) uint4 {
   uint32_t x, y, z, w;
 };
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorNoKernelImageForDevice };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorNotSupported,
+  cudaErrorInvalidConfiguration,
+  cudaErrorNoKernelImageForDevice
+};
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {

@@ -1,17 +1,8 @@
 // Weaves a few parts of single elements with a whole that has no gaps between its rows.
 #pragma once
 
-#ifdef __AVX2__
-// GCC 12 warns about the undefined vectors inside its own AVX-512 intrinsics.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-#endif
-
 #include "cpu/isa.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/lanes.h"
 
 namespace ext::cpu {
 namespace {
@@ -28,7 +19,8 @@ void weave_unrolled(const Weave weave) {
       for (int k = 0; k < kCount; ++k) {
         char* in_part = parts[k] + (first + i) * kWidth;
         char* in_whole = weave.whole + ((first + i) * kCount + k) * kWidth;
-        store(kToWhole ? in_whole : in_part, load<Word<kWidth>>(kToWhole ? in_part : in_whole));
+        store(kToWhole ? in_whole : in_part,
+              load_element<Word<kWidth>>(kToWhole ? in_part : in_whole));
       }
     }
   };
@@ -69,41 +61,6 @@ struct LaneMasks {
   }
 };
 
-#ifdef __AVX512BW__
-using Lanes = __m512i;
-
-EXT_PORTABLE Lanes pick_bytes(Lanes lanes, __m128i mask) {
-  return _mm512_shuffle_epi8(lanes, _mm512_broadcast_i32x4(mask));
-}
-
-EXT_PORTABLE Lanes load_lanes(const char* address, int stride) {
-  Lanes lanes = _mm512_castsi128_si512(load<__m128i>(address));
-  lanes = _mm512_inserti32x4(lanes, load<__m128i>(address + stride), 1);
-  lanes = _mm512_inserti32x4(lanes, load<__m128i>(address + 2 * stride), 2);
-  return _mm512_inserti32x4(lanes, load<__m128i>(address + 3 * stride), 3);
-}
-
-template <int kLane>
-EXT_PORTABLE __m128i lane_of(Lanes lanes) {
-  return _mm512_extracti32x4_epi32(lanes, kLane);
-}
-#else
-using Lanes = __m256i;
-
-EXT_PORTABLE Lanes pick_bytes(Lanes lanes, __m128i mask) {
-  return _mm256_shuffle_epi8(lanes, _mm256_broadcastsi128_si256(mask));
-}
-
-EXT_PORTABLE Lanes load_lanes(const char* address, int stride) {
-  return _mm256_set_m128i(load<__m128i>(address + stride), load<__m128i>(address));
-}
-
-template <int kLane>
-EXT_PORTABLE __m128i lane_of(Lanes lanes) {
-  return _mm256_extracti128_si256(lanes, kLane);
-}
-#endif
-
 // For rows shorter than a lane, which no tile fits. Needs a vector's worth of each part.
 template <bool kToWhole, int kWidth, int kCount>
 void weave_lanes(const Weave weave) {
@@ -118,7 +75,8 @@ void weave_lanes(const Weave weave) {
     Lanes in[kCount], out[kCount];
 #pragma GCC unroll 16
     for (int k = 0; k < kCount; ++k) {
-      in[k] = kToWhole ? load<Lanes>(in_part(k)) : load_lanes(whole + k * kLaneBytes, kLaneStride);
+      in[k] = kToWhole ? load_element<Lanes>(in_part(k))
+                       : load_lanes(whole + k * kLaneBytes, kLaneStride);
     }
 #pragma GCC unroll 4
     for (int to = 0; to < kCount; ++to) {
@@ -126,7 +84,7 @@ void weave_lanes(const Weave weave) {
 #pragma GCC unroll 16
       for (int from = 0; from < kCount; ++from) {
         const char* mask = reinterpret_cast<const char*>(kMasks.bytes[to][from]);
-        picked |= pick_bytes(in[from], load<__m128i>(mask));
+        picked |= pick_bytes(in[from], load_element<__m128i>(mask));
       }
       out[to] = picked;
       if (!kToWhole) store(in_part(to), picked);

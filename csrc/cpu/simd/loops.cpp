@@ -1,6 +1,7 @@
 // Compiled once per instruction set. All that it includes from this folder has internal linkage,
 // so the builds cannot be mixed up by the linker.
 #include "cpu/isa.h"
+#include "cpu/simd/cast.h"
 #include "cpu/simd/range.h"
 #include "cpu/simd/ranges.h"
 #include "cpu/simd/runs.h"
@@ -13,7 +14,7 @@
 
 namespace ext::cpu::EXT_ISA {
 
-const Loops kLoops = {kIsaName,   weave<true>, weave<false>, copy_runs, stream_bytes,
-                      fill_range, scan_rows,   fill_rows,    shard_ids};
+const Loops kLoops = {kIsaName,    weave<true>, weave<false>, copy_runs, stream_runs, copy_listed,
+                      repeat_runs, find_cast,   fill_range,   scan_rows, fill_rows,   shard_ids};
 
 }  // namespace ext::cpu::EXT_ISA

@@ -19,7 +19,7 @@ struct Integers {
 
   explicit Integers(const BoundColumn& column)
       : data(bound_address(column, 0)), stride(column.data ? column.stride : 0) {}
-  int64_t operator[](int64_t row) const { return load<Integer>(data + row * stride); }
+  int64_t operator[](int64_t row) const { return load_element<Integer>(data + row * stride); }
   void expect(int64_t row) const { prefetch(data + row * stride, kStreamLookahead); }
 };
 

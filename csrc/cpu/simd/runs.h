@@ -10,13 +10,17 @@ namespace {
 // From here on the C library's memcpy repays its call.
 constexpr int64_t kLibraryCopyBytes = 4096;
 
+// Wider vectors only pay where they shuffle: 512-bit stores are slower, and lower the clock.
+constexpr int kMovedBytes = lesser(kVectorBytes, 32);
+
 template <int kBytes>
 EXT_PORTABLE void move_bytes(char* dst, const char* src) {
   if constexpr (kBytes <= 8) {
-    store(dst, load<Word<kBytes>>(src));
+    store(dst, load_element<Word<kBytes>>(src));
   } else {
-    constexpr int kStep = lesser(kBytes, kVectorBytes);
-    for (int i = 0; i < kBytes; i += kStep) store(dst + i, load<Vector<char, kStep>>(src + i));
+    constexpr int kStep = lesser(kBytes, kMovedBytes);
+    for (int i = 0; i < kBytes; i += kStep)
+      store(dst + i, load_element<Vector<char, kStep>>(src + i));
   }
 }
 
@@ -44,26 +48,94 @@ EXT_PORTABLE void with_mover(int64_t run, const Use& use) {
   });
 }
 
-// For data that is not in cache, where this beats memcpy. Needs a cache line or more.
-void stream_bytes(char* dst, const char* src, int64_t bytes) {
-  move_bytes<kCacheLine>(dst, src);
-  const int64_t last = bytes - kCacheLine;
-  for (int64_t i = -reinterpret_cast<uintptr_t>(dst) % kCacheLine; i < last; i += kCacheLine) {
-    prefetch(src + i, 2 * kStreamLookahead);
-    prefetch(dst + i, 2 * kStreamLookahead);
-    move_bytes<kCacheLine>(dst + i, src + i);
-  }
-  move_bytes<kCacheLine>(dst + last, src + last);
+// Asks for the bytes that will be copied about this much later.
+constexpr int64_t kRunsLookahead = 2 * kStreamLookahead;
+
+// Runs this long are followed by themselves; after shorter ones the next lines are in a later run.
+constexpr int64_t kSelfFollowingRun = 4 * kRunsLookahead;
+
+RunOffsets find_lookahead(Axis outer, Axis inner, int64_t run) {
+  if (run >= kSelfFollowingRun || inner.size == 1) return {kRunsLookahead, kRunsLookahead};
+  const bool stays_in_row = outer.size == 1 || inner.size * run >= kSelfFollowingRun;
+  const Axis axis = stays_in_row ? inner : outer;
+  const int64_t turns = divide_up(kRunsLookahead, stays_in_row ? run : inner.size * run);
+  return {turns * axis.dst_stride, turns * axis.src_stride};
 }
 
-// Packs every kStep-th element, which vectorises for a constant step. Step 0 is a fill.
+void stream_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
+  const RunOffsets ahead = find_lookahead(outer, inner, run);
+  const int64_t last = run - kCacheLine;
+  for (int64_t row = 0; row < outer.size; ++row) {
+    for (int64_t column = 0; column < inner.size; ++column) {
+      char* const to = dst + row * outer.dst_stride + column * inner.dst_stride;
+      const char* const from = src + row * outer.src_stride + column * inner.src_stride;
+      const auto move_line = [&](int64_t at) __attribute__((always_inline)) {
+        prefetch(from + at, ahead.src);
+        prefetch(to + at, ahead.dst);
+        move_bytes<kCacheLine>(to + at, from + at);
+      };
+      move_line(0);
+      const int64_t aligned = kCacheLine - reinterpret_cast<uintptr_t>(to) % kCacheLine;
+      for (int64_t at = aligned; at < last; at += kCacheLine) move_line(at);
+      move_line(last);
+    }
+  }
+}
+
+void copy_listed(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
+                 int64_t run) {
+  with_mover(run, [=](auto move) {
+    // Local copies: a store through char* could otherwise have changed what was captured.
+    const RunOffsets* const offsets = list;
+    for (int64_t turn = 0; turn * listed < runs.size; ++turn) {
+      char* const to = dst + turn * runs.dst_stride;
+      const char* const from = src + turn * runs.src_stride;
+      const int64_t count = lesser(listed, runs.size - turn * listed);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) move(to + offsets[i].dst, from + offsets[i].src);
+    }
+  });
+}
+
+// Repeats one run along each row, with stores of kBytes, which a row must hold.
+template <int kRun, int kBytes>
+void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
+  using Element = Word<lesser(kRun, 8)>;
+  using Pattern = Vector<Element, kBytes>;
+  const int64_t last = row_bytes - kBytes;
+  for (int64_t row = 0; row < outer.size; ++row) {
+    char* const to = dst + row * outer.dst_stride;
+    const char* const from = src + row * outer.src_stride;
+    Pattern pattern = Pattern{} + load_element<Element>(from);
+    if constexpr (kRun == 16) {
+      pattern = zip<8, 16, false>(pattern, Pattern{} + load_element<Element>(from + 8));
+    }
+    store(to, pattern);
+    int64_t at = kBytes - reinterpret_cast<uintptr_t>(to) % kBytes / kRun * kRun;
+    for (; at + kCacheLine <= row_bytes; at += kCacheLine) {
+      prefetch(to + at, kRunsLookahead);
+      for (int i = 0; i < kCacheLine; i += kBytes) store(to + at + i, pattern);
+    }
+    for (; at < last; at += kBytes) store(to + at, pattern);
+    store(to + last, pattern);
+  }
+}
+
+void repeat_runs(char* dst, const char* src, Axis outer, int64_t row_bytes, int64_t run) {
+  with_constant<1, 2, 4, 8, 16>(run, [&](auto width) {
+    row_bytes >= kMovedBytes ? repeat_in_rows<width, kMovedBytes>(dst, src, outer, row_bytes)
+                             : repeat_in_rows<width, kLaneBytes>(dst, src, outer, row_bytes);
+  });
+}
+
+// Packs every kStep-th element, which vectorises for a constant step.
 template <int kWidth, int kStep>
 void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer, int64_t count) {
   for (int64_t row = 0; row < outer.size; ++row) {
     char* to = dst + row * outer.dst_stride;
     const char* from = src + row * outer.src_stride;
     for (int64_t i = 0; i < count; ++i) {
-      store(to + i * kWidth, load<Word<kWidth>>(from + i * kStep * kWidth));
+      store(to + i * kWidth, load_element<Word<kWidth>>(from + i * kStep * kWidth));
     }
   }
 }
@@ -73,7 +145,7 @@ void copy_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) 
     bool packed = false;
     with_constant<1, 2, 4, 8>(run, [&](auto width) {
       packed = inner.src_stride % width == 0 &&
-               with_constant<0, 2, 3, 4>(inner.src_stride / width, [&](auto step) {
+               with_constant<2, 3, 4>(inner.src_stride / width, [&](auto step) {
                  pack_elements<decltype(width)::value, step>(dst, src, outer, inner.size);
                });
     });

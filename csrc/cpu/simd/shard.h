@@ -14,7 +14,7 @@ bool shard_ids_of(char* out, bool* foreign, const char* ids, int64_t count, cons
   Id signs = 0;
 #pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
-    const Id id = load<Id>(ids + i * sizeof(Id));
+    const Id id = load_element<Id>(ids + i * sizeof(Id));
     if constexpr (kMarks) {
       reinterpret_cast<uint8_t*>(foreign)[i] = id - start >= size;
     } else {

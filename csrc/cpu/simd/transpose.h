@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/isa.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/lanes.h"
 
 namespace ext::cpu {
 namespace {
@@ -40,7 +40,8 @@ EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
 #pragma GCC unroll 4
   for (int group = 0; group < kLanes; ++group) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kPerLane; ++i) tile[group][i] = load<Vec>(src_row(group * kPerLane + i));
+    for (int i = 0; i < kPerLane; ++i)
+      tile[group][i] = load_element<Vec>(src_row(group * kPerLane + i));
     transpose_groups<kWidth, kLaneBytes>(tile[group]);
   }
 #pragma GCC unroll 16
@@ -91,6 +92,51 @@ void weave_tiles(const Weave weave) {
   }
 }
 
+#ifdef __AVX2__
+
+// For rows of the whole that are narrower than a vector. A tile is a lane wide and a vector long,
+// so each shuffle serves several squares.
+template <bool kToWhole, int kWidth>
+void weave_strips(const Weave weave) {
+  constexpr int kSide = kLaneBytes / kWidth, kRows = kVectorBytes / kWidth;
+  const int64_t lane_stride = kSide * weave.pitch;
+  for (int64_t next_row = 0; next_row < weave.rows; next_row += kRows) {
+    const int64_t row = lesser(next_row, weave.rows - kRows);
+    if (weave.pitch <= kCacheLine) {
+      prefetch(weave.whole + row * weave.pitch, 2 * kStreamLookahead, kRows * weave.pitch);
+    }
+    for (int64_t next_part = 0; next_part < weave.count; next_part += kSide) {
+      const int64_t part = lesser(next_part, weave.count - kSide);
+      const auto in_part = [&](int i) {
+        return weave.parts[part + i] + weave.part_offset + row * kWidth;
+      };
+      char* in_whole = weave.whole + row * weave.pitch + part * kWidth;
+      const auto take_row = [&]() __attribute__((always_inline)) {
+        asm("" : "+r"(in_whole));  // or every row's offset is kept, on the stack
+        return std::exchange(in_whole, in_whole + weave.pitch);
+      };
+      Lanes tile[kSide];
+#pragma GCC unroll 16
+      for (int i = 0; i < kSide; ++i) {
+        prefetch(in_part(i), 4 * kCacheLine);
+        tile[i] = kToWhole ? load_element<Lanes>(in_part(i)) : load_lanes(take_row(), lane_stride);
+      }
+      transpose_groups<kWidth, kLaneBytes>(tile);
+      if constexpr (kToWhole) {
+        unrolled<kVectorBytes / kLaneBytes>([&](auto lane) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+          for (int i = 0; i < kSide; ++i) store(take_row(), lane_of<lane>(tile[i]));
+        });
+      } else {
+#pragma GCC unroll 16
+        for (int i = 0; i < kSide; ++i) store(in_part(i), tile[i]);
+      }
+    }
+  }
+}
+
+#endif  // __AVX2__
+
 // Uses the widest tile that fits, and returns false if none does.
 template <bool kToWhole, int kWidth, int kBytes = kVectorBytes>
 bool try_weave_tiles(const Weave& weave) {
@@ -98,6 +144,14 @@ bool try_weave_tiles(const Weave& weave) {
     return false;
   } else {
     if (lesser(weave.rows, weave.count) * kWidth < kBytes) {
+#ifdef __AVX2__
+      if constexpr (kBytes == kVectorBytes && kWidth < kLaneBytes) {
+        if (weave.rows * kWidth >= kBytes && weave.count * kWidth >= kLaneBytes) {
+          weave_strips<kToWhole, kWidth>(weave);
+          return true;
+        }
+      }
+#endif
       return try_weave_tiles<kToWhole, kWidth, kBytes / 2>(weave);
     }
     weave_tiles<kToWhole, kWidth, kBytes>(weave);

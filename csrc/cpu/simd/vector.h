@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/portable.h"
+#include "cpu/isa.h"
 
 namespace ext::cpu {
 namespace {
@@ -25,8 +26,6 @@ constexpr int kVectorBytes = 16;
 // Shuffles are cheap inside a lane of this size, and dearer across lanes.
 constexpr int kLaneBytes = 16;
 
-constexpr int kCacheLine = 64;
-
 template <int kWidth>
 using Word = std::conditional_t<
     kWidth == 1, uint8_t,
@@ -42,13 +41,6 @@ using Vector = typename VectorOf<Element, kBytes>::type;
 
 // Tensors may be views of any byte, so nothing assumes alignment.
 template <class T>
-EXT_PORTABLE T load(const char* address) {
-  T value;
-  std::memcpy(&value, address, sizeof(T));
-  return value;
-}
-
-template <class T>
 EXT_PORTABLE void store(char* address, T value) {
   std::memcpy(address, &value, sizeof(T));
 }
@@ -63,10 +55,6 @@ EXT_PORTABLE void prefetch(const void* address, int64_t ahead, int bytes = kCach
     __builtin_prefetch(
         reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + line));
   }
-}
-
-constexpr int64_t lesser(int64_t a, int64_t b) {
-  return a < b ? a : b;
 }
 
 // Calls body(i) for each i below kCount, with i a compile-time constant.

@@ -1,0 +1,40 @@
+// The cache lines that a box of elements lies in.
+#pragma once
+
+#include <span>
+
+#include "common/box.h"
+#include "cpu/isa.h"
+
+namespace ext::cpu {
+
+class Footprint {
+ public:
+  Footprint(std::span<const int64_t> sizes, const int64_t* strides) {
+    box_.run = 1;
+    for (size_t d = 0; d < sizes.size(); ++d) {
+      if (strides[d] != 0) box_.add({sizes[d], strides[d], strides[d]});
+    }
+    while (box_.rank > 0 && box_.axes[box_.rank - 1].src_stride <= box_.run + kCacheLine) {
+      const Axis axis = box_.take_innermost();
+      box_.run += (axis.size - 1) * axis.src_stride;
+    }
+  }
+
+  // Asks for them all, in the order of memory. A loop that meets them scattered, or slowly, would
+  // wait for one or two at a time.
+  void prefetch(char* first) const {
+    box_.for_each(first, first, [run = box_.run](char*, const char* start) {
+      for (int64_t at = 0; at < run; at += kCacheLine) __builtin_prefetch(start + at, 0, kIntoL2);
+      __builtin_prefetch(start + run - 1, 0, kIntoL2);
+      asm volatile("");  // or GCC finds that the call has no effect
+    });
+  }
+
+ private:
+  static constexpr int kIntoL2 = 2;
+
+  Box box_;
+};
+
+}  // namespace ext::cpu

@@ -1,0 +1,121 @@
+// Promotes elements to a later ElementType, to the bits that Tensor.to gives on CPU.
+#pragma once
+
+#include <tuple>
+
+#include "common/range_element.h"
+#include "cpu/isa.h"
+#include "cpu/simd/vector.h"
+
+namespace ext::cpu {
+namespace {
+
+enum class BoolByte : uint8_t {};
+
+template <class Real>
+struct Complex {
+  using Part = Real;
+  Part real, imaginary;
+};
+
+// In the order of ElementType.
+using Elements = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int64_t, HalfBits,
+                            BFloat16Bits, float, double, Complex<float>, Complex<double>>;
+
+// Masks stand in for branches, so that it vectorises. A NaN becomes quiet, as in the processor's
+// own conversion.
+EXT_PORTABLE float widen(HalfBits value) {
+  constexpr uint32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 23, kQuiet = 1 << 22;
+  const uint32_t bits = static_cast<uint16_t>(value);
+  const uint32_t magnitude = (bits & 0x7FFF) << 13;
+  const uint32_t is_special = -static_cast<uint32_t>(magnitude >= kInfinity);
+  const uint32_t is_nan = -static_cast<uint32_t>(magnitude > kInfinity);
+  const uint32_t is_subnormal = -static_cast<uint32_t>(magnitude < 1 << 23);
+  const uint32_t normal = (magnitude + kRebias + (kRebias & is_special)) | (kQuiet & is_nan);
+  const uint32_t subnormal = bits_as<uint32_t>(static_cast<int32_t>(bits & 0x3FF) * 0x1p-24f);
+  return bits_as<float>((bits & 0x8000) << 16 | (subnormal & is_subnormal) |
+                        (normal & ~is_subnormal));
+}
+
+EXT_PORTABLE float widen(BFloat16Bits value) {
+  return bits_as<float>(static_cast<uint32_t>(value) << 16);
+}
+
+EXT_PORTABLE uint8_t widen(BoolByte value) {
+  return value != BoolByte{0};
+}
+
+template <class Number>
+EXT_PORTABLE Number widen(Number value) {
+  return value;
+}
+
+template <class To, class From>
+EXT_PORTABLE To promote(From value) {
+  if constexpr (std::is_same_v<To, HalfBits>) {
+    // Only integers come here, and 2^16 rounds to infinity.
+    constexpr int32_t kLimit = 1 << 16;
+    const int64_t integer = widen(value);
+    const int32_t clamped = integer > kLimit ? kLimit : (integer < -kLimit ? -kLimit : integer);
+    return round_to_half(clamped);
+  } else {
+    return cast_element<To>(widen(value));
+  }
+}
+
+template <class To, class From>
+EXT_PORTABLE void cast_block(char* __restrict dst, const char* __restrict src, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const From value = load_element<From>(src + i * sizeof(From));
+    if constexpr (requires { typename To::Part; }) {
+      using Part = typename To::Part;
+      store(dst + i * sizeof(To), promote<Part>(value));
+      store(dst + i * sizeof(To) + sizeof(Part), Part{0});
+    } else {
+      store(dst + i * sizeof(To), promote<To>(value));
+    }
+  }
+}
+
+template <class To, class From>
+void cast_run(char* dst, const char* src, int64_t count) {
+  if constexpr (requires { typename From::Part; }) {
+    cast_run<typename To::Part, typename From::Part>(dst, src, 2 * count);
+  } else {
+    constexpr int64_t kBlock = 128;  // elements between two rounds of prefetches
+    for (int64_t at = 0; at < count; at += kBlock) {
+      const int64_t block = lesser(kBlock, count - at);
+      prefetch(src + at * sizeof(From), 2 * kStreamLookahead, block * sizeof(From));
+      prefetch(dst + at * sizeof(To), 2 * kStreamLookahead, block * sizeof(To));
+      cast_block<To, From>(dst + at * sizeof(To), src + at * sizeof(From), block);
+    }
+  }
+}
+
+constexpr int kElementTypes = std::tuple_size_v<Elements>;
+
+struct CastTable {
+  CastLoop loops[kElementTypes][kElementTypes] = {};
+
+  template <int... kPair>
+  constexpr CastTable(std::integer_sequence<int, kPair...>) {
+    (add<kPair / kElementTypes, kPair % kElementTypes>(), ...);
+  }
+
+  template <int kFrom, int kTo>
+  constexpr void add() {
+    if constexpr (promotes(ElementType{kFrom}, ElementType{kTo})) {
+      loops[kFrom][kTo] =
+          cast_run<std::tuple_element_t<kTo, Elements>, std::tuple_element_t<kFrom, Elements>>;
+    }
+  }
+};
+
+CastLoop find_cast(ElementType from, ElementType to) {
+  static constexpr CastTable kTable(
+      std::make_integer_sequence<int, kElementTypes * kElementTypes>{});
+  return kTable.loops[static_cast<int>(from)][static_cast<int>(to)];
+}
+
+}  // namespace
+}  // namespace ext::cpu
