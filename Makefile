@@ -18,10 +18,17 @@ BORROW := import pathlib, sys, sysconfig; \
 TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
 GPU_TESTS := $(patsubst tests/gpu/test_%.py,gpu-test-%,$(wildcard tests/gpu/test_*.py))
 GPU_PYTEST := $(PYTHON) -m pytest -q -p no:cacheprovider --tb=short
+# The whole library is built again with sanitizers, into a cache of its own. Python is not, so their
+# runtime is preloaded, with the C++ one so that exceptions work.
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all -g1
+SANITIZED = CXX="env -u LD_PRELOAD $(CXX) $(SANITIZE)" TORCH_EXT_CUDA=0 TORCH_EXT_CACHE=$(CURDIR)/build/sanitized \
+  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
+SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind errors
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test bench gpt2 lint gpu-check clean
+.PHONY: demo test sanitize fuzz install-check bench sweep gpt2 lint gpu-check clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -30,6 +37,19 @@ demo: $(VENV)/.extra-demo
 test: $(VENV)/.extra-test
 	$(RUN) -m torch_ext
 	$(RUN) -m pytest $(ARGS)
+
+sanitize: $(VENV)/.extra-test
+	$(SANITIZED) $(RUN) -m torch_ext
+	$(SANITIZED) $(RUN) -m pytest --capture=sys $(SANITIZED_TESTS:%=tests/test_%.py) $(ARGS)
+
+fuzz: $(VENV)/.extra-test
+	$(SANITIZED) $(RUN) -m tests.fuzz $(ARGS)
+
+install-check: $(VENV)/.extra-test
+	$(RUN) -m pytest tests/installs.py $(ARGS)
+
+sweep: $(VENV)/.extra-bench
+	$(RUN) -m benchmarks.sweep $(ARGS)
 
 bench: $(VENV)/.extra-bench
 	$(RUN) -m benchmarks $(ARGS)
@@ -47,8 +67,8 @@ lint: $(VENV)/.extra-lint
 gpu-check:
 	$(PYTHON) -m torch_ext
 	$(PYTHON) -c 'import torch_ext; print(torch_ext.range(3, device="cuda"))'
-	$(MAKE) --jobs=6 --keep-going --output-sync $(GPU_TESTS) gpu-memcheck gpu-racecheck gpu-synccheck
-	$(PYTHON) -m benchmarks --device cuda --out results/cuda $(ARGS)
+	$(MAKE) --jobs=6 --keep-going --output-sync $(GPU_TESTS) gpu-memcheck gpu-racecheck gpu-synccheck; \
+	  failed=$$?; $(PYTHON) -m benchmarks --device cuda --out results/cuda $(ARGS) && exit $$failed
 
 gpu-test-%:
 	$(GPU_PYTEST) tests/gpu/test_$*.py
@@ -56,6 +76,7 @@ gpu-test-%:
 # Without torch's cache each tensor is an allocation of its own, whose bounds memcheck can see.
 gpu-%check:
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(SANITIZER) --tool $*check --error-exitcode 1 \
+	  --launch-timeout 600 \
 	  --kernel-name kns=3ext4cuda $(GPU_PYTEST) tests/gpu/test_kernels.py
 
 clean:

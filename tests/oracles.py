@@ -8,7 +8,7 @@ import torch
 
 
 def stack(tensors, dim=0):
-    dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+    dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
     shape = list(tensors[0].shape)
     shape.insert(dim % (len(shape) + 1), len(tensors))
     return stack_out(tensors, dim, out=torch.empty(shape, dtype=dtype))

@@ -136,3 +136,13 @@ def test_inference_tensor_is_refused_before_it_is_written(write):
     with pytest.raises(RuntimeError, match="is an inference tensor"):
         write(target)
     assert not target.any()
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.autograd.graph, "node_creation_hook"), reason="needs torch 2.14"
+)
+def test_node_creation_hook_sees_our_nodes():
+    leaf, seen = torch.ones(3, requires_grad=True), []
+    with torch.autograd.graph.node_creation_hook(seen.append):
+        results = torch_ext.stack([leaf]), torch_ext.unbind(leaf)[0], torch_ext.unbind_copy(leaf)[0]
+    assert [result.grad_fn in seen for result in results] == [True] * 3

@@ -8,12 +8,16 @@ import torch
 from torch import tensor as t
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
 from tests.helpers import assert_same_bits, make, random_values
 from tests.opinfos import OPS, name_of
+from torch_ext.ops import compiler_workarounds
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -160,6 +164,45 @@ def test_one_graph_writes_a_layer_of_any_cache_in_place():
     assert counter.frame_count == 1
     _, (code,) = run_and_get_code(write, cache, t(2), value)
     assert "= empty_strided_cpu(" not in code
+
+
+@each_mode
+@pytest.mark.parametrize("base", ["input", "computed", "slice"])
+def test_write_through_a_view_of_another_dtype(mode, base):
+    def write(raw, index, value):
+        raw = {"input": lambda: raw, "computed": lambda: raw + 1, "slice": lambda: raw[1:]}[base]()
+        torch_ext.stack([value, value + 1], out=raw.view(torch.float)[:2])
+        torch_ext.array_write(raw.view(torch.float), index, value * 3)
+        torch_ext.array_write(raw.view(torch.float), index + 1, value * 5, out_of_range="drop")
+        return raw
+
+    with mode():
+        ours, eager = (torch.zeros(5, 3, dtype=torch.int32) for _ in range(2))
+        args = t(2), torch.full((3,), 1.5)
+        assert_same_bits((compiled(write)(ours, *args), ours), (write(eager, *args), eager))
+
+
+def test_dropping_write_into_an_array_that_overlaps_itself_is_refused():
+    memory = torch.zeros(9)
+    write = compiled(torch_ext.array_write, dynamic=True)
+    with pytest.raises(RuntimeError, match="must not overlap itself"):
+        write(memory.unfold(0, 5, 2), t(1), torch.ones(5), out_of_range="drop")
+    assert not memory.any()
+
+
+def test_inductor_keeps_calls_that_need_the_host_out_of_cuda_graphs():
+    def calls(array, on_gpu, on_cpu):
+        ext = torch.ops.ext
+        ext.array_read(array, on_gpu), ext.ranges(on_gpu, on_gpu, output_size=3)
+        ext.array_read(array, on_cpu), ext.ranges(on_gpu, on_cpu, output_size=3)
+        ext.ranges(on_gpu, on_gpu)
+
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        args = [torch.empty(1, dtype=torch.int64, device=x) for x in ("cuda:0", "cuda:0", "cpu")]
+        nodes = [x for x in make_fx(calls)(*args).graph.nodes if str(x.target).startswith("ext.")]
+    compiler_workarounds._mark_host_reads_as_unsafe()
+    unsafe = [bool(torch._inductor.utils.is_cudagraph_unsafe_fx_node(node)) for node in nodes]
+    assert unsafe == [False, False, True, True, True]
 
 
 def test_write_into_the_real_part_of_a_complex_input():

@@ -256,7 +256,24 @@ def test_impossible_sizes_are_refused():
         call(ranges, 0, 1, output_size=2**62),
         call(shard_range, vast, 0, 2),
         call(array_read_rows, vast[None, None], t([0])),
+        call(array_read_rows, vast[:, None], t([0]).expand(2**58)),
+        call(unbind_copy, vast[: 2**48].view(2**20, 2**28)),
     ]:
         with pytest.raises(RuntimeError, match=r"ext::.*(cannot|more than memory)"):
             function(*args, **kwargs)
     assert out.shape == (0,)
+
+
+def test_endless_rows_without_slots_are_dropped_at_once():
+    index, value = t([0]).expand(2**50), ones(1, 1).expand(2**50, 1)
+    assert array_write_rows(ones(2**50, 0, 1), index, value, out_of_range="drop") is None
+
+
+def test_tensor_that_a_failed_set_left_outside_its_storage_is_refused():
+    stray = ones(4)
+    with contextlib.suppress(RuntimeError):
+        stray.set_(stray.untyped_storage(), 2**62 - 1, (1,), (1,))
+    if stray.storage_offset() == 0:
+        pytest.skip("this torch undoes a failed set_")
+    with pytest.raises(RuntimeError, match=r"tensors\[0\] needs \d+ bytes of storage"):
+        stack([stray])

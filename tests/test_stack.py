@@ -39,6 +39,12 @@ def test_resolves_a_conjugate_input():
     assert torch_ext.stack([z, z.conj()]).tolist() == [[1 + 2j], [1 - 2j]]
 
 
+@pytest.mark.parametrize("length", [1, 100])
+def test_negative_bit_applies_before_the_cast(length):
+    zeros = torch._neg_view(torch.zeros(length, dtype=torch.int64))
+    assert_same_bits(torch_ext.stack([zeros, torch.zeros(length)]), torch.zeros(2, length))
+
+
 def test_autocast_leaves_halves_alone():
     halves = [make((3,), torch.half), make((3,), torch.half)]
     with torch.autocast("cpu", dtype=torch.bfloat16):

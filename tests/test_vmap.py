@@ -3,6 +3,8 @@ import itertools
 import pytest
 import torch
 from torch import tensor as t
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import torch_ext
@@ -83,3 +85,10 @@ def test_unbind_still_gives_views():
 def test_refuses_as_for_one_example(function, error, message):
     with pytest.raises(error, match=f"ext::.*{message}"):
         torch.vmap(function)(t([[0, 1], [2, 3]]))
+
+
+def test_batch_of_symbolic_size_outside_dynamo():
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    batch = mode.from_tensor(torch.zeros(4, 5), static_shapes=False)
+    with mode:
+        assert torch.vmap(lambda row: torch_ext.stack([row, row]))(batch).shape == (4, 2, 5)

@@ -4,6 +4,10 @@ Importing the package registers them as `torch.ops.ext.*`. The functions here gi
 results with less overhead per call.
 """
 
+# First, so that a torch that is too old is named before any of its parts is missed.
+from torch_ext import _native  # noqa: F401
+
+# isort: split
 from torch_ext import _integrations  # noqa: F401
 from torch_ext._stock import decompositions
 from torch_ext.collation import collate

@@ -25,6 +25,9 @@ constexpr int64_t kStagedCastRun = 512;
 constexpr int64_t kWideRun = 8;
 constexpr int64_t kFewWideRunsBytes = 64;
 
+// Slices nearer than this are visited in pieces too short for the processor's own prefetcher.
+constexpr int64_t kScatteredStride = 512;
+
 // A tile takes the parts that span this much of the whole, within these counts. More parts leave
 // each a shorter piece.
 constexpr int64_t kStagedSpan = 512;
@@ -64,7 +67,7 @@ struct Reach {
 };
 
 Reach find_reach(const Shape& shape, const Shape& box, const int64_t* strides) {
-  // A stride of 0 fetches nothing new, so it counts as the largest.
+  // A stride of 0 adds to the use of what was fetched, but is the last to be grown for that.
   const auto order = [&](int d) { return static_cast<uint64_t>(strides[d]) - 1; };
   int next = -1;
   for (int d = 0; d < shape.rank; ++d) {
@@ -72,7 +75,7 @@ Reach find_reach(const Shape& shape, const Shape& box, const int64_t* strides) {
   }
   int64_t elements = 1;
   for (int d = 0; d < shape.rank; ++d) {
-    if (order(d) <= order(next)) elements *= box.sizes[d];
+    if (strides[d] == 0 || order(d) <= order(next)) elements *= box.sizes[d];
   }
   return {elements, next};
 }
@@ -102,6 +105,8 @@ SliceTiling::SliceTiling(const SlicePlan& plan, int64_t run) : plan_(plan) {
   const bool only_copies = !plan.part_strides && run >= kStagedStride;
   cost_ = batch_ *
           (box_.numel() * (only_copies ? width : std::max(width, kStridedElementCost)) + kPartCost);
+  is_scattered_ =
+      !is_staged && plan.count > 1 && run < part_bytes && plan.slice_stride < kScatteredStride;
   if (!is_staged) return;
   staging_pitch_ = box_.numel() * width;
   // Parts that lie an odd number of lines apart do not compete for one cache set.

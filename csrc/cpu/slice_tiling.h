@@ -30,6 +30,9 @@ class SliceTiling {
   int64_t staging_bytes() const { return batch_ * staging_pitch_; }
   int64_t staging_pitch() const { return staging_pitch_; }
 
+  // Whether copying a tile part by part meets the whole in short, scattered pieces.
+  bool is_scattered() const { return is_scattered_; }
+
  private:
   void grow_box(int64_t most_elements);
 
@@ -37,6 +40,7 @@ class SliceTiling {
   int64_t batch_;  // parts in a tile
   Shape box_;
   int64_t count_, cost_, staging_pitch_ = 0;
+  bool is_scattered_;
 };
 
 }  // namespace ext::cpu

@@ -18,9 +18,7 @@ namespace {
 // A job of this size does not find its data in L2.
 constexpr int64_t kColdJobBytes = 1 << 20;
 
-// The processor's own prefetcher is no help where slices are nearer than this, since each is then
-// visited in scattered pieces, nor on a piece of a part that ends this soon.
-constexpr int64_t kScatteredStride = 512;
+// The processor's own prefetcher is no help on a piece of a part that ends this soon.
 constexpr int64_t kShortPieceBytes = 8 << 10;
 
 // Where a tile's slices are: in the whole, or in the staging buffer.
@@ -60,7 +58,7 @@ class TileCopier {
         plan_.whole + tile_.first_part * plan_.slice_stride + offset_in(whole_strides_),
         whole_strides_};
     if (!buffer_) {
-      if (job_bytes_ >= kColdJobBytes && plan_.slice_stride < kScatteredStride) {
+      if (job_bytes_ >= kColdJobBytes && tiling_.is_scattered()) {
         Footprint(sizes_of_all_slices(), whole_strides_).prefetch(in_whole.first);
       }
       return copy_parts(in_whole);

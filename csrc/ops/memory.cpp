@@ -102,11 +102,16 @@ bool overlaps_itself(const at::Tensor& tensor) {
   return can_cancel(steps, reach, 0, false);
 }
 
+void copy_values(const at::Tensor& destination, const at::Tensor& source) {
+  destination.copy_(source.dtype() == destination.dtype() ? source : source.resolve_neg());
+}
+
 at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model) {
   at::Tensor copy = allocate(op, source.sizes(), model.scalar_type(), source.device());
   copy._set_conj(model.is_conj());
   copy._set_neg(model.is_neg());
-  return copy.copy_(source);
+  copy_values(copy, source);
+  return copy;
 }
 
 void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied) {

@@ -48,6 +48,9 @@ inline bool same_encoding(const at::Tensor& a, const at::Tensor& b) {
   return a.dtype() == b.dtype() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
 }
 
+// Tensor.copy_ alone would negate after the cast, which makes -0.0 of an integer 0.
+void copy_values(const at::Tensor& destination, const at::Tensor& source);
+
 // A contiguous copy of `source` with the dtype and the lazy conjugate and negative bits of `model`.
 at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model);
 

@@ -81,7 +81,7 @@ void cast_into_slices(at::TensorList tensors, int64_t dim, const at::Tensor& out
   for (size_t i = 0; i <= tensors.size(); ++i) {
     if (i < tensors.size() && suits_kernel(tensors[i], out)) continue;
     if (first < i) launch(tensors.slice(first, i - first), dim, out.slice(dim, first, i));
-    if (i < tensors.size()) out.select(dim, i).copy_(tensors[i]);
+    if (i < tensors.size()) copy_values(out.select(dim, i), tensors[i]);
     first = i + 1;
   }
 }

@@ -42,8 +42,20 @@ def test_waiting_operators_stay_out_of_cuda_graphs():
         return (torch_ext.range(end + 1) * 2).sum() + torch_ext.ranges(0, end + 1)[0].sum()
 
     function = torch.compile(sums, fullgraph=True, mode="reduce-overhead")
-    for end in range(5):
+    for end in (3, 3, 3, 3, 0, 4, 4, 4):  # a size is recorded only when it comes again
         assert function(t(end, device="cuda")) == 3 * sum(range(end + 1))
+
+
+def test_cpu_index_is_not_frozen_into_a_cuda_graph():
+    def step(array, index, lengths):
+        padded, _ = torch_ext.ranges(0, lengths, output_size=4)
+        return torch_ext.array_read(array * 2, index) + padded
+
+    function = torch.compile(step, fullgraph=True, mode="reduce-overhead")
+    array = torch.arange(24, device="cuda").view(6, 4)
+    for slot in range(6):
+        args = array, t(slot), t([slot % 3, 2], device="cuda")
+        assert_same_bits(function(*args), step(*args))
 
 
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")

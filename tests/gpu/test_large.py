@@ -1,4 +1,4 @@
-"""Past 2^31 elements and 2^32 bytes. Needs 24 GiB of GPU memory."""
+"""Past 2^31 elements and 2^32 bytes. Needs 22 GiB of GPU memory."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 import torch_ext
 
 pytestmark = pytest.mark.skipif(
-    torch.cuda.get_device_properties().total_memory < 24 << 30, reason="needs 24 GiB of GPU memory"
+    torch.cuda.get_device_properties().total_memory < 22 << 30, reason="needs 22 GiB of GPU memory"
 )
 
 

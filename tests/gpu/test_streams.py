@@ -43,7 +43,7 @@ def test_waits_once_if_the_size_depends_on_gpu_data_and_otherwise_never(info):
             continue
         with sync_debug_mode("warn"), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            on_gpu.run(info.op)
+            on_gpu.run(info.function)  # torch.ops would print the warning, not raise it
         assert sum("synchronizing" in str(warning.message) for warning in caught) == 1
 
 

@@ -37,8 +37,7 @@ def find_or_build() -> Path:
         recipe.build(sources, cached, cuda)
     except OSError as error:
         raise recipe.BuildError(
-            f"torch_ext could not build into {cached}: {error}. "
-            "Set TORCH_EXT_CACHE to a folder you can write to."
+            f"torch_ext could not build into {cached}: {error}. {recipe.CACHE_ADVICE}"
         ) from error
     return cached
 

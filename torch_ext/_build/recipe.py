@@ -25,6 +25,8 @@ from . import rules, toolkit
 LIBRARY = rules.LIBRARY
 RECORD = "build.json"
 NO_GPUS = "none"
+OLDEST_TORCH = "2.11"
+CACHE_ADVICE = "Set TORCH_EXT_CACHE to a folder you can write to."
 
 
 class BuildError(ImportError):
@@ -34,7 +36,10 @@ class BuildError(ImportError):
 def cache_root() -> Path:
     if chosen := os.environ.get("TORCH_EXT_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch_ext")
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch_ext")
+    except RuntimeError:  # a container's user may have no home
+        raise BuildError(f"torch_ext has no home folder to build in. {CACHE_ADVICE}") from None
 
 
 def environment() -> dict[str, str]:
@@ -51,6 +56,10 @@ def environment() -> dict[str, str]:
 
 def describe(sources: Path, *, with_cuda: bool) -> dict[str, str]:
     """The record that a binary must carry to be loaded here."""
+    if torch.__version__ < f"{OLDEST_TORCH}.0.dev0":
+        raise BuildError(
+            f"torch_ext needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}."
+        )
     digest = hashlib.sha256(b"".join(Path(x).read_bytes() for x in (__file__, rules.__file__)))
     for name, text in _read_sources(sources).items():
         digest.update(f"{name}:{len(text)}:".encode() + text)
@@ -90,7 +99,7 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
         files = _read_sources(sources)
         for name, text in files.items():
             _write_if_changed(workspace / "csrc" / name, text)
-        _check_compiler()
+        _check_tools()
         _write_if_changed(workspace / "build.ninja", rules.ninja_file(list(files), cuda).encode())
         _run_ninja(workspace, lock, with_cuda=cuda is not None)
         # The record goes last: a binary without one is never loaded.
@@ -110,7 +119,10 @@ def _write_if_changed(path: Path, content: bytes) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave a record beside half a binary
     partial.replace(path)
 
 
@@ -123,12 +135,17 @@ def _locked(workspace: Path) -> Iterator[int]:
         yield lock.fileno()
 
 
-def _check_compiler() -> None:
+def _check_tools() -> None:
     compiler = toolkit.host_compiler()
     if shutil.which(shlex.split(compiler)[0]) is None:
         raise BuildError(
             f"torch_ext needs a C++20 compiler to build its kernels for torch {torch.__version__}, "
             f"and {compiler!r} was not found. Install g++, or set CXX."
+        )
+    if not (header := Path(sysconfig.get_path("include"), "Python.h")).is_file():
+        raise BuildError(
+            f"torch_ext needs Python's headers to build its kernels, and there is no {header}. "
+            "Install them: on Debian or Ubuntu they are in python3-dev."
         )
 
 
@@ -153,7 +170,7 @@ def _run_ninja(workspace: Path, lock: int, *, with_cuda: bool) -> None:
     if finished.returncode != 0:
         raise BuildError(
             f"torch_ext failed to build for torch {torch.__version__} in {workspace}; the "
-            "compiler's output is above. It needs g++ 11 or later and Python's headers."
+            "compiler's output is above. It needs g++ 11 or later."
             + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
             * with_cuda
         )

@@ -37,13 +37,15 @@ def abi_flag() -> str:
 
 
 def include_flags(cuda: toolkit.Toolkit | None) -> list[str]:
-    # conda keeps some of the headers that torch includes under the prefix.
     folders = [
         Path(torch.__file__).parent / "include",
         *(cuda.includes if cuda else ()),
         sysconfig.get_path("include"),
-        Path(sys.prefix, "include"),
     ]
+    # conda keeps torch's headers under its prefix. No other prefix may be named: with
+    # /usr/include among these, the standard library no longer finds the C headers.
+    if Path(sys.base_prefix, "conda-meta").is_dir():
+        folders.append(Path(sys.base_prefix, "include"))
     return [f"-isystem{folder}" for folder in folders]
 
 

@@ -13,6 +13,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from torch_ext._stock import TABLE
+from torch_ext.ops.checks import may_overlap_itself
 from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
 
 # Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
@@ -100,6 +101,10 @@ def _slots_fuse(array: Tensor, index: Tensor, *others: Any, out_of_range: str = 
     )
 
 
+def _write_fuses(array: Tensor, *others: Any, **options: Any) -> bool:
+    return _slots_fuse(array, *others, **options) and not may_overlap_itself(array)
+
+
 def _read_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
     tensors = [arg.meta["val"] for arg in node.args if isinstance(arg, Node)]
     options: Any = node.kwargs
@@ -127,4 +132,4 @@ def _fuses(node: Node) -> bool:
 for _op in _RULES:
     fuse_when(_op, _fuses, TABLE[_op])
 for _op in (_ext.array_write.default, _ext.array_write_rows.default):
-    fuse_write_when(_op, _slots_fuse, TABLE[_op])
+    fuse_write_when(_op, _write_fuses, TABLE[_op])

@@ -17,7 +17,9 @@ _INTEGERS = (
 )
 
 
-def as_tensor(op: str, name: str, bound: Bound) -> tuple[Tensor, torch.dtype]:
+def as_tensor(
+    op: str, name: str, bound: Bound, device: torch.device | str = "cpu"
+) -> tuple[Tensor, torch.dtype]:
     """The bound as a tensor, and what it counts as in choosing the dtype."""
     if isinstance(bound, Tensor):
         return bound, bound.dtype
@@ -26,12 +28,12 @@ def as_tensor(op: str, name: str, bound: Bound) -> tuple[Tensor, torch.dtype]:
     ):
         raise RuntimeError(f"{op}: {name} is {bound!r}; it must be an int, a float or a tensor")
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
-        real = torch.scalar_tensor(bound, dtype=torch.double, device="cpu")
+        real = torch.scalar_tensor(bound, dtype=torch.double, device=device)
         return real, torch.get_default_dtype()
     # Tracing must not guard on a bound that may depend on data.
     if not torch.compiler.is_compiling() and not -(2**63) <= bound < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")
-    return torch.scalar_tensor(bound, dtype=torch.int64, device="cpu"), torch.int64
+    return torch.scalar_tensor(bound, dtype=torch.int64, device=device), torch.int64
 
 
 def default_dtype(bounds: Sequence[torch.dtype]) -> torch.dtype:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.types import IntLikeType
 
 
@@ -60,13 +61,25 @@ def without_dim(shape: Sequence[int], dim: int) -> list[int]:
     return [*shape[:dim], *shape[dim + 1 :]]
 
 
+def may_overlap_itself(tensor: Tensor) -> bool:
+    """Whether `check_writable` left the question to the kernel."""
+    sizes, strides = tensor.shape, tensor.stride()
+    reaches = [*(size * stride for size, stride in zip(sizes[1:], strides[1:], strict=True)), 1]
+    return _has_symbolic_layout(tensor) and not all(
+        statically_known_true(stride >= reach)
+        for stride, reach in zip(strides, reaches, strict=True)
+    )
+
+
+def _has_symbolic_layout(tensor: Tensor) -> bool:
+    return any(isinstance(number, torch.SymInt) for number in (*tensor.shape, *tensor.stride()))
+
+
 def _overlaps_itself(tensor: Tensor) -> bool:
     """Exact for known sizes. Symbolic ones are left to the kernel, which costs no guard."""
-    layout = list(zip(tensor.stride(), tensor.shape, strict=True))
-    if any(isinstance(number, torch.SymInt) for pair in layout for number in pair):
+    if _has_symbolic_layout(tensor) or tensor.numel() == 0:
         return False
-    if tensor.numel() == 0:
-        return False
+    layout = zip(tensor.stride(), tensor.shape, strict=True)
     steps = sorted(((stride, size - 1) for stride, size in layout if size > 1), reverse=True)
     return any(stride == 0 for stride, _ in steps) or _can_cancel(steps, 0, moved=False)
 

@@ -5,6 +5,7 @@ The package's only private compiler API is here. Each case has a test in `test_c
 """
 
 import contextlib
+import contextvars
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 # Earlier, Inductor adds a graph input's storage offset twice when it rebuilds a view of it.
 _HANDLES_INPUT_OFFSETS = torch.__version__ >= "2.13"
 
-_LOOPS_HOLD_CUSTOM_WRITES = torch.__version__ >= "2.14"
+_LOOPS_HOLD_CUSTOM_WRITES = torch.__version__ >= "2.14.0.dev0"  # its pre-releases too
 
 # For each write that can be fused: when, and its decomposition.
 _fused_writes: dict[Any, tuple[Callable[..., bool], Callable[..., None]]] = {}
@@ -55,6 +56,7 @@ def guard_write(op: str, written: int, through_a_copy: Callable[..., None]) -> N
     ) -> Any:
         if _LOOPS_HOLD_CUSTOM_WRITES and _is_inductor_loaded():
             _record_writes_of_loops()
+        keep_host_reads_out_of_cuda_graphs()
         destination = args[written]
         stand_in = _asked_decomposition(func) or _fused_write(func, destination, args, kwargs)
         if stand_in or not _can_be_written_in_place(destination):
@@ -90,6 +92,7 @@ def fuse_when(
     def rule(mode: FunctionalTensorMode, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if _is_inductor_loaded():
             add_pattern()
+        keep_host_reads_out_of_cuda_graphs()
         return mode.__torch_dispatch__(func, types, args, kwargs)
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
@@ -115,6 +118,12 @@ def write_in_loops_with(op: Any, stock_write: Callable[..., None]) -> None:
         stock_write(*args, **kwargs)
 
 
+def keep_host_reads_out_of_cuda_graphs() -> None:
+    """Inductor would capture a call that reads a CPU tensor, and replay it with the old value."""
+    if torch.version.cuda is not None and _is_inductor_loaded():
+        _mark_host_reads_as_unsafe()
+
+
 def _is_inductor_loaded() -> bool:
     """If it is not, it is not compiling, and importing it would take seconds."""
     return "torch._inductor.compile_fx" in sys.modules
@@ -135,7 +144,11 @@ def _replace(match: Any, replacement: Callable[..., Any], args: Sequence[Any]) -
 def _asked_decomposition(op: Any) -> Callable[..., None] | None:
     """`run_decompositions` looks in its table only after a custom write has been wrapped."""
     table = getattr(proxy_tensor.get_proxy_mode(), "decomposition_table", None)
-    return (table or getattr(proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})).get(op)
+    if table is None:
+        # A dict in torch 2.11, and a context variable in 2.12.
+        current: Any = getattr(proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})
+        table = current.get({}) if isinstance(current, contextvars.ContextVar) else current
+    return table.get(op)
 
 
 def _fused_write(
@@ -146,16 +159,27 @@ def _fused_write(
         op not in _fused_writes
         or torch.compiler.is_exporting()
         or get_base(destination) is not None
+        or _changes_dtype(destination)
     ):
         return None
     wanted, decomposition = _fused_writes[op]
     return decomposition if wanted(*args, **kwargs) else None
 
 
+def _changes_dtype(tensor: Any) -> bool:
+    """Whether the graph took it through `view(dtype)`, which leaves no autograd base."""
+    views: Any = torch._C._functionalization
+    steps = views.get_view_meta_sequence(tensor.elem)
+    return any(isinstance(step, views.view_dtype_ViewMeta) for step in steps)
+
+
 def _can_be_written_in_place(destination: Tensor) -> bool:
     base = get_base(destination)
     # Inductor's passes skip a node that touches a complex tensor, and then fail to lower it.
     if destination.is_complex() or (base is not None and base.is_complex()):
+        return False
+    # Inductor loses a custom write through such a view, and converts the values of a fused one.
+    if _changes_dtype(destination):
         return False
     if base is None or statically_known_true(base.storage_offset() == 0):
         return True
@@ -165,6 +189,25 @@ def _can_be_written_in_place(destination: Tensor) -> bool:
         for ours, theirs in zip(destination.stride(), base.stride(), strict=True)
     )
     return _HANDLES_INPUT_OFFSETS and not may_be_a_slice
+
+
+def _needs_the_host(node: torch.fx.Node) -> bool:
+    if getattr(node.target, "namespace", None) != "ext":
+        return False
+    if node.target is torch.ops.ext.ranges.default and node.kwargs.get("output_size") is None:
+        return True
+    return any(getattr(each.meta.get("val"), "is_cpu", False) for each in node.all_input_nodes)
+
+
+@functools.cache
+def _mark_host_reads_as_unsafe() -> None:
+    """The `cudagraph_unsafe` tag would bar every call of the operator."""
+    from torch._inductor import utils
+
+    is_unsafe = utils.is_cudagraph_unsafe_fx_node
+    utils.is_cudagraph_unsafe_fx_node = lambda fx_node: (
+        _needs_the_host(fx_node) or is_unsafe(fx_node)
+    )
 
 
 @functools.cache

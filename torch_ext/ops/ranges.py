@@ -12,7 +12,10 @@ from torch.types import IntLikeType
 from torch_ext._native import direct
 from torch_ext.ops import bounds, checks
 from torch_ext.ops.bounds import Bound
-from torch_ext.ops.compiler_workarounds import evaluate_on_constants
+from torch_ext.ops.compiler_workarounds import (
+    evaluate_on_constants,
+    keep_host_reads_out_of_cuda_graphs,
+)
 
 _OP = "ext::ranges"
 _NAMES = ("starts", "ends", "steps")
@@ -46,10 +49,13 @@ def ranges(
         if result is not NotImplemented:
             return result
 
-    firsts, firsts_dtype = bounds.as_tensor(_OP, "starts", starts)
-    lasts, lasts_dtype = bounds.as_tensor(_OP, "ends", ends)
+    # Compiled code makes its numbers on the GPU, since a CPU tensor would end a CUDA graph.
+    gpus = [x.device for x in (starts, ends, steps) if isinstance(x, Tensor) and x.is_cuda]
+    home = gpus[0] if gpus and torch.compiler.is_compiling() else "cpu"
+    firsts, firsts_dtype = bounds.as_tensor(_OP, "starts", starts, home)
+    lasts, lasts_dtype = bounds.as_tensor(_OP, "ends", ends, home)
     strides, strides_dtype = (
-        (None, torch.int64) if steps is None else bounds.as_tensor(_OP, "steps", steps)
+        (None, torch.int64) if steps is None else bounds.as_tensor(_OP, "steps", steps, home)
     )
     if dtype is None:
         dtype = bounds.default_dtype([firsts_dtype, lasts_dtype, strides_dtype])
@@ -137,6 +143,7 @@ def check_ranges(
 @torch.library.register_fake("ext::ranges")
 def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, Tensor]:
     rows, dtype, home = check_ranges(starts, *others, **options)
+    keep_host_reads_out_of_cuda_graphs()
     given = [bound for bound in (starts, *others) if bound is not None]
     output_size: IntLikeType | None = options.get("output_size")
 
