@@ -70,14 +70,14 @@ def peak_extra_bytes(call: Call) -> int:
 
     This sees every allocator, and is accurate to about one huge page, 2 MiB.
     """
-    trim_heap = ctypes.CDLL(None).malloc_trim
-    trim_heap(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    kept = call()
-    trim_heap(0)
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    del kept
-    return max(0, int(status["VmHWM"].split()[0]) - int(status["VmRSS"].split()[0])) * 1024
+    _, peak, after = _resident_bytes(call)
+    return max(0, peak - after)
+
+
+def peak_bytes(call: Call) -> int:
+    """The same, over what was resident before, and so with the result."""
+    before, peak, _ = _resident_bytes(call)
+    return peak - before
 
 
 def peak_extra_gpu_bytes(call: Call) -> int:
@@ -87,6 +87,21 @@ def peak_extra_gpu_bytes(call: Call) -> int:
     extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     del kept
     return extra
+
+
+def _resident_bytes(call: Call) -> tuple[int, int, int]:
+    """Before a call, at its peak, and while its result lives."""
+
+    def read(field: str) -> int:
+        ctypes.CDLL(None).malloc_trim(0)
+        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+    before = read("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    kept = call()
+    peak, after = read("VmHWM"), read("VmRSS")
+    del kept
+    return before, peak, after
 
 
 def _take_turns(timers: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -130,17 +131,28 @@ def assert_same_up_to_a_rounding(actual, expected):
         torch.testing.assert_close(ours, theirs, rtol=rounding, atol=1e3 * 2**-53)
 
 
-def run_python(*args, cwd=ROOT, check=True, **environment):
-    finished = subprocess.run(
-        [sys.executable, *map(str, args)],
+def start_python(*args, cwd=ROOT, python=sys.executable, **environment):
+    """In a process group of its own, with its output in pipes."""
+    return subprocess.Popen(
+        [python, *map(str, args)],
         cwd=cwd,
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        check=False,
+        start_new_session=True,
     )
-    assert not check or finished.returncode == 0, finished.stdout + finished.stderr
-    return finished
+
+
+def run_python(*args, check=True, **options):
+    process = start_python(*args, **options)
+    try:
+        stdout, stderr = process.communicate()
+    except BaseException:
+        os.killpg(process.pid, signal.SIGKILL)  # Ctrl-C does not reach another group
+        raise
+    assert not check or process.returncode == 0, stdout + stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
 def in_parallel(function, items):

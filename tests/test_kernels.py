@@ -16,6 +16,7 @@ from tests.helpers import (
     WRITABLE_LAYOUTS,
     assert_same_bits,
     make,
+    random_bits,
     random_shape,
 )
 
@@ -124,6 +125,12 @@ def test_promotion_gives_the_bits_of_a_cast(source):
             assert_same_bits(torch_ext.stack([values, other], dim), expected)
 
 
+def without_nans(shape, dtype):
+    """PyTorch drops a half NaN's payload in the tail of its loop, so it is no oracle there."""
+    bits = random_bits(shape, dtype)
+    return bits.nan_to_num() if dtype == torch.half else bits
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_mixed_dtypes_in_random_layouts(seed, set_threads):
     rng = random.Random(seed)
@@ -133,7 +140,9 @@ def test_mixed_dtypes_in_random_layouts(seed, set_threads):
         count = rng.choice([2, 3, 9, 70])
         shape = random_shape(rng, int(2 ** rng.uniform(6, 19)) // count)
         dim = rng.randrange(len(shape) + 1)
-        parts = [make(shape, rng.choice(dtypes), rng.choice(layouts)) for _ in range(count)]
+        parts = [
+            make(shape, rng.choice(dtypes), rng.choice(layouts), without_nans) for _ in range(count)
+        ]
         expected = oracles.stack(parts, dim)
         assert_same_bits(torch_ext.stack(parts, dim), expected)
         out = make(expected.shape, expected.dtype, rng.choice(WRITABLE_LAYOUTS))

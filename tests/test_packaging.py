@@ -6,15 +6,17 @@ Builds reuse the object files of the one that `import torch_ext` made, so they t
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import zipfile
 
 import pytest
 
-from tests.helpers import ROOT, run_python
-from torch_ext._build import recipe
+from tests.helpers import ROOT, run_python, start_python
+from torch_ext._build import recipe, rules
 
 USE = (
     "import torch, torch_ext; print(torch_ext.range(3).tolist(), torch_ext._native.direct.__file__)"
@@ -93,26 +95,58 @@ def test_binary_for_another_torch_is_never_loaded(install, cache, field):
 
 
 def test_many_processes_may_import_at_once(cache):
-    environment = {**os.environ, "TORCH_EXT_CACHE": str(cache)}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", USE],
-            cwd=ROOT,
-            env=environment,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for _ in range(3)
-    ]
+    ranks = [start_python("-c", USE, TORCH_EXT_CACHE=cache) for _ in range(4)]
     (output,) = {rank.communicate()[0] for rank in ranks}
     assert output.startswith(f"[0, 1, 2] {cache}")
 
 
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["python", "all"])
+def test_build_that_was_killed_is_finished_by_the_next(tmp_path, kill):
+    for workspace in recipe.cache_root().glob(
+        f"objects/{recipe.folder_name(recipe.environment())}*"
+    ):
+        copy = shutil.copytree(workspace, tmp_path / "objects" / workspace.name)
+        (copy / "cpu/slices.cpp.o").unlink()
+    victim = start_python("-c", USE, TORCH_EXT_CACHE=tmp_path)
+    assert any("cpu/slices.cpp.o" in line for line in victim.stderr)
+    kill(victim.pid, signal.SIGKILL)
+    assert victim.wait() == -signal.SIGKILL and not list(tmp_path.glob(f"*/{recipe.RECORD}"))
+    finished = run_python("-c", USE, TORCH_EXT_CACHE=tmp_path)
+    assert finished.stdout.startswith(f"[0, 1, 2] {tmp_path}")
+
+
+def test_read_only_install_builds_elsewhere(install, cache):
+    def listing():
+        return {path: path.stat().st_mtime_ns for path in site.rglob("*")}
+
+    site = install(torch_at_build=False)
+    before = listing()  # root may write whatever the mode
+    subprocess.run(["chmod", "-R", "a-w", site], check=True)
+    finished = run_python("-B", "-c", USE, cwd=site, TORCH_EXT_CACHE=cache)
+    subprocess.run(["chmod", "-R", "u+w", site], check=True)
+    assert finished.stdout.startswith(f"[0, 1, 2] {cache}") and listing() == before
+
+
+def test_only_a_conda_prefix_is_searched_for_headers(monkeypatch, tmp_path):
+    sysconfig.get_paths()  # read before the prefix changes
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", "/usr")
+    assert not {"-isystem/usr/include", f"-isystem{tmp_path}/include"} & set(
+        rules.include_flags(None)
+    )
+    (tmp_path / "conda-meta").mkdir()
+    assert f"-isystem{tmp_path}/include" in rules.include_flags(None)
+
+
 def test_what_is_missing_is_explained(tmp_path):
-    def error(**environment):
-        return run_python("-c", USE, check=False, **environment).stderr
+    def error(prelude="", **environment):
+        return run_python("-c", prelude + USE, check=False, **environment).stderr
 
     assert "Install g++, or set CXX" in error(CXX="missing", TORCH_EXT_CACHE=tmp_path)
     assert "failed to build for torch" in error(CXX="false", TORCH_EXT_CACHE=tmp_path)
     (tmp_path / "file").touch()
     assert "a folder you can write to" in error(TORCH_EXT_CACHE=tmp_path / "file")
+    older = "import torch; torch.__version__ = type(torch.__version__)('2.10.0'); "
+    assert "needs torch 2.11 or later, and this is 2.10.0" in error(older)
+    headless = "import sysconfig, torch; sysconfig.get_path = lambda *_: '/none'; "
+    assert "there is no /none/Python.h" in error(headless, TORCH_EXT_CACHE=tmp_path)

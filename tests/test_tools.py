@@ -1,12 +1,16 @@
 """The demo, the benchmark harness and the code in the docs."""
 
+import dataclasses
+import importlib.util
 import re
 
 import pytest
 import torch
 
-from benchmarks import harness, measure, report
+from benchmarks import harness, measure, report, scaling
 from benchmarks.cases import CASES
+from benchmarks.sweep import draws, points
+from benchmarks.sweep import report as sweep_report
 from tests.helpers import ROOT, run_python
 
 PAGES = [
@@ -51,3 +55,40 @@ def test_a_case_of_each_group_runs():
     first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
     results = [harness.run_case(case, 2, compiled=False) for case in first_of_group.values()]
     assert all(f"### {group}" in report.markdown(results) for group in first_of_group)
+
+
+def test_sweep_draws_the_same_cases_over_all_its_ranges():
+    cases = draws.draw_cases(0, 480)
+    assert cases == draws.draw_cases(0, 480) != draws.draw_cases(1, 480)
+    counts, sizes = sorted(x.count for x in cases), sorted(x.nbytes for x in cases)
+    assert counts[0] == 1 and 3000 < counts[-1] <= 4096
+    assert 64 <= sizes[0] < 128 and 128 << 20 < sizes[-1] <= 256 << 20
+    assert {x.family for x in cases} == set(draws.LAYOUTS)
+    assert {x.width for x in cases} == {1, 2, 4, 8, 16}
+    assert {len(x.dtypes) for x in cases} == {1, 2}
+
+
+def test_sweep_runs_and_lists_a_case_under_a_floor(set_threads):
+    cases = draws.draw_cases(0, 6, most_bytes=1 << 16)
+    measured = [point for draw in cases for point in points.measure_draw(draw, [1])]
+    slow = dataclasses.replace(measured[0], speedup=0.5)
+    assert f"| {cases[0]} | 1 | 0.50 |" in sweep_report.markdown([slow, *measured[1:]])
+
+
+@pytest.mark.parametrize("job", scaling.JOBS, ids=lambda job: job.name)
+def test_scaling_job_agrees_with_stock(job):
+    contest = job.prepare(50)
+    harness.check_equal(contest, contest.calls)
+    assert set(contest.calls) == {harness.DIRECT, harness.EAGER}
+
+
+def test_commands_in_the_docs_exist():
+    text = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    targets = set(re.findall(r"(?:`|^)make ([a-z][\w-]*)", text, re.MULTILINE))
+    assert targets and targets <= set(
+        re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    )
+    modules = set(re.findall(r"python -m ([\w.]+)", text))
+    assert modules and all(map(importlib.util.find_spec, modules))
+    paths = set(re.findall(r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/]", text))
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []

@@ -20,9 +20,9 @@ class Arguments(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.buffers = []  # the bytes behind every tensor
-        # Narrowing and negating are PyTorch's work, and what they make of a NaN varies with its
-        # loop. So a call has either those, or every bit pattern.
-        self.is_tame = self.rarely(0.25)
+        # What PyTorch's casts and negation make of a NaN varies with the loop that they choose. So
+        # a call has either those, or every bit pattern.
+        self.is_tame = self.rarely(0.4)
 
     def rarely(self, chance=0.1):
         return self.random() < chance
@@ -86,7 +86,7 @@ class Arguments(random.Random):
             if self.rarely(0.2):
                 return self.view_of(value, list(value.shape))
             shape = self.shape() if self.rarely(0.5) else list(value.shape)
-            return self.tensor(shape, self.dtype() if self.rarely(0.5) else value.dtype)
+            return self.tensor(shape, self.dtype() if self.is_tame else value.dtype)
         if isinstance(value, str):
             return self.choice(("", "error", "drop", "ceil", "floor", "wrap", "é"))
         if isinstance(value, torch.dtype):

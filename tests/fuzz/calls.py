@@ -15,7 +15,7 @@ BOUND_DTYPES = (*RANGE_DTYPES, torch.int64, torch.int8, torch.uint8, torch.int16
 def stack(draw):
     shape, dtype = draw.shape(), draw.dtype()
     count = draw.choice((5, 9, 17, 35)) if draw.rarely(0.05) else draw.randint(1, 4)
-    dtypes = [dtype, draw.dtype()] if draw.rarely(0.3) else [dtype]
+    dtypes = [dtype, draw.dtype()] if draw.is_tame else [dtype]
     tensors = [draw.tensor(shape, draw.choice(dtypes)) for _ in range(count)]
     return {"tensors": tensors, "dim": draw.dim(len(shape) + 1)}
 

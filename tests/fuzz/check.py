@@ -49,11 +49,8 @@ def _check(name, draw):
         key = draw.choice(list(named))
         old, named[key] = named[key], draw.instead_of(named[key])
         is_typed = _is_of_the_same_kind(named[key], old)
-        if not is_typed and (
-            key in ("steps", "output_size", "fill", "dtype", "out") or "range" in name
-        ):
-            # Some of these also take None, or a number.
-            named[key] = {}
+        if not is_typed and (key == "out" or name in ("range", "ranges")):
+            named[key] = {}  # None or a number may be right here
     args = [named.pop(key) for key in _positional(name) if key in named]
     try:
         is_valid = is_typed and IS_VALID[name](*args, **named)
@@ -94,4 +91,4 @@ def _bits(result):
         values = result.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
         flat = values.as_strided((values.numel(),), (1,))
         return result.dtype, result.shape, flat.view(torch.uint8).numpy().tobytes()
-    return (result and [_bits(each) for each in result]) or []
+    return [_bits(each) for each in result or ()]

@@ -1,0 +1,103 @@
+"""Time and memory at the usual size and at ten times it: `python -m benchmarks.scaling`."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torch_ext
+from benchmarks import harness as h
+from benchmarks import measure
+from benchmarks.cases.inputs import make
+from benchmarks.cases.ranges import recipe
+from benchmarks.report import table
+
+ROUNDS, GROWTH = 7, 10
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    usual: int
+    prepare: Callable[[int], h.Contest]
+
+
+def _versus(ours: Callable[..., Any], stock: Callable[..., Any], *args: Any) -> h.Contest:
+    return h.Contest({h.DIRECT: lambda: ours(*args), h.EAGER: lambda: stock(*args)})
+
+
+def _stack(
+    count: int, dim: int = 0, layout: str = "", other: torch.dtype = torch.float
+) -> h.Contest:
+    parts = [make((4, 16), other if i % 2 else torch.float, layout) for i in range(count)]
+    return _versus(torch_ext.stack, torch.stack, parts, dim)
+
+
+def _round_trip(count: int) -> h.Contest:
+    def gradient(library: Any, leaf: Tensor) -> Tensor:
+        return torch.autograd.grad(library.stack(library.unbind(leaf)), leaf, leaf)[0]
+
+    leaf = make((count, 16), torch.float).requires_grad_()
+    return _versus(partial(gradient, torch_ext), partial(gradient, torch), leaf)
+
+
+def _unbind(name: str, count: int) -> h.Contest:
+    whole = make((64, count), torch.float)
+    return _versus(getattr(torch_ext, name), getattr(torch, name), whole, 1)
+
+
+def _ranges(rows: int) -> h.Contest:
+    starts = torch.randint(1000, (rows,))
+    return _versus(
+        torch_ext.ranges, partial(recipe, size=None), starts, starts + torch.randint(9, (rows,))
+    )
+
+
+def _read_rows(rows: int) -> h.Contest:
+    array, every_row = make((rows, 4, 8), torch.float), torch.arange(rows)
+    index = torch.randint(4, (rows,))
+    return _versus(torch_ext.array_read_rows, lambda x, i: x[every_row, i], array, index)
+
+
+JOBS = [
+    Job("stack: inputs", 10**4, _stack),
+    Job(
+        "stack on the last dim: transposed inputs",
+        10**4,
+        partial(_stack, dim=-1, layout="transposed"),
+    ),
+    Job("stack: inputs of two dtypes", 10**4, partial(_stack, other=torch.int32)),
+    Job("unbind: views", 10**4, partial(_unbind, "unbind")),
+    Job("unbind_copy: outputs", 10**4, partial(_unbind, "unbind_copy")),
+    Job("unbind, stack and backward: views", 10**4, _round_trip),
+    Job("ranges: rows", 10**6, _ranges),
+    Job("array_read_rows: rows", 10**6, _read_rows),
+]
+
+
+def _measure(job: Job, size: int) -> list[float]:
+    """Our seconds, stock's seconds, and our peak bytes."""
+    contest = job.prepare(size)
+    h.check_equal(contest, contest.calls)
+    seconds = measure.time_interleaved(contest.calls, ROUNDS, "cpu")
+    medians = [statistics.median(seconds[name]) for name in (h.DIRECT, h.EAGER)]
+    return [*medians, measure.peak_bytes(contest.calls[h.DIRECT])]
+
+
+def main() -> None:
+    rows = []
+    for job in JOBS:
+        usual, large = _measure(job, job.usual), _measure(job, GROWTH * job.usual)
+        ours, stock, memory = (f"{b / a:.1f}" for a, b in zip(usual, large, strict=True))
+        figures = f"{large[0] * 1e3:.0f}", f"{large[1] / large[0]:.1f}", f"{large[2] / 2**20:.0f}"
+        rows.append([job.name, f"{GROWTH * job.usual:,}", *figures, ours, stock, memory])
+    header = ["Job", "Size", "ms", "vs torch", "Peak MiB"]
+    print(table([*header, "Our time grew", "Stock's grew", "Our memory grew"], rows))
+
+
+if __name__ == "__main__":
+    main()
