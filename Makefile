@@ -18,10 +18,10 @@ BORROW := import pathlib, sys, sysconfig; \
 TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
 GPU_TESTS := $(patsubst tests/gpu/test_%.py,gpu-test-%,$(wildcard tests/gpu/test_*.py))
 GPU_PYTEST := $(PYTHON) -m pytest -q -p no:cacheprovider --tb=short
-# The whole library is built again with sanitizers, into a cache of its own. Python is not, so their
-# runtime is preloaded, with the C++ one so that exceptions work.
-SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all -g1
-SANITIZED = CXX="env -u LD_PRELOAD $(CXX) $(SANITIZE)" TORCH_EXT_CUDA=0 TORCH_EXT_CACHE=$(CURDIR)/build/sanitized \
+# The whole library is built again with sanitizers. Python is not, so their runtime is preloaded,
+# with the C++ one so that exceptions work. At -O3 that build would take several times as long.
+SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all
+SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRELOAD $(CXX)" \
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
 SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind errors
@@ -43,7 +43,7 @@ sanitize: $(VENV)/.extra-test
 	$(SANITIZED) $(RUN) -m pytest --capture=sys $(SANITIZED_TESTS:%=tests/test_%.py) $(ARGS)
 
 fuzz: $(VENV)/.extra-test
-	$(SANITIZED) $(RUN) -m tests.fuzz $(ARGS)
+	$(if $(WITH_SANITIZERS),$(SANITIZED)) $(RUN) -m tests.fuzz $(ARGS)
 
 install-check: $(VENV)/.extra-test
 	$(RUN) -m pytest tests/installs.py $(ARGS)

@@ -138,6 +138,13 @@ def test_only_a_conda_prefix_is_searched_for_headers(monkeypatch, tmp_path):
     assert f"-isystem{tmp_path}/include" in rules.include_flags(None)
 
 
+def test_extra_flags_come_last_and_get_a_binary_of_their_own(monkeypatch):
+    usual = recipe.folder_name(recipe.environment())
+    monkeypatch.setenv("TORCH_EXT_CXXFLAGS", "-O1 '-DA=$b c'")
+    assert recipe.folder_name(recipe.environment()) != usual
+    assert "$flags -O1 '-DA=$$b c' -MMD" in rules.ninja_file(["cpu/range.cpp"], None)
+
+
 def test_what_is_missing_is_explained(tmp_path):
     def error(prelude="", **environment):
         return run_python("-c", prelude + USE, check=False, **environment).stderr

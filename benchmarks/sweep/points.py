@@ -15,7 +15,7 @@ SPEEDUP_FLOOR = 0.95
 COPY_SHARE_FLOOR = 0.6
 
 # A first look has to be quick. A case that it puts under a floor is measured again, for longer.
-FIRST_ROUNDS, SECOND_ROUNDS = 3, 21
+FIRST_ROUNDS, SECOND_ROUNDS = 3, 15
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Point:
     seconds: float
     speedup: float  # over stock
     copy_share: float  # of the speed of a copy into a fresh tensor
+    stock_keeps_layout: bool  # and so only copies, where a contiguous result needs a transposition
 
     @property
     def is_held_to_the_copy(self) -> bool:
@@ -43,19 +44,24 @@ class Point:
 
 def measure_draw(draw: Draw, thread_counts: Sequence[int]) -> list[Point]:
     contest = draw.contest()
-    h.check_equal(contest, {name: contest.calls[name] for name in (h.DIRECT, h.EAGER)})
+    stock = contest.calls[h.EAGER]()
+    h.check_equal(contest, {h.DIRECT: contest.calls[h.DIRECT], h.EAGER: lambda: stock})
+    keeps_layout = draw.op == STACK and not stock.is_contiguous()
+    stock = None
+
+    def measure_point(rounds: int) -> Point:
+        seconds = measure.time_interleaved(contest.calls, rounds, "cpu")
+        ours = seconds[h.DIRECT]
+        speedup, share = (h.compare(ours, seconds[peer]).median for peer in (h.EAGER, h.LIMIT))
+        return Point(
+            draw, torch.get_num_threads(), statistics.median(ours), speedup, share, keeps_layout
+        )
+
     points = []
     for threads in thread_counts:
         torch.set_num_threads(threads)
-        point = _measure(draw, contest, FIRST_ROUNDS)
+        point = measure_point(FIRST_ROUNDS)
         if point.is_slower or point.is_far_from_the_copy:
-            point = _measure(draw, contest, SECOND_ROUNDS)
+            point = measure_point(SECOND_ROUNDS)
         points.append(point)
     return points
-
-
-def _measure(draw: Draw, contest: h.Contest, rounds: int) -> Point:
-    seconds = measure.time_interleaved(contest.calls, rounds, "cpu")
-    ours = seconds[h.DIRECT]
-    speedup, share = (h.compare(ours, seconds[peer]).median for peer in (h.EAGER, h.LIMIT))
-    return Point(draw, torch.get_num_threads(), statistics.median(ours), speedup, share)

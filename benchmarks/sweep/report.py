@@ -46,11 +46,19 @@ def markdown(points: Sequence[Point]) -> str:
     ]
     summary = [[op, str(threads), *_summary(group)] for (op, threads), group in groups.items()]
     misses = [
-        [str(x.draw), str(x.threads), f"{x.speedup:.2f}", f"{x.copy_share:.2f}"]
+        [
+            str(x.draw),
+            str(x.threads),
+            f"{x.speedup:.2f}",
+            f"{x.copy_share:.2f}",
+            "yes" * x.stock_keeps_layout,
+        ]
         for x in sorted(points, key=lambda point: point.speedup)
         if x.is_slower or x.is_far_from_the_copy
     ]
-    missed = table(["Case under a floor", "Threads", "vs torch", "vs copy"], misses)
+    missed = table(
+        ["Case under a floor", "Threads", "vs torch", "vs copy", "Stock keeps the layout"], misses
+    )
     return f"{table(header, summary)}\n\n{missed if misses else 'No case is under a floor.'}\n"
 
 

@@ -67,7 +67,7 @@ def _explain_mismatch(shipped: dict[str, str] | None, wanted: dict[str, str]) ->
         return f"no binary for torch {wanted['torch']} yet"
     changes = (
         f"{key} {shipped.get(key)}, not {value}"
-        for key, value in wanted.items()
+        for key, value in {"flags": None, **wanted}.items()
         if shipped.get(key) != value
     )
     return f"the installed binary is for {'; '.join(changes)}"

@@ -51,6 +51,7 @@ def environment() -> dict[str, str]:
         "cxx11_abi": str(int(torch.compiled_with_cxx11_abi())),
         "python": sysconfig.get_config_var("SOABI"),
         "libc": os.confstr("CS_GNU_LIBC_VERSION") or "unknown",
+        **({"flags": flags} if (flags := rules.extra_flags()) else {}),
     }
 
 

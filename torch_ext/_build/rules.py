@@ -1,5 +1,6 @@
 """The compiler flags, and the ninja file that applies them."""
 
+import os
 import platform
 import shlex
 import sys
@@ -30,6 +31,11 @@ X86_FLAGS = {
     "avx2": AVX2_FLAGS,
     "avx512": f"{AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512",
 }
+
+
+def extra_flags() -> str:
+    """Not CXXFLAGS, which conda sets to flags that would slow the kernels."""
+    return os.environ.get("TORCH_EXT_CXXFLAGS", "")
 
 
 def abi_flag() -> str:
@@ -79,17 +85,19 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
     if cuda:
         compilers["nvcc"] = f"{_quote(cuda.nvcc)} {NVCC_FLAGS}"
     lines = [f"cxx = {toolkit.host_compiler()}"]
+    extra = "".join(f" {_quote([flag])}" for flag in shlex.split(extra_flags()))
     for rule, compiler in compilers.items():
+        flags = "$flags" + extra * (rule == "compile")
         lines += [
             f"rule {rule}",
-            f"  command = {compiler} {abi_flag()} -Icsrc $flags -MMD -MF $out.d -c $in -o $out",
+            f"  command = {compiler} {abi_flag()} -Icsrc {flags} -MMD -MF $out.d -c $in -o $out",
             "  depfile = $out.d",
             "  deps = gcc",
             "  description = $out",
         ]
     lines += [
         "rule link",
-        f"  command = $cxx -shared -fopenmp $in {_quote(libraries)} -o $out",
+        f"  command = $cxx -shared -fopenmp{extra} $in {_quote(libraries)} -o $out",
         "  description = $out",
         *(
             f"build {out}: {rule} csrc/{name}\n  flags = {flags}"
