@@ -40,7 +40,7 @@ test: $(VENV)/.extra-test
 
 sanitize: $(VENV)/.extra-test
 	$(SANITIZED) $(RUN) -m torch_ext
-	$(SANITIZED) $(RUN) -m pytest --capture=sys $(SANITIZED_TESTS:%=tests/test_%.py) $(ARGS)
+	$(SANITIZED) $(RUN) -m pytest --capture=sys -k "not compile" $(SANITIZED_TESTS:%=tests/test_%.py) $(ARGS)
 
 fuzz: $(VENV)/.extra-test
 	$(if $(WITH_SANITIZERS),$(SANITIZED)) $(RUN) -m tests.fuzz $(ARGS)
