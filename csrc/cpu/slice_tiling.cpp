@@ -60,6 +60,16 @@ int64_t even_extent(int64_t size, int64_t most) {
       {size, most, divide_up(divide_up(size, divide_up(size, most)), kMultiple) * kMultiple});
 }
 
+// The strides of the first part that is not contiguous, or null.
+const int64_t* find_strided_part(const SlicePlan& plan) {
+  for (int64_t part = 0; plan.part_strides && part < plan.count; ++part) {
+    const int64_t* strides = plan.part_strides + part * plan.shape.rank;
+    const int64_t width = plan.part_types ? width_of(plan.part_types[part]) : plan.width;
+    if (!is_contiguous(plan.shape, width, strides)) return strides;
+  }
+  return nullptr;
+}
+
 // How a box meets one side's memory: the elements it has in a row, and the dim that would add more.
 struct Reach {
   int64_t elements;
@@ -95,10 +105,9 @@ SliceTiling::SliceTiling(const SlicePlan& plan, int64_t run) : plan_(plan) {
       is_staged ? kMostStagedParts : kMostDirectParts);
   batch_ = even_extent(plan.count, std::max(neighbours, bytes / (part_bytes + kPartCost)));
   const int64_t elements = bytes / batch_ / width;
-  const bool may_gather =
-      plan.part_types &&
-      !is_contiguous(plan.shape, width_of(plan.part_types[0]), plan.part_strides);
-  grow_box(may_gather ? std::min(elements, BoxCast::kMostGathered) : elements);
+  const int64_t* strided = find_strided_part(plan);
+  const bool may_gather = plan.part_types && strided;
+  grow_box(may_gather ? std::min(elements, BoxCast::kMostGathered) : elements, strided);
 
   count_ = divide_up(plan.count, batch_);
   for (int d = 0; d < box_.rank; ++d) count_ *= divide_up(plan.shape.sizes[d], box_.sizes[d]);
@@ -114,8 +123,8 @@ SliceTiling::SliceTiling(const SlicePlan& plan, int64_t run) : plan_(plan) {
     staging_pitch_ = (divide_up(staging_pitch_, kCacheLine) | 1) * kCacheLine;
 }
 
-// Doubles the box for whichever of the whole and the first part it reaches less far into.
-void SliceTiling::grow_box(int64_t most_elements) {
+// Doubles the box for whichever of the whole and a part it reaches less far into.
+void SliceTiling::grow_box(int64_t most_elements, const int64_t* part_strides) {
   const Shape& shape = plan_.shape;
   box_.rank = shape.rank;
   if (shape.numel() <= most_elements) {
@@ -124,7 +133,7 @@ void SliceTiling::grow_box(int64_t most_elements) {
   }
   Strides dense;
   fill_contiguous_strides(sizes_of(shape), plan_.width, dense);
-  const int64_t* part_strides = plan_.part_strides ? plan_.part_strides : dense;
+  if (part_strides == nullptr) part_strides = dense;
   std::fill_n(box_.sizes, shape.rank, 1);
   while (2 * box_.numel() <= most_elements) {
     const Reach whole = find_reach(shape, box_, plan_.whole_strides);

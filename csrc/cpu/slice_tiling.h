@@ -34,7 +34,7 @@ class SliceTiling {
   bool is_scattered() const { return is_scattered_; }
 
  private:
-  void grow_box(int64_t most_elements);
+  void grow_box(int64_t most_elements, const int64_t* part_strides);
 
   const SlicePlan& plan_;
   int64_t batch_;  // parts in a tile
