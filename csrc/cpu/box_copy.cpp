@@ -16,6 +16,9 @@ constexpr int64_t kLeastTransposedRuns = 128;
 // What the narrowest vector holds, on every instruction set.
 constexpr int64_t kLeastVectorBytes = 16;
 
+// A shorter row is filled as quickly from a list.
+constexpr int64_t kLeastFilledBytes = 8;
+
 // Pointers made at a time for a transposition: enough to hide the call, few enough for the stack.
 constexpr int64_t kPointerBatch = 256;
 
@@ -51,7 +54,7 @@ void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t
 
 bool is_fill(Axis axis, int64_t run) {
   return axis.src_stride == 0 && axis.dst_stride == run && std::has_single_bit<uint64_t>(run) &&
-         run <= kLeastVectorBytes && axis.size * run >= kLeastVectorBytes;
+         run <= kLeastVectorBytes && axis.size * run >= kLeastFilledBytes;
 }
 
 bool is_worth_transposing(Axis dst_axis, Axis src_axis, int64_t run) {

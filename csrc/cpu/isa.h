@@ -37,7 +37,8 @@ struct Loops {
   // Copies `runs.size` runs, by repeating the list with the strides of `runs` between its starts.
   void (*copy_listed)(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
                       int64_t run);
-  // Fills each row with one run. Needs a run of 1, 2, 4, 8 or 16 bytes, and rows of 16 or more.
+  // Fills each row with one run. Needs a run of 1, 2, 4, 8 or 16 bytes, and rows of two runs and
+  // 8 bytes or more.
   void (*repeat_runs)(char* dst, const char* src, Axis rows, int64_t row_bytes, int64_t run);
   CastLoop (*find_cast)(ElementType from, ElementType to);  // of which one promotes to the other
   void (*fill_range)(const RangePlan&, int64_t begin, int64_t end);

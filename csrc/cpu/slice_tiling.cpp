@@ -53,6 +53,17 @@ Route choose_route(const SlicePlan& plan, int64_t run) {
   return is_few_and_wide ? Route::kWithinL1 : Route::kStaged;
 }
 
+int64_t count_neighbours(const SlicePlan& plan, bool is_staged) {
+  // Each element that is read fills a line or more, so slices gain nothing by sharing their reads.
+  const int last = plan.shape.rank - 1;
+  if (last >= 0 && plan.whole_strides[last] == 0 &&
+      plan.shape.sizes[last] * plan.width >= kCacheLine)
+    return 1;
+  const int64_t span = is_staged ? kStagedSpan : kDirectSpan;
+  return std::min(divide_up(span, std::max<int64_t>(plan.slice_stride, 1)),
+                  is_staged ? kMostStagedParts : kMostDirectParts);
+}
+
 // The least extent that cuts `size` into no more pieces than `most` does, in whole vectors.
 int64_t even_extent(int64_t size, int64_t most) {
   constexpr int64_t kMultiple = 16;
@@ -100,9 +111,7 @@ SliceTiling::SliceTiling(const SlicePlan& plan, int64_t run) : plan_(plan) {
       route == Route::kWithinL1
           ? kLeastTileBytes
           : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, kTileBytes);
-  const int64_t neighbours = std::min(
-      divide_up(is_staged ? kStagedSpan : kDirectSpan, std::max<int64_t>(plan.slice_stride, 1)),
-      is_staged ? kMostStagedParts : kMostDirectParts);
+  const int64_t neighbours = count_neighbours(plan, is_staged);
   batch_ = even_extent(plan.count, std::max(neighbours, bytes / (part_bytes + kPartCost)));
   const int64_t elements = bytes / batch_ / width;
   const int64_t* strided = find_strided_part(plan);
@@ -119,8 +128,9 @@ SliceTiling::SliceTiling(const SlicePlan& plan, int64_t run) : plan_(plan) {
   if (!is_staged) return;
   staging_pitch_ = box_.numel() * width;
   // Parts that lie an odd number of lines apart do not compete for one cache set.
-  if (staging_pitch_ >= 4 * kCacheLine)
+  if (staging_pitch_ >= 4 * kCacheLine) {
     staging_pitch_ = (divide_up(staging_pitch_, kCacheLine) | 1) * kCacheLine;
+  }
 }
 
 // Doubles the box for whichever of the whole and a part it reaches less far into.

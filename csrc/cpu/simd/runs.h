@@ -111,6 +111,7 @@ void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
       pattern = zip<8, 16, false>(pattern, Pattern{} + load_element<Element>(from + 8));
     }
     store(to, pattern);
+    if (last == 0) continue;
     int64_t at = kBytes - reinterpret_cast<uintptr_t>(to) % kBytes / kRun * kRun;
     for (; at + kCacheLine <= row_bytes; at += kCacheLine) {
       prefetch(to + at, kRunsLookahead);
@@ -123,6 +124,9 @@ void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
 
 void repeat_runs(char* dst, const char* src, Axis outer, int64_t row_bytes, int64_t run) {
   with_constant<1, 2, 4, 8, 16>(run, [&](auto width) {
+    if constexpr (width < 8) {
+      if (row_bytes < kLaneBytes) return repeat_in_rows<width, 8>(dst, src, outer, row_bytes);
+    }
     row_bytes >= kMovedBytes ? repeat_in_rows<width, kMovedBytes>(dst, src, outer, row_bytes)
                              : repeat_in_rows<width, kLaneBytes>(dst, src, outer, row_bytes);
   });

@@ -30,8 +30,9 @@ EXT_PORTABLE void weave_block_by_rows(const Weave block, const Move move) {
     char* in_whole = block.whole + row * block.pitch;
     prefetch(in_whole, kRowsAhead * block.pitch, row_bytes);
     if (block.run <= kPartBytesAhead) {
-      for (int64_t k = 0; k < block.count; ++k)
+      for (int64_t k = 0; k < block.count; ++k) {
         prefetch(block.parts[k] + part_offset, kPartBytesAhead, block.run);
+      }
     }
     for (int64_t k = 0; k < block.count; ++k, in_whole += block.run) {
       char* in_part = block.parts[k] + part_offset;
