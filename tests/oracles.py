@@ -15,7 +15,7 @@ def stack(tensors, dim=0):
 
 
 def stack_out(tensors, dim=0, *, out):
-    for index, tensor in enumerate([tensor.clone() for tensor in tensors]):
+    for index, tensor in enumerate([tensor.clone().to(out.dtype) for tensor in tensors]):
         out.select(dim, index).copy_(tensor)
     return out
 

@@ -45,6 +45,13 @@ def test_negative_bit_applies_before_the_cast(length):
     assert_same_bits(torch_ext.stack([zeros, torch.zeros(length)]), torch.zeros(2, length))
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_cast_into_an_out_with_a_negative_bit(dim):
+    out = torch._neg_view(torch.zeros(100, 100))
+    torch_ext.stack([torch.ones(100, dtype=torch.half)] * 100, dim, out=out)
+    assert (out == 1).all()
+
+
 def test_autocast_leaves_halves_alone():
     halves = [make((3,), torch.half), make((3,), torch.half)]
     with torch.autocast("cpu", dtype=torch.bfloat16):

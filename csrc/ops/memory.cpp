@@ -103,7 +103,9 @@ bool overlaps_itself(const at::Tensor& tensor) {
 }
 
 void copy_values(const at::Tensor& destination, const at::Tensor& source) {
-  destination.copy_(source.dtype() == destination.dtype() ? source : source.resolve_neg());
+  const at::Tensor values = source.dtype() == destination.dtype() ? source : source.resolve_neg();
+  // Between contiguous 16-bit floats and float32, a casting copy_ ignores the bit altogether.
+  destination.copy_(destination.is_neg() ? values.to(destination.scalar_type()) : values);
 }
 
 at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model) {
