@@ -57,6 +57,8 @@ def range_(start, end, step, *, dtype=None):
         return torch.tensor(values, dtype=torch.int64).to(dtype)
     first, stride = Fraction(float(start.item())), Fraction(float(step.item()))
     values = [float(first + i * stride) for i in range(range_length(start, end, step))]
+    if values:
+        values[0] = 0.0 * step.item() + start.item()  # a Fraction has no -0.0
     return torch.tensor(values, dtype=torch.double).to(dtype)
 
 
