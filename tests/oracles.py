@@ -37,15 +37,20 @@ def _half_ulp(bound):
     return binade * Fraction(info.eps) / 2
 
 
+def range_tolerance(start, end, step, quotient):
+    errors = _half_ulp(start) + _half_ulp(end) + quotient * _half_ulp(step)
+    rounding = errors / abs(Fraction(step.item()))
+    return min(Fraction(1, 4), rounding + 2 * Fraction(math.ulp(float(quotient))))
+
+
 def range_length(start, end, step):
     first, last, stride = (Fraction(bound.item()) for bound in (start, end, step))
     quotient = (last - first) / stride
     nearest = round(quotient)
-    if 0 < nearest <= 2**53 and any(bound.is_floating_point() for bound in (start, end, step)):
-        rounding = (_half_ulp(start) + _half_ulp(end) + quotient * _half_ulp(step)) / abs(stride)
-        tolerance = min(Fraction(1, 4), rounding + 2 * Fraction(math.ulp(float(quotient))))
-        if abs(quotient - nearest) <= tolerance:
-            return nearest
+    is_real = any(bound.is_floating_point() for bound in (start, end, step))
+    may_snap = is_real and 0 < nearest <= 2**53
+    if may_snap and abs(quotient - nearest) <= range_tolerance(start, end, step, quotient):
+        return nearest
     return max(math.ceil(quotient), 0)
 
 

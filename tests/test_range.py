@@ -1,5 +1,6 @@
 import itertools
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -43,6 +44,10 @@ def assert_length_follows_the_rule(*bounds):
         (torch.double, (0, 2e-323, 5e-324), 4),
         (torch.double, (1, 0, 0.5), 0),
         (torch.float, (0, 2**24 + 2, 2**24), 2),
+        (torch.double, (0, 6 * 2**53 + 16, 2**53), 6),
+        (torch.double, (-2.63e-154, 6 * 2**53 + 16, 2**53), 7),
+        (torch.double, (-5e-324, 6 * 2**53 + 16, 2**53), 7),
+        (torch.double, (5e-324, 6 * 2**53 + 16, 2**53), 6),
     ],
 )
 def test_length(dtype, bounds, length):
@@ -110,6 +115,26 @@ def test_length_at_the_edge_of_the_tolerance(start, ratio, length, dtype):
         if end.isfinite() and first.isfinite() and step.isfinite() and step != 0:
             assert_length_follows_the_rule(first, end, step)
         end = torch.nextafter(end, step * math.inf)
+
+
+@given(
+    st.floats(1e-3, 1e4) | st.integers(1, 2**63 - 1),
+    st.sampled_from(REALS[1:]),
+    st.integers(1, 2**53),
+    st.sampled_from([1, -1]),
+)
+def test_the_last_bit_of_a_faint_start_can_decide_the_length(step, dtype, length, sign):
+    step = t(sign * step, dtype=dtype if isinstance(step, float) else torch.int64)
+    length, exact_step = length % (2 << length % 53) + 1, Fraction(step.item())
+    zero, edge = t(0.0, dtype=torch.double), Fraction(length)
+    end = t(float(length * exact_step), dtype=torch.double)
+    for _ in range(6):  # the tolerance depends a little on where it ends
+        edge = length + oracles.range_tolerance(zero, end, step, edge)
+        end = t(float(edge * exact_step), dtype=torch.double)
+    start = float(Fraction(end.item()) - edge * exact_step)
+    for ulps in range(-3, 4):
+        faint = t(start + ulps * math.ulp(start), dtype=torch.double)
+        assert_length_follows_the_rule(faint, end, step)
 
 
 @given(INT64, st.integers(0, 5000), st.sampled_from([1.0, 0.5, 0.1, 3.0, 1e3]))

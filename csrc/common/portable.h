@@ -6,10 +6,12 @@
 #include <type_traits>
 
 // Forced inline: an out-of-line copy built for AVX-512 must never be linked into baseline code.
+// EXT_INLINED says the same of a lambda.
+#define EXT_INLINED __attribute__((always_inline))
 #ifdef __CUDACC__
 #define EXT_PORTABLE __host__ __device__ __forceinline__
 #else
-#define EXT_PORTABLE inline __attribute__((always_inline))
+#define EXT_PORTABLE inline EXT_INLINED
 #endif
 
 namespace ext {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "common/exact_sign.h"
 #include "common/portable.h"
 
 namespace ext {
@@ -49,10 +50,42 @@ EXT_PORTABLE bool is_less(const RealBound& a, const RealBound& b) {
   return a.high < b.high || (a.high == b.high && a.low < b.low);
 }
 
-// Multiplies by sign * 2^exponent.
+// Multiplies by sign * 2^exponent. Beside a step near 1, a bound this faint can only break a tie,
+// so it keeps its sign and does not underflow.
 EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent) {
-  return {sign * std::ldexp(bound.high, exponent), sign * std::ldexp(bound.low, exponent),
-          std::ldexp(bound.ulp, exponent)};
+  constexpr double kFaint = 0x1p-400;
+  const double high = sign * std::ldexp(bound.high, exponent);
+  if (std::fabs(high) < kFaint && bound.high != 0) return {std::copysign(kFaint, high), 0, 0};
+  return {high, sign * std::ldexp(bound.low, exponent), std::ldexp(bound.ulp, exponent)};
+}
+
+// Whether q > whole + fraction, exactly. With `allows_ulps`, the right side also has the bounds'
+// rounding errors. Both sides are multiplied by step * step.high; a step with an ulp has no `low`.
+EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
+                                   const RealBound& step, double whole, double fraction,
+                                   bool allows_ulps) {
+  const RealBound rough = exact_sum(end.high, -start.high);
+  const double half = allows_ulps ? 0.5 : 0;
+  return SumDigit::is_sum_positive([&](SumDigit& sum) EXT_INLINED {
+    const auto add_distance = [&](double part) EXT_INLINED {
+      sum.add(part, step.high);
+      sum.add(part, -half * step.ulp);
+    };
+    const auto subtract_steps = [&](double part) EXT_INLINED {
+      const double high = whole * part;
+      sum.add(-high, step.high);
+      sum.add(-std::fma(whole, part, -high), step.high);
+      sum.add(-fraction * part, step.high);
+    };
+    add_distance(rough.high);
+    add_distance(rough.low);
+    add_distance(end.low);
+    add_distance(-start.low);
+    subtract_steps(step.high);
+    subtract_steps(step.low);
+    sum.add(-half * start.ulp, step.high);
+    sum.add(-half * end.ulp, step.high);
+  });
 }
 
 // ceil((end - start) / step), except that a quotient within the bounds' own rounding error of a
@@ -61,8 +94,7 @@ EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent)
 EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBound step) {
   if (!(step.high > 0 ? is_less(start, end) : is_less(end, start))) return 0;
 
-  // With the step in [1, 2), only an impossible length overflows, and only what lies far inside
-  // the tolerance underflows.
+  // With the step in [1, 2), only an impossible length overflows.
   const double sign = step.high > 0 ? 1 : -1;
   const int exponent = -std::ilogb(step.high);
   start = scaled(start, sign, exponent);
@@ -72,16 +104,26 @@ EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBoun
   const RealBound rough = exact_sum(end.high, -start.high);
   const RealBound distance = exact_sum(rough.high, rough.low + (end.low - start.low));
   const double quotient = distance.high / step.high;
-  if (!(quotient < static_cast<double>(kMaxRangeLength))) return kMaxRangeLength + 1;
+  if (!(quotient < 2.0 * kMaxRangeLength)) return kMaxRangeLength + 1;
+  const auto excess_over = [&](double whole) EXT_INLINED {
+    return std::fma(-whole, step.high, distance.high) + (distance.low - whole * step.low);
+  };
 
-  // The tolerance is at most 1/4, so only the nearest whole number can claim the quotient.
-  const double nearest = std::round(quotient);
+  // The tolerance is at most 1/4, so only the nearest whole number can claim the quotient. Past
+  // 2^50, the rounded quotient may have missed it.
+  double nearest = std::round(quotient);
   if (nearest < 1) return 1;
-  const double excess =
-      std::fma(-nearest, step.high, distance.high) + (distance.low - nearest * step.low);
-  const double rounding = (start.ulp + end.ulp + quotient * step.ulp) / 2 +
-                          std::ldexp(step.high, std::ilogb(nearest) - 51);
-  return static_cast<uint64_t>(nearest) + (excess > std::fmin(step.high / 4, rounding));
+  if (nearest > 0x1p50) nearest += std::round(excess_over(nearest) / step.high);
+
+  const double two_ulps = std::ldexp(1.0, std::ilogb(nearest) - 51);
+  const double rounding = (start.ulp + end.ulp + quotient * step.ulp) / 2 + two_ulps * step.high;
+  const double tolerance = std::fmin(step.high / 4, rounding);
+  const double margin = excess_over(nearest) - tolerance;
+  const bool is_close = std::fabs(margin) < tolerance * 0x1p-20;
+  const bool is_past = is_close ? quotient_exceeds(start, end, step, nearest, 0.25, false) ||
+                                      quotient_exceeds(start, end, step, nearest, two_ulps, true)
+                                : margin > 0;
+  return lesser(static_cast<uint64_t>(nearest) + is_past, kMaxRangeLength + 1);
 }
 
 }  // namespace ext

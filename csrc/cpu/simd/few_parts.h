@@ -12,7 +12,7 @@ template <bool kToWhole, int kWidth, int kCount>
 void weave_unrolled(const Weave weave) {
   char* parts[kCount];
   for (int k = 0; k < kCount; ++k) parts[k] = weave.parts[k] + weave.part_offset;
-  const auto weave_rows = [&](int64_t first, int64_t rows) __attribute__((always_inline)) {
+  const auto weave_rows = [&](int64_t first, int64_t rows) EXT_INLINED {
 #pragma GCC ivdep
     for (int64_t i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
@@ -90,7 +90,7 @@ void weave_lanes(const Weave weave) {
       if (!kToWhole) store(in_part(to), picked);
     }
     if constexpr (kToWhole) {
-      unrolled<kVectorBytes / kLaneBytes>([&](auto lane) __attribute__((always_inline)) {
+      unrolled<kVectorBytes / kLaneBytes>([&](auto lane) EXT_INLINED {
 #pragma GCC unroll 16
         for (int k = 0; k < kCount; ++k) {
           store(whole + lane * kLaneStride + k * kLaneBytes, lane_of<lane>(out[k]));

@@ -24,7 +24,7 @@ template <class Out>
 void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t end) {
   // int32 elements fit, so their arithmetic may wrap at 32 bits, in twice as many lanes.
   using Signed = std::conditional_t<std::is_same_v<Out, int32_t>, int32_t, int64_t>;
-  in_blocks(out, begin, end, [&](int64_t first, int count) __attribute__((always_inline)) {
+  in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     auto value = static_cast<std::make_unsigned_t<Signed>>(integer_element(start, step, first));
     for (int i = 0; i < count; ++i, value += static_cast<decltype(value)>(step)) {
       out[first + i] = cast_element<Out>(static_cast<Signed>(value));
@@ -41,7 +41,7 @@ void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end)
     } table;
     return table;
   }(std::make_integer_sequence<int, kRangeBlock>{});
-  in_blocks(out, begin, end, [&](int64_t first, int count) __attribute__((always_inline)) {
+  in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
       out[first + i] = cast_element<Out>(real_element(start, step, base + kOffsets.values[i]));

@@ -69,7 +69,7 @@ void stream_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run
     for (int64_t column = 0; column < inner.size; ++column) {
       char* const to = dst + row * outer.dst_stride + column * inner.dst_stride;
       const char* const from = src + row * outer.src_stride + column * inner.src_stride;
-      const auto move_line = [&](int64_t at) __attribute__((always_inline)) {
+      const auto move_line = [&](int64_t at) EXT_INLINED {
         prefetch(from + at, ahead.src);
         prefetch(to + at, ahead.dst);
         move_bytes<kCacheLine>(to + at, from + at);

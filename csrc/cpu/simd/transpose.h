@@ -111,7 +111,7 @@ void weave_strips(const Weave weave) {
         return weave.parts[part + i] + weave.part_offset + row * kWidth;
       };
       char* in_whole = weave.whole + row * weave.pitch + part * kWidth;
-      const auto take_row = [&]() __attribute__((always_inline)) {
+      const auto take_row = [&]() EXT_INLINED {
         asm("" : "+r"(in_whole));  // or every row's offset is kept, on the stack
         return std::exchange(in_whole, in_whole + weave.pitch);
       };
@@ -123,7 +123,7 @@ void weave_strips(const Weave weave) {
       }
       transpose_groups<kWidth, kLaneBytes>(tile);
       if constexpr (kToWhole) {
-        unrolled<kVectorBytes / kLaneBytes>([&](auto lane) __attribute__((always_inline)) {
+        unrolled<kVectorBytes / kLaneBytes>([&](auto lane) EXT_INLINED {
 #pragma GCC unroll 16
           for (int i = 0; i < kSide; ++i) store(take_row(), lane_of<lane>(tile[i]));
         });

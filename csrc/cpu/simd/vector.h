@@ -60,7 +60,7 @@ EXT_PORTABLE void prefetch(const void* address, int64_t ahead, int bytes = kCach
 // Calls body(i) for each i below kCount, with i a compile-time constant.
 template <int kCount, class Body>
 EXT_PORTABLE void unrolled(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
     (body(std::integral_constant<int, kIndex>{}), ...);
   }(std::make_integer_sequence<int, kCount>{});
 }
@@ -83,7 +83,7 @@ EXT_PORTABLE Vec zip(Vec a, Vec b) {
     return item % 2 * kElements + i / kPerGroup * kPerGroup + kHigh * kPerGroup / 2 +
            item / 2 * kPerItem + i % kPerItem;
   };
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
     constexpr Elements kMask = {static_cast<Element>(source(kIndex))...};
     return reinterpret_cast<Vec>(
         __builtin_shuffle(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kMask));

@@ -1,0 +1,45 @@
+// The sign of a sum of products, without rounding and without an array, which a GPU would spill.
+#pragma once
+
+#include <cmath>
+
+#include "common/portable.h"
+
+namespace ext {
+
+// One 40-bit digit of a sum, on top of what the digits before it left over.
+class SumDigit {
+ public:
+  static constexpr double kBase = 0x1p40;
+
+  // The sum must have fewer products than this, so that later digits cannot outweigh a total of
+  // twice as much.
+  static constexpr double kMostProducts = 32;
+
+  EXT_PORTABLE void add(double a, double b) {
+    const double scaled = a * scale_, high = scaled * b;
+    total_ += digit_of(high) + digit_of(std::fma(scaled, b, -high));
+  }
+
+  // add_products(digit) calls digit.add(a, b) for each product. They must be below 2^80 and have
+  // no bit below 2^-560.
+  template <class AddProducts>
+  EXT_PORTABLE static bool is_sum_positive(const AddProducts& add_products) {
+    SumDigit digit;
+    while (std::fabs(digit.total_) < 2 * kMostProducts && digit.scale_ < 0x1p560) {
+      digit.total_ *= kBase;
+      digit.scale_ *= kBase;
+      add_products(digit);
+    }
+    return digit.total_ > 0;
+  }
+
+ private:
+  EXT_PORTABLE static double digit_of(double term) {
+    return std::trunc(term) - std::trunc(term / kBase) * kBase;
+  }
+
+  double total_ = 0, scale_ = 0x1p-80;
+};
+
+}  // namespace ext
