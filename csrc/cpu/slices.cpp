@@ -12,6 +12,9 @@ namespace {
 // From here on a run is copied alone as fast as in a weave.
 constexpr int64_t kLongRun = 1024;
 
+// A weave is started once for each evenly spaced group of rows, which a smaller one does not repay.
+constexpr int64_t kLeastGroupBytes = 2048;
+
 // The whole, seen as rows in which the slices' runs may lie side by side.
 struct Rows {
   int64_t run;  // adjacent bytes of one slice
@@ -84,10 +87,17 @@ void weave_contiguous(const SlicePlan& plan, const Rows& rows, void (*weave)(con
   });
 }
 
+bool suits_a_weave(const SlicePlan& plan, const Rows& rows) {
+  if (plan.count == 1 || plan.part_strides || plan.slice_stride != rows.run) return false;
+  const int64_t group_bytes = rows.shape.sizes[rows.shape.rank - 1] * plan.count * rows.run;
+  // Rows that are all the same memory need only a fill.
+  return rows.run < kLongRun && rows.pitch() != 0 &&
+         (rows.shape.rank == 1 || group_bytes >= kLeastGroupBytes);
+}
+
 void copy_slices(const SlicePlan& plan, bool to_whole) {
   const Rows rows(plan);
-  if (plan.count > 1 && !plan.part_strides && plan.slice_stride == rows.run &&
-      rows.run < kLongRun) {
+  if (suits_a_weave(plan, rows)) {
     weave_contiguous(plan, rows, to_whole ? loops().interleave : loops().deinterleave);
   } else {
     copy_slices_in_tiles(plan, rows.run, to_whole);
