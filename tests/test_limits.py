@@ -26,6 +26,7 @@ from torch_ext import *
 def zeros(*shape): return torch.zeros((), dtype=torch.int64).expand(shape)
 def peak_mib(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 stack([zeros(10**5)] * 2)  # starts the threads
+untouched = torch.empty(2, 2**28)
 mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**29,) * 2)
 N, out, before = 2**28, torch.empty(0, dtype=torch.int64), peak_mib()
@@ -42,6 +43,7 @@ assert stack([range(10**6)] * 2).sum() == 10**6 * (10**6 - 1)
 TOO_LARGE = {
     "stack([zeros(N)])": "ext::stack: cannot allocate an output of shape [1, 268435456]",
     "stack([zeros(N)], out=out)": "ext::stack: cannot resize out to shape [1, 268435456]",
+    "stack([zeros(N), zeros(N)._neg_view()], out=untouched)": "ext::stack: cannot allocate",
     "unbind(zeros(10**7))": "ext::unbind: dim 0 has 10000000 slices, more than memory can list",
     "unbind_copy(zeros(10**7))": "ext::unbind_copy: dim 0 has 10000000 slices, more than memory",
     "unbind_copy(zeros(2**12, 2**16))": "ext::unbind_copy: cannot allocate 4096 outputs of 524288",

@@ -19,7 +19,7 @@ void array_write(at::Tensor& array, const at::Tensor& index, const at::Tensor& v
   TORCH_CHECK(value.sizes() == slots.sizes(), op, ": value has shape ", value.sizes(),
               "; it must have a slot's shape, ", slots.sizes());
   slots.check_indices();
-  if (!slots.need_kernel() || (array.is_cpu() && array.numel() == 0)) return;
+  if (!slots.need_kernel(/*writes=*/true)) return;
 
   at::Tensor copy;
   if (array.numel() > 0 && (!same_encoding(value, array) || Extent(value).meets(slots.reach()))) {
@@ -38,7 +38,7 @@ at::Tensor array_read(const at::Tensor& array, const at::Tensor& index, int64_t 
   Slots slots(op, kIndexing, array, index, dim, out_of_range);
   slots.check_indices();
   at::Tensor out = allocate(op, slots.sizes(), array.scalar_type(), array.device());
-  if (!slots.need_kernel()) return out;
+  if (!slots.need_kernel(/*writes=*/false)) return out;
 
   SlotPlan plan;
   slots.plan(plan, out, /*writes=*/false);

@@ -62,7 +62,8 @@ void Slots::check_indices() const {
   }
 }
 
-bool Slots::need_kernel() const {
+bool Slots::need_kernel(bool writes) const {
+  if (writes && slots_ == 0 && array_.is_cpu()) return false;  // every index is dropped
   const bool has_elements = std::find(sizes_.begin(), sizes_.end(), 0) == sizes_.end();
   return has_elements || (!drop_ && !index_.is_cpu() && index_.numel() > 0);
 }

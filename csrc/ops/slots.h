@@ -27,7 +27,7 @@ class Slots {
   void check_indices() const;
 
   // Whether a kernel has anything to copy or to check.
-  bool need_kernel() const;
+  bool need_kernel(bool writes) const;
 
   // All that a write can reach. Needs an array with elements.
   Extent reach() const;

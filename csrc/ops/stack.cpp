@@ -102,12 +102,14 @@ at::TensorList with_copies(at::TensorList tensors, const at::Tensor& out,
 void fill(at::TensorList tensors, int64_t dim, const at::Tensor& out) {
   const auto differs = [&](const at::Tensor& tensor) { return !suits_kernel(tensor, out); };
   if (std::none_of(tensors.begin(), tensors.end(), differs)) return launch(tensors, dim, out);
-  if (out.stride(dim) >= kDirectCastRun) return cast_into_slices(tensors, dim, out);
 
-  // A lazy bit is no reason for a temporary, and if one is left the slices are written one by one.
+  // A lazy bit alone is no reason for a temporary. A cast with a negative bit needs one anyway,
+  // which is made here, before `out` is touched.
+  const bool has_short_runs = out.stride(dim) < kDirectCastRun;
   std::vector<at::Tensor> copies;
   const auto needs_cast = [&](const at::Tensor& tensor) {
-    return tensor.dtype() != out.dtype() && differs(tensor);
+    return tensor.dtype() != out.dtype() && differs(tensor) &&
+           (has_short_runs || tensor.is_neg() || out.is_neg());
   };
   cast_into_slices(with_copies(tensors, out, copies, needs_cast), dim, out);
 }

@@ -17,10 +17,11 @@ constexpr double kHandleBytes = 256;
 
 // An expanded or empty tensor can have more slices than there is memory for.
 void check_room(const char* op, int64_t dim, int64_t count, double data_bytes) {
+  if (has_room_for(count * kHandleBytes + data_bytes)) return;
   TORCH_CHECK(has_room_for(count * kHandleBytes), op, ": dim ", dim, " has ", count,
               " slices, more than memory can list");
-  TORCH_CHECK(has_room_for(count * kHandleBytes + data_bytes), op, ": cannot allocate ", count,
-              " outputs of ", data_bytes / count, " bytes each");
+  TORCH_CHECK(false, op, ": cannot allocate ", count, " outputs of ", data_bytes / count,
+              " bytes each");
 }
 
 // Builds each view directly, where a select would go through the dispatcher twice. The key set
@@ -34,8 +35,9 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
   // An empty tensor may have any strides, and so offsets that overflow.
   int64_t step = self.stride(dim), last_offset;
   if (__builtin_mul_overflow(count, step, &last_offset) ||
-      __builtin_add_overflow(last_offset, offset, &last_offset))
+      __builtin_add_overflow(last_offset, offset, &last_offset)) {
     step = 0;
+  }
   check_room(kUnbind, dim, count, 0);
 
   std::vector<at::Tensor> views;
