@@ -17,6 +17,8 @@ COPY_SHARE_FLOOR = 0.6
 # A first look has to be quick. A case that it puts under a floor is measured again, for longer.
 FIRST_ROUNDS, SECOND_ROUNDS = 3, 15
 
+_MADE_CONTIGUOUS = "torch, made contiguous"
+
 
 @dataclass(frozen=True)
 class Point:
@@ -25,7 +27,9 @@ class Point:
     seconds: float
     speedup: float  # over stock
     copy_share: float  # of the speed of a copy into a fresh tensor
-    stock_keeps_layout: bool  # and so only copies, where a contiguous result needs a transposition
+    # Over stock and then `contiguous()`. None unless stock keeps its inputs' layout, and so only
+    # copies where we transpose.
+    like_for_like: float | None
 
     @property
     def is_held_to_the_copy(self) -> bool:
@@ -46,16 +50,17 @@ def measure_draw(draw: Draw, thread_counts: Sequence[int]) -> list[Point]:
     contest = draw.contest()
     stock = contest.calls[h.EAGER]()
     h.check_equal(contest, {h.DIRECT: contest.calls[h.DIRECT], h.EAGER: lambda: stock})
-    keeps_layout = draw.op == STACK and not stock.is_contiguous()
+    calls = dict(contest.calls)
+    if draw.op == STACK and not stock.is_contiguous():
+        calls[_MADE_CONTIGUOUS] = lambda: contest.calls[h.EAGER]().contiguous()
     stock = None
 
     def measure_point(rounds: int) -> Point:
-        seconds = measure.time_interleaved(contest.calls, rounds, "cpu")
+        seconds = measure.time_interleaved(calls, rounds, "cpu")
         ours = seconds[h.DIRECT]
-        speedup, share = (h.compare(ours, seconds[peer]).median for peer in (h.EAGER, h.LIMIT))
-        return Point(
-            draw, torch.get_num_threads(), statistics.median(ours), speedup, share, keeps_layout
-        )
+        ratios = {peer: h.compare(ours, theirs).median for peer, theirs in seconds.items()}
+        figures = ratios[h.EAGER], ratios[h.LIMIT], ratios.get(_MADE_CONTIGUOUS)
+        return Point(draw, torch.get_num_threads(), statistics.median(ours), *figures)
 
     points = []
     for threads in thread_counts:

@@ -51,13 +51,14 @@ def markdown(points: Sequence[Point]) -> str:
             str(x.threads),
             f"{x.speedup:.2f}",
             f"{x.copy_share:.2f}",
-            "yes" * x.stock_keeps_layout,
+            "" if x.like_for_like is None else f"{x.like_for_like:.2f}",
         ]
         for x in sorted(points, key=lambda point: point.speedup)
         if x.is_slower or x.is_far_from_the_copy
     ]
     missed = table(
-        ["Case under a floor", "Threads", "vs torch", "vs copy", "Stock keeps the layout"], misses
+        ["Case under a floor", "Threads", "vs torch", "vs copy", "vs torch, made contiguous"],
+        misses,
     )
     return f"{table(header, summary)}\n\n{missed if misses else 'No case is under a floor.'}\n"
 
