@@ -20,6 +20,10 @@ DENSE_DTYPES = (
     *(torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2),
     *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
 )
+PROMOTABLE = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
+)
 DTYPE_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.cdouble}
 WRITABLE_LAYOUTS = ("contiguous", "offset", "permuted", "channels_last", "cropped", "stepped")
 LAYOUTS = (*WRITABLE_LAYOUTS, "expanded")

@@ -13,6 +13,7 @@ from tests import oracles
 from tests.helpers import (
     DTYPE_OF_WIDTH,
     LAYOUTS,
+    PROMOTABLE,
     WRITABLE_LAYOUTS,
     assert_same_bits,
     make,
@@ -98,27 +99,44 @@ def test_random_layouts_and_thread_counts(seed, set_threads):
 
 
 @each_width
+@pytest.mark.parametrize(
+    ("count", "shape"),
+    [(2, (300, 4)), (3, (2, 3, 67, 2, 5)), (150, (2, 33, 7)), (70, (1100, 3, 3)), (5, (9001, 9))],
+)
+def test_parts_that_are_adjacent_along_their_longest_dim(dtype, count, shape, set_threads):
+    adjacent = shape.index(max(shape))
+    stored = (*shape[:adjacent], *shape[adjacent + 1 :], max(shape))
+    parts = [make(stored, dtype, "offset").movedim(-1, adjacent) for _ in range(count)]
+    for dim, threads in itertools.product(range(len(shape) + 1), (1, 3)):
+        set_threads(threads)
+        expected = oracles.stack(parts, dim)
+        assert_same_bits(torch_ext.stack(parts, dim), expected)
+    for layout in WRITABLE_LAYOUTS:
+        assert_same_bits(
+            torch_ext.stack(parts, -1, out=make(expected.shape, dtype, layout)), expected
+        )
+    parts[-1] = parts[-1].contiguous()
+    assert_same_bits(torch_ext.stack(parts, -1), expected)
+
+
+@each_width
 def test_expanded_rows_of_every_length(dtype):
     for length in [*range(1, 70), 131, 4099]:
         parts = [make((3, 1), dtype, "offset").expand(3, length) for _ in range(2)]
         out = make((2, 3, length), dtype, "offset")
         assert_same_bits(torch_ext.stack(parts, out=out), oracles.stack(parts))
+        whole = make((3, 5, 1), dtype, "offset").expand(3, 5, length)
+        assert_same_bits(torch_ext.unbind_copy(whole, 1), oracles.unbind(whole, 1))
 
 
-PROMOTED = (
-    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
-)
-
-
-@pytest.mark.parametrize("source", PROMOTED, ids=str)
+@pytest.mark.parametrize("source", PROMOTABLE, ids=str)
 def test_promotion_gives_the_bits_of_a_cast(source):
     values = make((2**16,), source)
     if source.itemsize == 2:
         values = torch.arange(2**16).to(torch.int16).view(source)
     elif source in (torch.int32, torch.int64):
         values >>= torch.randint(8 * source.itemsize, values.shape, dtype=source)
-    for target in {torch.promote_types(source, other) for other in PROMOTED}:
+    for target in {torch.promote_types(source, other) for other in PROMOTABLE}:
         other = make(values.shape, target)
         for dim in (0, 1):
             expected = oracles.stack([values.to(target), other], dim)
@@ -136,7 +154,7 @@ def test_mixed_dtypes_in_random_layouts(seed, set_threads):
     rng = random.Random(seed)
     for _ in range(25):
         set_threads(rng.choice([1, 3]))
-        dtypes, layouts = rng.sample(PROMOTED, 3), rng.sample(LAYOUTS, rng.choice([1, 2]))
+        dtypes, layouts = rng.sample(PROMOTABLE, 3), rng.sample(LAYOUTS, rng.choice([1, 2]))
         count = rng.choice([2, 3, 9, 70])
         shape = random_shape(rng, int(2 ** rng.uniform(6, 19)) // count)
         dim = rng.randrange(len(shape) + 1)

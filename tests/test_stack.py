@@ -9,12 +9,7 @@ from torch import tensor as t
 
 import torch_ext
 from tests import oracles
-from tests.helpers import assert_same_bits, make
-
-PROMOTABLE = (
-    *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
-    *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat),
-)
+from tests.helpers import PROMOTABLE, assert_same_bits, make
 
 
 def test_promotes_signed_with_unsigned():

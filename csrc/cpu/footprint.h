@@ -8,6 +8,16 @@
 
 namespace ext::cpu {
 
+// A job of this size does not find its data in L2.
+inline constexpr int64_t kColdJobBytes = 1 << 20;
+
+inline void prefetch_into_l2(const char* start, int64_t bytes) {
+  constexpr int kIntoL2 = 2;
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, kIntoL2);
+  __builtin_prefetch(start + bytes - 1, 0, kIntoL2);
+  asm volatile("");  // or GCC finds that the call has no effect
+}
+
 class Footprint {
  public:
   Footprint(std::span<const int64_t> sizes, const int64_t* strides) {
@@ -24,16 +34,11 @@ class Footprint {
   // Asks for them all, in the order of memory. A loop that meets them scattered, or slowly, would
   // wait for one or two at a time.
   void prefetch(char* first) const {
-    box_.for_each(first, first, [run = box_.run](char*, const char* start) {
-      for (int64_t at = 0; at < run; at += kCacheLine) __builtin_prefetch(start + at, 0, kIntoL2);
-      __builtin_prefetch(start + run - 1, 0, kIntoL2);
-      asm volatile("");  // or GCC finds that the call has no effect
-    });
+    box_.for_each(first, first,
+                  [run = box_.run](char*, const char* start) { prefetch_into_l2(start, run); });
   }
 
  private:
-  static constexpr int kIntoL2 = 2;
-
   Box box_;
 };
 

@@ -57,18 +57,12 @@ int64_t count_neighbours(const SlicePlan& plan, bool is_staged) {
   // Each element that is read fills a line or more, so slices gain nothing by sharing their reads.
   const int last = plan.shape.rank - 1;
   if (last >= 0 && plan.whole_strides[last] == 0 &&
-      plan.shape.sizes[last] * plan.width >= kCacheLine)
+      plan.shape.sizes[last] * plan.width >= kCacheLine) {
     return 1;
+  }
   const int64_t span = is_staged ? kStagedSpan : kDirectSpan;
   return std::min(divide_up(span, std::max<int64_t>(plan.slice_stride, 1)),
                   is_staged ? kMostStagedParts : kMostDirectParts);
-}
-
-// The least extent that cuts `size` into no more pieces than `most` does, in whole vectors.
-int64_t even_extent(int64_t size, int64_t most) {
-  constexpr int64_t kMultiple = 16;
-  return std::min(
-      {size, most, divide_up(divide_up(size, divide_up(size, most)), kMultiple) * kMultiple});
 }
 
 // The strides of the first part that is not contiguous, or null.

@@ -1,9 +1,18 @@
 // Cuts a SlicePlan into tiles that stay in cache, and that use whole cache lines on both sides.
 #pragma once
 
+#include <algorithm>
+
 #include "common/plans.h"
 
 namespace ext::cpu {
+
+// The least extent that cuts `size` into no more pieces than `most` does, in whole vectors.
+inline int64_t even_extent(int64_t size, int64_t most) {
+  constexpr int64_t kMultiple = 16;
+  return std::min(
+      {size, most, divide_up(divide_up(size, divide_up(size, most)), kMultiple) * kMultiple});
+}
 
 // The same box of elements, in each of some neighbouring parts.
 struct SliceTile {

@@ -1,6 +1,7 @@
 // stack and unbind_copy: one walk over a SlicePlan, in either direction.
 #include <algorithm>
 
+#include "cpu/crossed_stack.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
@@ -107,7 +108,7 @@ void copy_slices(const SlicePlan& plan, bool to_whole) {
 }  // namespace
 
 void stack(const SlicePlan& plan) {
-  copy_slices(plan, /*to_whole=*/true);
+  if (!try_stack_crossed(plan)) copy_slices(plan, /*to_whole=*/true);
 }
 
 void unbind_copy(const SlicePlan& plan) {

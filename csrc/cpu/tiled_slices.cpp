@@ -15,9 +15,6 @@
 namespace ext::cpu {
 namespace {
 
-// A job of this size does not find its data in L2.
-constexpr int64_t kColdJobBytes = 1 << 20;
-
 // The processor's own prefetcher is no help on a piece of a part that ends this soon.
 constexpr int64_t kShortPieceBytes = 8 << 10;
 

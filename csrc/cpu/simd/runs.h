@@ -19,8 +19,9 @@ EXT_PORTABLE void move_bytes(char* dst, const char* src) {
     store(dst, load_element<Word<kBytes>>(src));
   } else {
     constexpr int kStep = lesser(kBytes, kMovedBytes);
-    for (int i = 0; i < kBytes; i += kStep)
+    for (int i = 0; i < kBytes; i += kStep) {
       store(dst + i, load_element<Vector<char, kStep>>(src + i));
+    }
   }
 }
 

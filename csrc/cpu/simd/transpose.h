@@ -7,9 +7,14 @@
 namespace ext::cpu {
 namespace {
 
-// Tiles are visited in blocks this wide and twice as long: wide enough to use the lines next to
-// each one fetched, small enough that a block's pages stay in the TLB.
-constexpr int64_t kTileBlockBytes = 512;
+// Tiles are visited in blocks, and the next block is asked for meanwhile. A block follows each part
+// for several lines, since memory serves neighbours fastest, but two blocks must stay in L2.
+constexpr int64_t kMostTiledParts = 512;
+constexpr int64_t kTileBlockBytes = 128 << 10;
+constexpr int64_t kLongestPiece = 512, kShortestPiece = 256;
+
+// A wider tile of 1-byte or 2-byte elements has more rows than there are registers to spare.
+constexpr int kNarrowTileBytes = 32;
 
 // Transposes the square of kItem-byte items that each kGroup bytes of `rows` make up.
 template <int kItem, int kGroup, class Vec>
@@ -40,8 +45,9 @@ EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
 #pragma GCC unroll 4
   for (int group = 0; group < kLanes; ++group) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kPerLane; ++i)
+    for (int i = 0; i < kPerLane; ++i) {
       tile[group][i] = load_element<Vec>(src_row(group * kPerLane + i));
+    }
     transpose_groups<kWidth, kLaneBytes>(tile[group]);
   }
 #pragma GCC unroll 16
@@ -60,26 +66,31 @@ EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
 template <bool kToWhole, int kWidth, int kBytes>
 void weave_tiles(const Weave weave) {
   constexpr int64_t kSide = kBytes / kWidth;
-  constexpr int64_t kParts = kTileBlockBytes / kWidth, kRows = 2 * kParts;
-  for (int64_t row_block = 0; row_block < weave.rows; row_block += kRows) {
-    const int64_t row_end = lesser(row_block + kRows, weave.rows);
-    for (int64_t part_block = 0; part_block < weave.count; part_block += kParts) {
-      const int64_t part_end = lesser(part_block + kParts, weave.count);
-      for (int64_t next_row = row_block; next_row < row_end; next_row += kSide) {
-        const int64_t row = lesser(next_row, weave.rows - kSide);
-        for (int64_t next_part = part_block; next_part < part_end; next_part += kSide) {
-          const int64_t part = lesser(next_part, weave.count - kSide);
+  const bool has_few_parts = weave.count * kLongestPiece <= kTileBlockBytes;
+  const int64_t piece = has_few_parts ? kLongestPiece : kShortestPiece, block_rows = piece / kWidth;
+  // The next block of the whole is asked for in the order of memory, if it is one stretch.
+  const bool is_one_stretch = weave.pitch == weave.count * kWidth && weave.count <= kMostTiledParts;
+  const int64_t asked_stride = is_one_stretch ? kBytes : weave.pitch;
+  for (int64_t part_block = 0; part_block < weave.count; part_block += kMostTiledParts) {
+    const int64_t part_end = lesser(part_block + kMostTiledParts, weave.count);
+    for (int64_t row_block = 0; row_block < weave.rows; row_block += block_rows) {
+      const int64_t row_end = lesser(row_block + block_rows, weave.rows);
+      int64_t asked = row_end * weave.pitch;
+      for (int64_t next_part = part_block; next_part < part_end; next_part += kSide) {
+        const int64_t part = lesser(next_part, weave.count - kSide);
+        for (int64_t next_row = row_block; next_row < row_end; next_row += kSide) {
+          const int64_t row = lesser(next_row, weave.rows - kSide);
           const auto in_part = [&](int i) {
             return weave.parts[part + i] + weave.part_offset + row * kWidth;
           };
           const auto in_whole = [&](int i) {
             return weave.whole + (row + i) * weave.pitch + part * kWidth;
           };
-          // A tile's rows are more streams than the processor follows, so ask for the next rows.
+          if (!is_one_stretch) asked = (row + block_rows) * weave.pitch + part * kWidth;
 #pragma GCC unroll 16
-          for (int i = 0; i < kSide; ++i) {
-            prefetch(in_part(i), 2 * kCacheLine);
-            prefetch(in_whole(i), kSide * weave.pitch);
+          for (int i = 0; i < kSide; ++i, asked += asked_stride) {
+            prefetch(in_part(i), piece);
+            prefetch(weave.whole, asked);
           }
           if constexpr (kToWhole) {
             transpose_tile<kWidth, kBytes>(in_whole, in_part);
@@ -154,7 +165,7 @@ bool try_weave_tiles(const Weave& weave) {
 #endif
       return try_weave_tiles<kToWhole, kWidth, kBytes / 2>(weave);
     }
-    weave_tiles<kToWhole, kWidth, kBytes>(weave);
+    weave_tiles<kToWhole, kWidth, kWidth <= 2 ? lesser(kBytes, kNarrowTileBytes) : kBytes>(weave);
     return true;
   }
 }
