@@ -10,7 +10,7 @@ from torch_ext._native import direct
 
 NEEDED_FLAGS = {
     "baseline": set(),
-    "avx2": {"avx2", "fma"},
+    "avx2": {"avx2", "fma", "f16c"},
     "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
 }
 

@@ -11,7 +11,8 @@ const Loops& choose_loops() {
 #ifdef __x86_64__
   const char* setting = std::getenv("ATEN_CPU_CAPABILITY");
   const std::string_view limit = setting ? setting : "";
-  if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c")) {
     const bool has_avx512 =
         __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

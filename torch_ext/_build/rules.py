@@ -26,7 +26,7 @@ CUDA_GLUE_FLAGS = "-DEXT_WITH_CUDA"
 
 # Compiled once per instruction set; cpu/isa.cpp picks one at run time.
 HOT_LOOPS = "cpu/simd/loops.cpp"
-AVX2_FLAGS = "-mavx2 -mfma -mtune=skylake"
+AVX2_FLAGS = "-mavx2 -mfma -mf16c -mtune=skylake"
 X86_FLAGS = {
     "avx2": AVX2_FLAGS,
     "avx512": f"{AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512",

@@ -5,7 +5,7 @@
 
 #include "common/range_element.h"
 #include "cpu/isa.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/lanes.h"
 
 namespace ext::cpu {
 namespace {
@@ -41,8 +41,10 @@ EXT_PORTABLE float widen(BFloat16Bits value) {
   return bits_as<float>(static_cast<uint32_t>(value) << 16);
 }
 
+// A comparison would make GCC choose between two floats with a branch.
 EXT_PORTABLE uint8_t widen(BoolByte value) {
-  return value != BoolByte{0};
+  const uint8_t byte = static_cast<uint8_t>(value);
+  return static_cast<uint8_t>(byte | -byte) >> 7;
 }
 
 template <class Number>
@@ -50,14 +52,32 @@ EXT_PORTABLE Number widen(Number value) {
   return value;
 }
 
+// No integer is a subnormal half, which spares half the work of round_to_half.
+template <class Integer>
+EXT_PORTABLE HalfBits integer_to_half(Integer value) {
+  constexpr int32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 10;
+  const int32_t bits = bits_as<int32_t>(static_cast<float>(value));
+  int32_t magnitude = (bits & 0x7FFFFFFF) - kRebias;
+  if constexpr (sizeof(Integer) > 1) magnitude += 0xFFF + ((magnitude >> 13) & 1);
+  magnitude = (magnitude & ~(magnitude >> 31)) >> 13;  // only zero was negative
+  if constexpr (sizeof(Integer) > 2) magnitude = lesser(magnitude, kInfinity);
+  return static_cast<HalfBits>(((bits >> 16) & 0x8000) | magnitude);
+}
+
 template <class To, class From>
 EXT_PORTABLE To promote(From value) {
-  if constexpr (std::is_same_v<To, HalfBits>) {
-    // Only integers come here, and 2^16 rounds to infinity.
-    constexpr int32_t kLimit = 1 << 16;
-    const int64_t integer = widen(value);
-    const int32_t clamped = integer > kLimit ? kLimit : (integer < -kLimit ? -kLimit : integer);
-    return round_to_half(clamped);
+  if constexpr (std::is_same_v<From, BoolByte> && sizeof(To) == 2) {
+    // A mask of the type's 1 keeps the vectors narrow.
+    return static_cast<To>(-widen(value) & static_cast<uint16_t>(cast_element<To>(1)));
+  } else if constexpr (std::is_same_v<To, HalfBits>) {
+    if constexpr (sizeof(From) == 8) {
+      // Only AVX-512 has vectors from 64-bit integers to floats. 2^16 rounds to infinity.
+      constexpr int64_t kLimit = 1 << 16;
+      return integer_to_half<int32_t>(value > kLimit ? kLimit
+                                                     : (value < -kLimit ? -kLimit : value));
+    } else {
+      return integer_to_half(value);
+    }
   } else {
     return cast_element<To>(widen(value));
   }
@@ -65,7 +85,15 @@ EXT_PORTABLE To promote(From value) {
 
 template <class To, class From>
 EXT_PORTABLE void cast_block(char* __restrict dst, const char* __restrict src, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
+  int64_t i = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<From, HalfBits> && std::is_same_v<To, float>) {
+    for (; i + 8 <= count; i += 8) {
+      store(dst + i * sizeof(To), _mm256_cvtph_ps(load_element<__m128i>(src + i * sizeof(From))));
+    }
+  }
+#endif
+  for (; i < count; ++i) {
     const From value = load_element<From>(src + i * sizeof(From));
     if constexpr (requires { typename To::Part; }) {
       using Part = typename To::Part;
