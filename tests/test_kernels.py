@@ -120,6 +120,24 @@ def test_parts_that_are_adjacent_along_their_longest_dim(dtype, count, shape, se
 
 
 @each_width
+@pytest.mark.parametrize("blocks", [8, 33, 259, 4100])
+def test_many_small_blocks_that_are_reordered(dtype, blocks):
+    for rows, columns in [(2, 2), (2, 3), (5, 3), (3, 7), (16, 8), (16, 16), (13, 20)]:
+        dense = make((blocks, rows, columns), dtype, "offset")
+        parts = [
+            dense.mT,
+            dense[:, 1:].mT,
+            dense[::2, :, :2, None].expand(-1, -1, -1, 3),
+            dense[:1].expand_as(dense).mT,
+            dense.flatten().unfold(0, 9, 2)[:blocks].unflatten(1, (3, 3)).mT,
+        ]
+        for part, dim in itertools.product(parts, (0, 1, -1)):
+            assert_same_bits(torch_ext.stack([part] * 2, dim), oracles.stack([part] * 2, dim))
+        for part in parts:
+            assert_same_bits(torch_ext.unbind_copy(part[None]), oracles.unbind(part[None], 0))
+
+
+@each_width
 def test_expanded_rows_of_every_length(dtype):
     for length in [*range(1, 70), 131, 4099]:
         parts = [make((3, 1), dtype, "offset").expand(3, length) for _ in range(2)]

@@ -13,9 +13,6 @@ constexpr int64_t kLongestTransposedRun = 32;
 // A smaller transposition does not repay its start.
 constexpr int64_t kLeastTransposedRuns = 128;
 
-// What the narrowest vector holds, on every instruction set.
-constexpr int64_t kLeastVectorBytes = 16;
-
 // A shorter row is filled as quickly from a list.
 constexpr int64_t kLeastFilledBytes = 8;
 
@@ -77,6 +74,10 @@ void fold_into(Box& box, const CopyLayout& layout) {
 
 BoxCopy::BoxCopy(const CopyLayout& layout) {
   fold_into(box_, layout);
+  if (small_blocks_.try_take(box_)) {
+    method_ = Method::kSmallBlocks;
+    return;
+  }
   const int64_t run = box_.run;
   inner_ = box_.take_innermost();
   if (layout.job_bytes >= kStreamedJobBytes && run >= kCacheLine) {
@@ -142,6 +143,8 @@ inline void BoxCopy::copy_innermost(char* dst, const char* src) const {
       return loops().repeat_runs(dst, src, outer_, inner_.size * box_.run, box_.run);
     case Method::kTransposed:
       return transpose(dst, src, inner_, outer_, box_.run);
+    case Method::kSmallBlocks:
+      return small_blocks_.copy(dst, src);
     case Method::kListed:
       return loops().copy_listed(dst, src, outer_, offsets_, listed_, box_.run);
   }

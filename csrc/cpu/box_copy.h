@@ -5,6 +5,7 @@
 
 #include "common/box.h"
 #include "cpu/isa.h"
+#include "cpu/small_blocks.h"
 
 namespace ext::cpu {
 
@@ -30,7 +31,7 @@ class BoxCopy {
   // Enough to hide the loop around the list, few enough to be made quickly and stay in L1.
   static constexpr int64_t kMostListedRuns = 128;
 
-  enum class Method { kOneRun, kRuns, kStreamed, kRepeated, kTransposed, kListed };
+  enum class Method { kOneRun, kRuns, kStreamed, kRepeated, kTransposed, kSmallBlocks, kListed };
 
   bool choose_transposition();
   void list_runs();
@@ -39,6 +40,7 @@ class BoxCopy {
   Box box_;  // the loops that are left around the method's own
   Method method_;
   Axis outer_, inner_;
+  SmallBlocks small_blocks_;
   int64_t listed_;
   RunOffsets offsets_[kMostListedRuns];
 };

@@ -10,9 +10,6 @@
 namespace ext::cpu {
 namespace {
 
-// With a shorter side, the transposition has no vector to use.
-constexpr int64_t kLeastSideBytes = 16;
-
 // A smaller transposition does not repay its start.
 constexpr int64_t kLeastMatrixBytes = 1024;
 
@@ -75,7 +72,7 @@ class Columns {
 
 // A part with many more columns than rows is transposed better alone, and without a list.
 bool is_worth_crossing(const SlicePlan& plan, int64_t rows, int64_t columns) {
-  return std::min(rows, columns) * plan.width >= kLeastSideBytes &&
+  return std::min(rows, columns) * plan.width >= kLeastVectorBytes &&
          rows * columns * plan.width >= kLeastMatrixBytes && columns <= 2 * rows * plan.count;
 }
 
@@ -138,6 +135,7 @@ bool try_stack_crossed(const SlicePlan& plan) {
   const int64_t* found = std::find(strides, last, plan.width);
   const int row_dim = found - strides;
   if (found == last || plan.whole_strides[row_dim] < plan.slice_stride) return false;
+  if (*last == 0) return false;  // expanded rows need only a fill
   const Columns columns(plan, row_dim);
   if (!is_worth_crossing(plan, plan.shape.sizes[row_dim], columns.count())) return false;
   if (!columns.are_adjacent() || !share_one_layout(plan)) return false;

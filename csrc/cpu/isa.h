@@ -9,6 +9,9 @@ namespace ext::cpu {
 
 inline constexpr int kCacheLine = 64;
 
+// What the narrowest vector holds, on every instruction set.
+inline constexpr int64_t kLeastVectorBytes = 16;
+
 // Row r of `whole` holds run r of every part, side by side; a part holds its runs end to end.
 struct Weave {
   char* const* parts;

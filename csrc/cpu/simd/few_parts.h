@@ -3,6 +3,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/simd/runs.h"
 
 namespace ext::cpu {
 namespace {
@@ -19,8 +20,7 @@ void weave_unrolled(const Weave weave) {
       for (int k = 0; k < kCount; ++k) {
         char* in_part = parts[k] + (first + i) * kWidth;
         char* in_whole = weave.whole + ((first + i) * kCount + k) * kWidth;
-        store(kToWhole ? in_whole : in_part,
-              load_element<Word<kWidth>>(kToWhole ? in_part : in_whole));
+        move_bytes<kWidth>(kToWhole ? in_whole : in_part, kToWhole ? in_part : in_whole);
       }
     }
   };
@@ -113,11 +113,8 @@ bool try_weave_few_parts(const Weave& weave) {
     if (with_constant<3, 5, 6, 7>(weave.count, by_lanes)) return true;
   }
 #endif
-  if constexpr (kWidth <= 8) {
-    return with_constant<2, 3, 4>(
-        weave.count, [&](auto count) { weave_unrolled<kToWhole, kWidth, count>(weave); });
-  }
-  return false;
+  return with_constant<2, 3, 4>(
+      weave.count, [&](auto count) { weave_unrolled<kToWhole, kWidth, count>(weave); });
 }
 
 }  // namespace
