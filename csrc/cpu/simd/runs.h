@@ -146,7 +146,7 @@ void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer,
 }
 
 void copy_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
-  if (inner.dst_stride == run && inner.size * run >= kVectorBytes) {
+  if (inner.dst_stride == run && inner.size * run >= kMovedBytes) {
     bool packed = false;
     with_constant<1, 2, 4, 8>(run, [&](auto width) {
       packed = inner.src_stride % width == 0 &&
