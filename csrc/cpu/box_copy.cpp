@@ -26,6 +26,17 @@ constexpr int64_t kShortLoopBytes = 128;
 // memcpy wins while the data is in cache.
 constexpr int64_t kStreamedJobBytes = 4 << 20;
 
+// On AMD's processors it wins out of cache too, on runs this long.
+constexpr int64_t kLongRunOnAmd = 16 << 10;
+
+bool is_worth_streaming(int64_t job_bytes, int64_t run) {
+  if (job_bytes < kStreamedJobBytes || run < kCacheLine) return false;
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) return run < kLongRunOnAmd;
+#endif
+  return true;
+}
+
 // The destination is dense along `dst_axis` and the source along `src_axis`. The shorter of the
 // two supplies the parts of a weave, whose loops are quick for few parts too.
 void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t run) {
@@ -80,7 +91,7 @@ BoxCopy::BoxCopy(const CopyLayout& layout) {
   }
   const int64_t run = box_.run;
   inner_ = box_.take_innermost();
-  if (layout.job_bytes >= kStreamedJobBytes && run >= kCacheLine) {
+  if (is_worth_streaming(layout.job_bytes, run)) {
     method_ = Method::kStreamed;
     outer_ = box_.take_innermost();
   } else if (inner_.size == 1) {
