@@ -14,7 +14,7 @@ import torch_ext
 from benchmarks.cases.graphs import many_inputs, stack_on
 from benchmarks.cases.inputs import make
 
-ROUNDS, BATCH, BATCHES = 5, 64, 40
+ROUNDS, BATCH, BATCHES = 15, 64, 40
 
 SAMPLES: dict[str, Callable[[], Any]] = {
     "images (3,224,224) uint8": lambda: (make((3, 224, 224), torch.uint8), 1),
