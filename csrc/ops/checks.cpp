@@ -1,6 +1,6 @@
 #include "ops/checks.h"
 
-#include "ops/memory.h"
+#include "ops/overlap.h"
 
 namespace ext {
 

@@ -37,8 +37,6 @@ struct Extent {
   bool meets(const Extent& other) const { return begin < other.end && other.begin < end; }
 };
 
-bool overlaps_itself(const at::Tensor& tensor);
-
 inline bool has_lazy_bits(const at::Tensor& tensor) {
   return tensor.is_conj() || tensor.is_neg();
 }

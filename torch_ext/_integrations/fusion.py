@@ -13,8 +13,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from torch_ext._stock import TABLE
-from torch_ext.ops.checks import may_overlap_itself
 from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
+from torch_ext.ops.overlap import may_overlap_itself
 
 # Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
 FEW_PARTS = 8
