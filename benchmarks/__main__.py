@@ -1,7 +1,10 @@
 """Runs the benchmarks, prints their tables, and writes them with JSON and a plot."""
 
 import argparse
+import contextlib
 import sys
+import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,10 +12,26 @@ from torch._functorch import config as functorch_config
 
 from benchmarks import report
 from benchmarks.cases import CASES
-from benchmarks.harness import DIRECT, EAGER, run_case
+from benchmarks.harness import DIRECT, EAGER, Failure, Run, run_case
 
 
-def main() -> None:
+def run_next_case(run: Run, rounds: int, *, compiled: bool) -> None:
+    """Records its result, or its error: one bad case must not cost the figures of the rest."""
+    case = run.pending()[0]
+    number = len(run.cases) - len(run.pending()) + 1
+    print(f"[{number}/{len(run.cases)}] {case}: ", end="", file=sys.stderr, flush=True)
+    try:
+        result = run_case(case, rounds, compiled=compiled)
+        print(f"{result.speedup(DIRECT, EAGER).median:.2f}x", file=sys.stderr)
+    except Exception as error:
+        headline = f"{type(error).__name__}: {error}".splitlines()[0]
+        print(f"\nFAILED {case}: {headline}\n{traceback.format_exc()}", file=sys.stderr)
+        run.failures.append(Failure(case, headline))
+    else:
+        run.results.append(result)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "-k", default="", metavar="TEXT", help="only cases with TEXT in 'group name'"
@@ -20,9 +39,14 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=31, help="timed batches per contender")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peer")
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether to time the compiled peer",
+    )
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the files")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device is cuda, but torch sees no GPU")
     cases = [x for x in CASES if x.device == args.device and args.k in f"{x.group} {x.name}"]
@@ -35,24 +59,21 @@ def main() -> None:
     # That cache does not know when one of our decompositions has changed.
     functorch_config.enable_autograd_cache = False
 
-    results = []
-    for number, case in enumerate(cases, start=1):
-        print(
-            f"[{number}/{len(cases)}] {case.group}, {case.name}: ",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
-        results.append(run_case(case, args.rounds, compiled=not args.no_compile))
-        print(f"{results[-1].speedup(DIRECT, EAGER).median:.2f}x", file=sys.stderr)
+    run, machine = Run(cases), report.describe_machine(args.device)
+    plot = args.out / "speedup.png"
+    plot.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
+    report.save(args.out, machine, run)
+    with contextlib.suppress(KeyboardInterrupt):  # an interrupted run still reports
+        while run.pending():
+            run_next_case(run, args.rounds, compiled=args.compile)
+            report.save(args.out, machine, run)
 
-    machine, tables = report.describe_machine(args.device), report.markdown(results)
-    print(f"\n{', '.join(machine.values())}\n\n{tables}")
-    (args.out / "results.md").write_text(tables)
-    report.write_json(args.out / "results.json", machine, results)
-    report.write_plot(args.out / "speedup.png", machine, results)
-    print(f"Wrote results.md, results.json and speedup.png in {args.out}")
+    print(f"\n{', '.join(machine.values())}\n\n{report.page(run)}", flush=True)
+    if run.results:
+        report.write_plot(plot, machine, run.results)
+    print(f"The results are in {args.out}\n{report.summary(run)}")
+    return int(len(run.results) < len(cases))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -26,6 +26,9 @@ LIMIT = "limit"
 DIRECT_LOOP = "torch_ext in a loop"
 EAGER_LOOP = "torch in a loop"
 
+# No device reads less than this from its memory at a time.
+SECTOR_BYTES = 32
+
 
 @dataclass(frozen=True)
 class Target:
@@ -67,6 +70,9 @@ class Case:
     targets: Sequence[Target] = ()  # besides never being slower
     device: str = "cpu"
 
+    def __str__(self) -> str:
+        return f"{self.group}, {self.name}"
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -98,6 +104,24 @@ class Result:
             if {target.ours, target.peer} <= set(self.seconds)
             and self.speedup(target.ours, target.peer).median < target.speedup
         ]
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: Case
+    error: str  # one line
+
+
+@dataclass
+class Run:
+    """What has come of `cases` so far. They are run in order."""
+
+    cases: Sequence[Case]
+    results: list[Result] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+
+    def pending(self) -> Sequence[Case]:
+        return self.cases[len(self.results) + len(self.failures) :]
 
 
 def run_case(case: Case, rounds: int, *, compiled: bool) -> Result:
@@ -141,6 +165,16 @@ def to_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
         return np.empty(0)  # NumPy is no peer there
     tensor = tensor.detach()
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def equivalent_copy_bytes(source: Tensor) -> int:
+    """The size of a plain copy that reads and writes as much memory as copying `source` does.
+
+    Gaps between neighbouring elements are read too, so "every other" reads twice what it writes.
+    """
+    steps = [step for size, step in zip(source.shape, source.stride(), strict=True) if size > 1]
+    spacing = min(filter(None, steps), default=1) * source.element_size()
+    return (source.numel() * min(spacing, SECTOR_BYTES) + source.nbytes) // 2
 
 
 def warm_copy(nbytes: int) -> Call:

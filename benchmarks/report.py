@@ -24,6 +24,7 @@ from benchmarks.harness import (
     NUMPY,
     Ratio,
     Result,
+    Run,
 )
 from torch_ext._native import direct
 
@@ -67,12 +68,12 @@ def markdown(results: Sequence[Result]) -> str:
         header = ["Case", "µs", *pairs, "Extra MiB, ours / torch"]
         rows = [_cells(result, list(pairs.values())) for result in members]
         lines += [f"### {group}", "", table(header, rows)]
-        mean = statistics.geometric_mean(r.speedup(DIRECT, EAGER).median for r in members)
+        mean = _mean_speedup(members)
         target = f" (target {SUITE_MEAN_TARGET}x)" if group == SUITE else ""
         lines += ["", f"Geometric mean against torch: {mean:.2f}x{target}.", ""]
 
     missed = [
-        f"- {result.case.group}, {result.case.name}: {target.ours} is "
+        f"- {result.case}: {target.ours} is "
         f"{result.speedup(target.ours, target.peer).median:.2f}x {target.peer}, "
         f"short of {target.speedup}x."
         for result in results
@@ -81,23 +82,33 @@ def markdown(results: Sequence[Result]) -> str:
     return "\n".join([*lines, "### Cases that miss a target", "", *(missed or ["None."])]) + "\n"
 
 
-def write_json(path: Path, machine: dict[str, str], results: Sequence[Result]) -> None:
-    cases = [
-        {
-            "group": result.case.group,
-            "name": result.case.name,
-            "seconds": result.seconds,
-            "peak_extra_bytes": result.extra_bytes,
-            "speedups": {
-                f"{ours} / {peer}": dataclasses.asdict(result.speedup(ours, peer))
-                for ours, peer in _columns([result]).values()
-                if peer in result.seconds
-            },
-            "missed_targets": [dataclasses.asdict(target) for target in result.missed_targets()],
-        }
-        for result in results
+def page(run: Run) -> str:
+    """The tables, and then the cases that have no figure."""
+    lists = {
+        "Cases that failed": [f"- {failure.case}: {failure.error}" for failure in run.failures],
+        "Cases that did not run": [f"- {case}" for case in run.pending()],
+    }
+    sections = [
+        "\n".join([f"### {title}", "", *items, ""]) for title, items in lists.items() if items
     ]
-    path.write_text(json.dumps({"machine": machine, "cases": cases}, indent=1))
+    return "\n".join([markdown(run.results), *sections])
+
+
+def summary(run: Run) -> str:
+    missing = sum(bool(result.missed_targets()) for result in run.results)
+    mean = f", mean {_mean_speedup(run.results):.2f}x torch" if run.results else ""
+    return (
+        f"{len(run.results)} of {len(run.cases)} cases timed, {len(run.failures)} failed, "
+        f"{missing} short of a target{mean}"
+    )
+
+
+def save(folder: Path, machine: dict[str, str], run: Run) -> None:
+    """Replaces each file in one step, so a run that is killed leaves whole ones."""
+    partial = folder / "results.partial"
+    for name, text in {"results.md": page(run), "results.json": _json(machine, run)}.items():
+        partial.write_text(text)
+        partial.replace(folder / name)
 
 
 def write_plot(path: Path, machine: dict[str, str], results: Sequence[Result]) -> None:
@@ -120,6 +131,32 @@ def write_plot(path: Path, machine: dict[str, str], results: Sequence[Result]) -
     axes.set_title(", ".join(machine.values()), fontsize=8)
     figure.legend(loc="outside upper center", ncols=4, fontsize=8, frameon=False)
     figure.savefig(path, dpi=100)
+
+
+def _json(machine: dict[str, str], run: Run) -> str:
+    cases = [
+        {
+            "group": result.case.group,
+            "name": result.case.name,
+            "seconds": result.seconds,
+            "peak_extra_bytes": result.extra_bytes,
+            "speedups": {
+                f"{ours} / {peer}": dataclasses.asdict(result.speedup(ours, peer))
+                for ours, peer in _columns([result]).values()
+                if peer in result.seconds
+            },
+            "missed_targets": [dataclasses.asdict(target) for target in result.missed_targets()],
+        }
+        for result in run.results
+    ]
+    failed = [{"group": x.case.group, "name": x.case.name, "error": x.error} for x in run.failures]
+    not_run = [{"group": case.group, "name": case.name} for case in run.pending()]
+    record = {"machine": machine, "cases": cases, "failed": failed, "not_run": not_run}
+    return json.dumps(record, indent=1)
+
+
+def _mean_speedup(results: Sequence[Result]) -> float:
+    return statistics.geometric_mean(result.speedup(DIRECT, EAGER).median for result in results)
 
 
 def _columns(results: Sequence[Result]) -> dict[str, tuple[str, str]]:

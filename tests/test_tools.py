@@ -1,14 +1,17 @@
 """The demo, the benchmark harness and the code in the docs."""
 
 import dataclasses
+import functools
 import importlib.util
+import json
 import re
 
 import pytest
 import torch
 
+from benchmarks import __main__ as command
 from benchmarks import harness, measure, report, scaling
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, array, inputs, shard, stack, unbind
 from benchmarks.sweep import draws, points
 from benchmarks.sweep import report as sweep_report
 from tests.helpers import ROOT, run_python
@@ -55,6 +58,95 @@ def test_a_case_of_each_group_runs():
     first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
     results = [harness.run_case(case, 2, compiled=False) for case in first_of_group.values()]
     assert all(f"### {group}" in report.markdown(results) for group in first_of_group)
+
+
+@pytest.fixture
+def small_and_untimed(monkeypatch):
+    """Leaves out what needs a GPU or takes long: the timers, Inductor and the size of inputs."""
+
+    def call_each(calls, rounds, device="cuda"):
+        for call in calls.values():
+            call()
+        return {name: [1.0] * rounds for name in calls}
+
+    def make_small(shape, *args):
+        return inputs.make([min(size, 8) for size in shape], *args)
+
+    monkeypatch.setattr(measure, "time_on_gpu", call_each)
+    monkeypatch.setattr(measure, "time_interleaved", call_each)
+    monkeypatch.setattr(measure, "peak_extra_gpu_bytes", lambda call: 0)
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    for family in (array, stack, unbind):
+        monkeypatch.setattr(family, "make", make_small)
+    random_ids = shard.random_ids
+    monkeypatch.setattr(shard, "random_ids", lambda count, dtype: random_ids(64, dtype))
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.device == "cuda"], ids=str)
+def test_contenders_of_a_cuda_case_run_and_agree_on_the_cpu(case, small_and_untimed):
+    def prepare_on_cpu():
+        with torch.device("cpu"):
+            return case.prepare()
+
+    result = harness.run_case(dataclasses.replace(case, prepare=prepare_on_cpu), 2, compiled=True)
+    assert {name for x in case.targets for name in (x.ours, x.peer)} <= set(result.seconds)
+    assert f"| {case.name} |" in report.markdown([result])
+
+
+@pytest.mark.parametrize(
+    ("layout", "share"), [("", 1), ("transposed", 1), ("cropped", 1), ("every other", 1.5)]
+)
+def test_limit_counts_the_gaps_that_are_read(layout, share):
+    source = inputs.make((4, 64), torch.bfloat16, layout)
+    assert harness.equivalent_copy_bytes(source) == share * source.nbytes
+
+
+@pytest.fixture
+def run_benchmarks(tmp_path, monkeypatch):
+    """Runs the command on cases that call `before[name]` and then pass."""
+
+    def run(**before):
+        def prepare(name):
+            before[name]()
+            return harness.Contest(
+                dict.fromkeys([harness.DIRECT, harness.EAGER], torch.ones(1).neg)
+            )
+
+        cases = [harness.Case("group", name, functools.partial(prepare, name)) for name in before]
+        monkeypatch.setattr(command, "CASES", cases)
+        # The tests do not depend on matplotlib.
+        monkeypatch.setattr(report, "write_plot", lambda path, *_: path.touch())
+        return command.main(["--rounds", "2", "--out", str(tmp_path)])
+
+    return run
+
+
+def saved_names(folder):
+    saved = json.loads((folder / "results.json").read_text())
+    return [[case["name"] for case in saved[key]] for key in ("cases", "failed", "not_run")]
+
+
+def test_benchmarks_save_after_each_case_into_three_files(run_benchmarks, tmp_path):
+    seen = []
+    assert run_benchmarks(first=list, second=lambda: seen.extend(saved_names(tmp_path))) == 0
+    assert seen == [["first"], [], ["second"]]
+    assert {x.name for x in tmp_path.iterdir()} == {"results.md", "results.json", "speedup.png"}
+
+
+def test_benchmarks_list_an_error_and_go_on(run_benchmarks, tmp_path, capsys):
+    assert run_benchmarks(bad=lambda: 1 / 0, good=list) == 1
+    assert saved_names(tmp_path) == [["good"], ["bad"], []]
+    assert "- group, bad: ZeroDivisionError" in (tmp_path / "results.md").read_text()
+    assert capsys.readouterr().out.splitlines()[-1].startswith("1 of 2 cases timed, 1 failed")
+
+
+def test_interrupted_benchmarks_report_what_they_have(run_benchmarks, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    assert run_benchmarks(first=list, second=interrupt, third=list) == 1
+    assert saved_names(tmp_path) == [["first"], [], ["second", "third"]]
+    assert (tmp_path / "speedup.png").exists()
 
 
 def test_sweep_draws_the_same_cases_over_all_its_ranges():

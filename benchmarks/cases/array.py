@@ -77,8 +77,9 @@ def rows_case(shape: tuple[int, int, int, int], device: str, *, writes: bool) ->
     """One decode step on a cache [batch, heads, time, width]."""
 
     def prepare() -> h.Contest:
-        batch, heads, time, width = shape
-        cache, value = make(shape, torch.float32), make((batch, heads, width), torch.float32)
+        cache = make(shape, torch.float32)
+        batch, heads, time, width = cache.shape
+        value = make((batch, heads, width), torch.float32)
         rows, index = torch.arange(batch), torch.randint(time, (batch,))
         arrays = [h.to_numpy(tensor) for tensor in (cache, rows, index, value)]
         limit = h.warm_copy(value.nbytes)

@@ -37,15 +37,22 @@ def gpu_case(log_length: int, dtype: torch.dtype, *, bounds_on_gpu: bool = False
     def prepare() -> h.Contest:
         step = 0.5 if dtype.is_floating_point else 3
         numbers = (0 * step, 2**log_length * step, step)
-        home = "cuda" if bounds_on_gpu else "cpu"
+        device = torch.get_default_device()
+        home = device if bounds_on_gpu else "cpu"
         tensors = [torch.tensor(number, dtype=dtype, device=home) for number in numbers]
         bounds: Any = tensors if bounds_on_gpu else numbers
-        options: dict[str, Any] = {"dtype": dtype, "device": torch.device("cuda")}
+        options: dict[str, Any] = {"dtype": dtype, "device": device}
+
+        def with_aten() -> torch.Tensor:
+            # torch.arange reads tensor bounds by itself; the operator takes only numbers.
+            read = [bound.item() for bound in tensors] if bounds_on_gpu else numbers
+            return torch.ops.aten.arange.start_step(*read, **options)
+
         calls: dict[str, h.Call] = {
             h.DIRECT: lambda: torch_ext.range(*bounds, **options),
             h.BOXED: lambda: torch.ops.ext.range(*tensors, **options),
             h.EAGER: lambda: torch.arange(*bounds, **options),
-            h.ATEN: lambda: torch.ops.aten.arange.start_step(*bounds, **options),
+            h.ATEN: with_aten,
             h.LIMIT: h.warm_fill(2**log_length * dtype.itemsize),
         }
         if not bounds_on_gpu:  # torch.arange of tensors does not compile

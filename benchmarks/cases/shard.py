@@ -12,6 +12,10 @@ VOCABULARY, SHARDS, SHARD = 50_257, 4, 1
 START, END = torch_ext.shard_bounds(VOCABULARY, SHARDS, SHARD)
 
 
+def random_ids(count: int, dtype: torch.dtype) -> Tensor:
+    return torch.randint(VOCABULARY, (count,), dtype=dtype)
+
+
 def recipe(ids: Tensor) -> Tensor:
     return (ids - START).masked_fill_((ids < START) | (ids >= END), -1)
 
@@ -38,7 +42,7 @@ def aten_masked_recipe(ids: Tensor) -> tuple[Tensor, Tensor]:
 
 def index_case(log_count: int, dtype: torch.dtype, device: str = "cpu") -> h.Case:
     def prepare() -> h.Contest:
-        ids = torch.randint(VOCABULARY, (2**log_count,), dtype=dtype)
+        ids = random_ids(2**log_count, dtype)
         array = h.to_numpy(ids)
         return h.Contest(
             {
@@ -61,7 +65,7 @@ def index_case(log_count: int, dtype: torch.dtype, device: str = "cpu") -> h.Cas
 
 def range_case(log_count: int, dtype: torch.dtype, device: str = "cpu") -> h.Case:
     def prepare() -> h.Contest:
-        ids = torch.randint(VOCABULARY, (2**log_count,), dtype=dtype)
+        ids = random_ids(2**log_count, dtype)
         ids[::7] = -100
         array = h.to_numpy(ids)
 

@@ -40,7 +40,7 @@ def case(
             h.EAGER: lambda: torch.stack(tensors, dim),
             h.ATEN: lambda: torch.ops.aten.stack(tensors, dim),
             h.NUMPY: lambda: np.stack(arrays, dim),
-            h.LIMIT: h.warm_copy(count * tensors[0].nbytes),
+            h.LIMIT: h.warm_copy(count * h.equivalent_copy_bytes(tensors[0])),
         }
         if count <= MOST_COMPILED_OPERANDS[device]:
             calls[h.COMPILED] = h.compile_lazily(lambda inputs: torch.stack(inputs, dim), tensors)
