@@ -35,6 +35,7 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Vector<uint32_t> image[kThreads * kPitch];
   const Tile<kToWhole, Table> tile(tiling, repeats, table);
   const int thread = threadIdx.x, threads = tile.rows / kRowsPerThread;
+  const auto part_start = [&](int part) { return tile.part_at(part, /*outer=*/0); };
   const auto dealt = [&](int k) { return k * kThreads + thread; };
   const auto image_of = [&](int vector) -> Vector<uint32_t>& {
     return image[vector + vector / kParts * (kPitch - kParts)];
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kThreads)
     if (thread < threads) {
 #pragma unroll
       for (int k = 0; k < kParts; ++k) {
-        parts[k].words = load<Vector<uint32_t>>(tile.part(k) + thread * kVectorBytes);
+        parts[k].words = load<Vector<uint32_t>>(part_start(k) + thread * kVectorBytes);
       }
       rearrange<kRun, kToWhole>(parts, whole);
 #pragma unroll
@@ -71,7 +72,7 @@ __global__ void __launch_bounds__(kThreads)
       for (int k = 0; k < kParts; ++k) whole[k].words = image[thread * kPitch + k];
       rearrange<kRun, kToWhole>(whole, parts);
 #pragma unroll
-      for (int k = 0; k < kParts; ++k) store(tile.part(k) + thread * kVectorBytes, parts[k].words);
+      for (int k = 0; k < kParts; ++k) store(part_start(k) + thread * kVectorBytes, parts[k].words);
     }
   }
 
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(kThreads)
   const int row = threads * kRowsPerThread + thread / kParts, part = thread % kParts;
   if (row >= tile.rows) return;
   char* const in_whole = tile.whole + (row * kParts + part) * kRun;
-  char* const in_part = tile.part(part) + row * kRun;
+  char* const in_part = part_start(part) + row * kRun;
   store(kToWhole ? in_whole : in_part, load<Word<kRun>>(kToWhole ? in_part : in_whole));
 }
 

@@ -35,18 +35,26 @@ class Tile {
     const int64_t row = enter(tiling.rows, block, rows);
     Place<uint64_t> repeat[1];
     repeats.locate(block, repeat);
-    const int selected = static_cast<int>(repeat[0].selected);
-    whole = (kToWhole ? table.dst(selected) + repeat[0].dst : table.src(selected) + repeat[0].src) +
-            row * tiling.pitch + part * tiling.run.total + byte;
-    first_selected_ = tiling.parts_select ? static_cast<int>(part) : selected;
-    part_offset_ = (kToWhole ? repeat[0].src : repeat[0].dst) + part * tiling.part_stride +
-                   row * tiling.run.total + byte;
+    selected_ = static_cast<int>(repeat[0].selected);
+    whole =
+        (kToWhole ? table.dst(selected_) + repeat[0].dst : table.src(selected_) + repeat[0].src) +
+        row * tiling.pitch + part * tiling.run.total + byte;
+    first_part_ = static_cast<uint32_t>(part);
+    part_offset_ = (kToWhole ? repeat[0].src : repeat[0].dst) + row * tiling.run.total + byte;
   }
 
+  // Where the tile starts in one of its parts, which are numbered from 0.
   __device__ __forceinline__ char* part(int number) const {
-    const int selected = first_selected_ + number * tiling.parts_select;
+    uint32_t outer = first_part_ + number;
+    const uint32_t inner = tiling.inner_parts.split(outer);
+    return part_at(inner, outer);
+  }
+
+  // Where the tile starts in the part at these places along the weave's two axes of parts.
+  __device__ __forceinline__ char* part_at(uint32_t inner, uint32_t outer) const {
+    const int selected = selected_ + inner * tiling.inner.selects + outer * tiling.outer.selects;
     char* const base = kToWhole ? table_.src(selected) : table_.dst(selected);
-    return base + (part_offset_ + number * tiling.part_stride);
+    return base + (part_offset_ + inner * tiling.inner.stride + outer * tiling.outer.stride);
   }
 
   const Tiling& tiling;
@@ -63,7 +71,8 @@ class Tile {
 
   const Table& table_;
   int64_t part_offset_;
-  int first_selected_;
+  uint32_t first_part_;
+  int selected_;  // along a selector that repeats the weave
 };
 
 }  // namespace ext::cuda

@@ -8,6 +8,12 @@
 
 namespace ext::cuda {
 
+// Whole lines, with room for a tile that starts inside a vector.
+inline constexpr int kImageBytes = kTileBytes + 128;
+
+// After the image each thread has a word of its own, for granules that lie outside the tile.
+inline constexpr int kSpareBytes = 4;
+
 // An aligned vector of global memory, of which bytes [begin, end) lie in the tile.
 struct Slot {
   char* address;
@@ -89,32 +95,36 @@ class Image {
     }
   }
 
-  // Calls visit(i, granule) with the image's granule for each that a slot of a part holds.
+  // Calls visit(i, granule) with the image's granule for each of a slot of a part. For those that
+  // the slot does not hold, that is a spare one.
   template <class Visit>
   __device__ __forceinline__ void visit_granules(const Slot& slot, const Visit& visit) const {
     const uint32_t run = tiling_.run.tile, pitch = tiling_.image_pitch;
     uint32_t row = slot.offset + slot.begin;
-    uint32_t byte = tiling_.tile_run.split(row);
-    uint32_t at = origin() + row * pitch + slot.segment * run + byte;
-    const auto granule = [&]() -> Granule& {
-      return *reinterpret_cast<Granule*>(image_ + swizzle(at));
+    const uint32_t byte = tiling_.tile_run.split(row);
+    uint32_t at = origin() + row * pitch + slot.segment * run + byte - slot.begin;
+    const auto granule = [&](uint32_t place) -> Granule& {
+      return *reinterpret_cast<Granule*>(image_ + place);
     };
     if (slot.is_full() && (run == kGranule || byte + kVectorBytes <= run)) {
       const uint32_t step = run == kGranule ? pitch : kGranule;
 #pragma unroll
-      for (int i = 0; i < kVectorBytes / kGranule; ++i, at += step) visit(i, granule());
+      for (int i = 0; i < kVectorBytes / kGranule; ++i, at += step) visit(i, granule(swizzle(at)));
       return;
     }
+
+    // The threads of a warp meet the ends of runs and slots at different bytes, so a branch there
+    // would diverge. Masks with a bit for each byte of the vector choose the address instead.
+    const uint32_t next_run = lesser(slot.begin + run - byte, uint32_t{kVectorBytes});
+    const uint32_t starts_row = tiling_.run_starts << next_run;
+    const uint32_t is_held = (1u << slot.end) - (1u << slot.begin);
+    const uint32_t to_next_row = pitch - run + kGranule;
+    const uint32_t spare = kImageBytes + threadIdx.x * kSpareBytes;
 #pragma unroll
-    for (int i = 0; i < kVectorBytes / kGranule; ++i) {
-      if (!slot.holds(i * kGranule)) continue;
-      visit(i, granule());
-      at += kGranule;
-      byte += kGranule;
-      if (byte == run) {
-        byte = 0;
-        at += pitch - run;
-      }
+    for (int b = 0; b < kVectorBytes; b += kGranule) {
+      const uint32_t place = swizzle(at);
+      visit(b / kGranule, granule(is_held >> b & 1 ? place : spare));
+      at += starts_row >> (b + kGranule) & 1 ? to_next_row : kGranule;
     }
   }
 
@@ -134,8 +144,7 @@ __global__ void __launch_bounds__(kThreads)
     copy_tiles(const __grid_constant__ Tiling tiling,
                const __grid_constant__ Walk<uint64_t, kRank> repeats,
                const __grid_constant__ Table table) {
-  // Whole lines, with room for a tile that starts inside a vector.
-  __shared__ uint32_t words[(kTileBytes + 128) / 4];
+  __shared__ uint32_t words[(kImageBytes + kThreads * kSpareBytes) / 4];
   const Tile<kToWhole, Table> tile(tiling, repeats, table);
   const Image<kGranule, kToWhole, Table> image(tile, reinterpret_cast<char*>(words));
 

@@ -2,8 +2,13 @@
 //
 // The copy is seen as a weave: row r of a whole holds run r of every part, side by side, and a
 // part holds its runs end to end. That is a stack on an inner dim, and also any transposition.
+//
+// The parts may be numbered along two axes. Stacking two transposed [A, B] matrices on the last dim
+// is a weave of A rows and 2B parts, in which part 2b + i is column b of matrix i.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "cuda/vector.cuh"
@@ -16,7 +21,8 @@ inline constexpr int kTileBytes = kBlockItems * kVectorBytes;
 // The least that the memory system moves.
 inline constexpr int kSectorBytes = 32;
 
-// A tile takes all the parts if each can then give this much, and is square otherwise.
+// A tile takes all the parts if each can then give this much, and is square otherwise. Rows of the
+// whole that are shorter than this, and apart, are lengthened by a second axis of parts.
 inline constexpr int kGoodSegmentBytes = 128;
 
 // Aligned runs of this length are read and written as well without a tile.
@@ -47,17 +53,24 @@ struct Cut {
   }
 };
 
+// An axis along which the parts are numbered.
+struct PartAxis {
+  int64_t stride;  // from one part to the next, in the parts' memory
+  bool selects;    // whether it is the Transfer's selector
+};
+
 // A segment is adjacent bytes of a tile in global memory, and a slot one aligned vector over it.
 struct Tiling {
   Cut rows, parts, run;  // the run is cut only if a tile has one row and one part
   int64_t pitch;         // from one row of the whole to the next
-  int64_t part_stride;
-  bool parts_select;    // whether the parts are the Transfer's selector
-  bool is_one_segment;  // whether the rows of a tile are adjacent in the whole
-  int image_pitch;      // from one row to the next in shared memory
+  PartAxis inner, outer;
+  Divisor<uint32_t> inner_parts;  // splits a part's number into its places along those two
+  bool is_one_segment;            // whether the rows of a tile are adjacent in the whole
+  int image_pitch;                // from one row to the next in shared memory
   Divisor<uint32_t> tile_run, part_slots, row_slots;
+  uint32_t run_starts;  // bit b is set if a vector that starts with a run has one start at byte b
   bool to_whole;
-  bool has_few_parts;  // if so, the fields about segments and slots are not set
+  bool has_few_parts;  // if so, there is no outer axis, and segments and slots are not set
   int granule;         // divides every address, stride and run
 
   int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
@@ -90,6 +103,7 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   tiling.part_slots = Divisor<uint32_t>(part_slots);
   tiling.row_slots = Divisor<uint32_t>(row_slots);
   tiling.tile_run = Divisor<uint32_t>(run.tile);
+  for (int byte = 0; byte < kVectorBytes; byte += run.tile) tiling.run_starts |= 1u << byte;
   for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) cut->set_tile(cut->tile);
   return true;
 }
@@ -123,12 +137,25 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
   }
 }
 
-// The axis along which one side is dense, if any.
-inline int find_dense_axis(const Transfer& transfer, int64_t Axis::* side, int except) {
+// The axis that has `stride` on one side, or -1.
+inline int find_axis(const Transfer& transfer, int64_t Axis::* side, int64_t stride, int except) {
   for (int d = transfer.rank - 1; d >= 0; --d) {
-    if (d != except && transfer.axes[d].*side == transfer.run) return d;
+    if (d != except && transfer.axes[d].*side == stride) return d;
   }
   return -1;
+}
+
+// The axis that continues a short row of the whole, which holds a run of each of `parts`, or -1.
+inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_side, int64_t parts,
+                                int rows_at) {
+  const int64_t row_bytes = parts * transfer.run;
+  if (rows_at < 0 || parts == 1 || row_bytes >= kGoodSegmentBytes ||
+      transfer.axes[rows_at].*whole_side == row_bytes) {
+    return -1;
+  }
+  const int d = find_axis(transfer, whole_side, row_bytes, rows_at);
+  const bool fits_divisor = d >= 0 && transfer.axes[d].size <= INT32_MAX / parts;
+  return fits_divisor ? d : -1;
 }
 
 // If tiles pay, takes the weave's axes out of `transfer`, and leaves those that repeat it.
@@ -137,8 +164,8 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
                                         bool may_have_few_parts) {
   const int64_t run = transfer.run;
   if (transfer.runs() * run < kLeastTiledBytes) return std::nullopt;
-  const int dst_dense = find_dense_axis(transfer, &Axis::dst_stride, -1);
-  const int src_dense = find_dense_axis(transfer, &Axis::src_stride, dst_dense);
+  const int dst_dense = find_axis(transfer, &Axis::dst_stride, run, -1);
+  const int src_dense = find_axis(transfer, &Axis::src_stride, run, dst_dense);
   const int unit = widest_access(end_bits | transfer.stride_bits() | run);
   if (unit == kVectorBytes && (run >= kDirectRunBytes || dst_dense < 0 || src_dense < 0)) {
     return std::nullopt;
@@ -149,34 +176,42 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
   const auto selects = [&](int d) { return d >= 0 && d == transfer.selector; };
   const bool to_whole =
       selects(dst_dense) || (!selects(src_dense) && axis(dst_dense).size <= axis(src_dense).size);
-  const int parts_at = to_whole ? dst_dense : src_dense, rows_at = to_whole ? src_dense : dst_dense;
-  const Axis parts = axis(parts_at), rows = axis(rows_at);
+  const auto whole_side = to_whole ? &Axis::dst_stride : &Axis::src_stride;
+  const auto part_side = to_whole ? &Axis::src_stride : &Axis::dst_stride;
+  const int inner_at = to_whole ? dst_dense : src_dense, rows_at = to_whole ? src_dense : dst_dense;
+  const int outer_at = find_outer_part_axis(transfer, whole_side, axis(inner_at).size, rows_at);
+  const Axis inner = axis(inner_at), outer = axis(outer_at), rows = axis(rows_at);
+  const int64_t parts = inner.size * outer.size, row_bytes = parts * run;
 
   Tiling tiling = {};
   tiling.rows.total = rows.size;
-  tiling.parts.total = parts.size;
+  tiling.parts.total = parts;
   tiling.run.total = run;
-  tiling.pitch = to_whole ? rows.dst_stride : rows.src_stride;
-  tiling.part_stride = to_whole ? parts.src_stride : parts.dst_stride;
-  tiling.parts_select = selects(parts_at);
+  tiling.pitch = rows.*whole_side;
+  tiling.inner = {inner.*part_side, selects(inner_at)};
+  tiling.outer = {outer.*part_side, selects(outer_at)};
+  tiling.inner_parts = Divisor<uint32_t>(inner.size);
   tiling.to_whole = to_whole;
   tiling.granule = unit;
-  const int64_t row_bytes = parts.size * run;
   if (rows.size * run < kSectorBytes || (row_bytes < kSectorBytes && tiling.pitch != row_bytes) ||
       rows.size * row_bytes < kLeastWeaveBytes) {
     return std::nullopt;
   }
 
-  for (const int d : {std::max(parts_at, rows_at), std::min(parts_at, rows_at)}) {
+  int taken[] = {inner_at, outer_at, rows_at};
+  std::sort(taken, taken + 3, std::greater<>());  // taking an axis renumbers the later ones
+  for (const int d : taken) {
     if (d >= 0) transfer.take(d);
   }
-  const bool aligned = (end_bits | transfer.stride_bits() | tiling.part_stride) % kVectorBytes == 0;
-  tiling.has_few_parts = may_have_few_parts && aligned && tiling.pitch == row_bytes &&
-                         2 <= parts.size && parts.size <= kMostFewParts &&
+  const uint64_t start_bits =
+      end_bits | transfer.stride_bits() | tiling.inner.stride | tiling.outer.stride;
+  const bool aligned = start_bits % kVectorBytes == 0;
+  tiling.has_few_parts = may_have_few_parts && outer_at < 0 && aligned &&
+                         tiling.pitch == row_bytes && 2 <= parts && parts <= kMostFewParts &&
                          kLongestFewPartsRun % run == 0;
   if (tiling.has_few_parts) {
     tiling.rows.set_tile(kThreads * kVectorBytes / run);
-    tiling.parts.set_tile(parts.size);
+    tiling.parts.set_tile(parts);
     tiling.run.set_tile(run);
   } else {
     choose_tile(tiling, aligned);

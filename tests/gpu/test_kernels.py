@@ -41,6 +41,24 @@ def test_part_counts_on_the_last_dim(dtype):
             assert_devices_agree(torch_ext.stack, parts, 1)
 
 
+@pytest.mark.parametrize("dtype", DTYPE_OF_WIDTH.values(), ids=DTYPE_OF_WIDTH)
+def test_transposed_parts_on_the_last_dim(dtype):
+    for count, rows, columns in [(2, 256, 192), (3, 131, 203), (7, 150, 67)]:
+        parts = [make((columns, rows), dtype).T for _ in range(count)]
+        assert_devices_agree(torch_ext.stack, parts, 2)
+        whole = make((rows, columns, count), dtype, "offset").transpose(0, 1)
+        assert_devices_agree(torch_ext.unbind_copy, whole, 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32])
+def test_runs_that_end_inside_a_vector(dtype):
+    for length, layout in [(3, "contiguous"), (3, "offset"), (5, "offset"), (17, "contiguous")]:
+        whole = make((18_000 // length, 4, length), dtype, layout)
+        parts = [make((len(whole), length), dtype, layout) for _ in range(4)]
+        assert_devices_agree(torch_ext.unbind_copy, whole, 1)
+        assert_devices_agree(torch_ext.stack, parts, 1)
+
+
 @pytest.mark.parametrize("dim", [0, 1])
 def test_more_parts_than_one_launch_takes(dim):
     assert_devices_agree(torch_ext.stack, make((2500, 70)).unbind(), dim)
