@@ -38,8 +38,11 @@ inline int64_t count_chunks(int64_t rows) {
 void scan_ranges(const RangesPlan& plan, uint64_t* scratch, bool asserts, Queue queue);
 void fill_ranges(const RangesPlan& plan, uint64_t* scratch, Queue queue);
 
-// Unlike a cudaMemcpy, this never waits, and a captured graph keeps the bytes.
+// Sends host bytes as kernel arguments, so a captured graph keeps them.
 void upload(char* dst, const char* src, int64_t bytes, Queue queue);
+
+// Whether an asynchronous copy from pinned memory should take the place of upload.
+bool prefers_pinned_copy(int64_t bytes, Queue queue);
 
 // The bounds of a range that are on the device, so that one transfer can bring them all.
 struct ScatteredBounds {

@@ -29,4 +29,14 @@ void upload(char* dst, const char* src, int64_t bytes, Queue queue) {
   }
 }
 
+// Many launches fill the driver's queue, and then the host waits. But a graph would capture only
+// the address of pinned memory, and read whatever lies there when it is replayed.
+bool prefers_pinned_copy(int64_t bytes, Queue queue) {
+  if (bytes <= Parcel::kBytes) return false;
+  cudaStreamCaptureStatus status;
+  // After an error, upload's launch fails too, and names the operator.
+  return cudaStreamIsCapturing(static_cast<cudaStream_t>(queue.stream), &status) == cudaSuccess &&
+         status == cudaStreamCaptureStatusNone;
+}
+
 }  // namespace ext::cuda

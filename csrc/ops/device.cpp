@@ -34,6 +34,22 @@ void copy_from_gpu_and_wait(const char* op, at::Device device, void* dst, const 
   std::memcpy(dst, pinned.const_data_ptr(), bytes);
 }
 
+void copy_to_gpu(const char* op, const at::Tensor& dst, const void* src) {
+  with_current_stream(dst.device(), [&](void* stream) {
+    const cuda::Queue queue{op, stream};
+    if (!cuda::prefers_pinned_copy(dst.nbytes(), queue)) {
+      return cuda::upload(static_cast<char*>(dst.mutable_data_ptr()), static_cast<const char*>(src),
+                          dst.nbytes(), queue);
+    }
+    // The GPU reads later, so it gets a private copy, even of memory that is already pinned. copy_
+    // tells torch's pinned allocator not to reuse the block until the stream has read it.
+    const at::Tensor pinned =
+        at::detail::empty_cpu(dst.sizes(), dst.scalar_type(), /*pin_memory=*/true);
+    std::memcpy(pinned.mutable_data_ptr(), src, dst.nbytes());
+    dst.copy_(pinned, /*non_blocking=*/true);
+  });
+}
+
 }  // namespace ext
 
 #endif

@@ -19,11 +19,13 @@ inline bool has_kernels(at::Device device) {
   return device.is_cpu() || (kHasCuda && device.is_cuda());
 }
 
-// These three are defined only if kHasCuda.
+// These four are defined only if kHasCuda.
 at::Tensor empty_on_gpu(at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 void with_current_stream(at::Device device, c10::function_ref<void(void* stream)> use);
 void copy_from_gpu_and_wait(const char* op, at::Device device, void* dst, const void* src,
                             int64_t bytes);
+// Fills a contiguous `dst` without waiting. The caller may change or free `src` at once.
+void copy_to_gpu(const char* op, const at::Tensor& dst, const void* src);
 
 // Enqueues a CUDA kernel on the current stream of `device`, which has_kernels.
 template <auto& kKernel, class... Args>

@@ -59,8 +59,7 @@ bool has_room_for(double bytes) {
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {
   const at::Tensor dense = source.contiguous();
   at::Tensor copy = allocate(op, dense.sizes(), dense.scalar_type(), device);
-  enqueue<cuda::upload>(op, device, static_cast<char*>(copy.mutable_data_ptr()),
-                        static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  if constexpr (kHasCuda) copy_to_gpu(op, copy, dense.const_data_ptr());
   return copy;
 }
 

@@ -12,7 +12,7 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
 // each be granted, and the process killed when it came to use them.
 bool has_room_for(double bytes);
 
-// A contiguous copy of a small CPU tensor on a GPU, made without waiting.
+// A contiguous copy of a CPU tensor on a GPU, made without waiting.
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
 
 // Bytes from the first element to the end of the last. Needs at least one element.

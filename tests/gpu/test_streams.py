@@ -59,11 +59,38 @@ def test_returns_while_the_gpu_is_busy():
         torch_ext.range(5, device="cuda")
         torch_ext.array_read_rows(array, torch.zeros(900, dtype=torch.int64))
 
-    calls()  # loading a kernel or growing the allocator may wait
+    calls()  # loading a kernel or growing an allocator may wait
+    torch.cuda.synchronize()  # frees the pinned memory of the long index for the next call
     torch.cuda._sleep(10 * SLEEP_CYCLES)
     slept = torch.cuda.current_stream().record_event()
     calls()
     assert not slept.query()
+
+
+@pytest.mark.parametrize("pinned", [False, True], ids=["pageable", "pinned"])
+def test_long_cpu_tensors_may_change_while_the_gpu_is_busy(pinned):
+    rows = 1 << 20  # as kernel arguments, more launches than the driver will queue
+    array = torch.arange(3, device="cuda").repeat(rows, 1)
+    starts = torch.zeros(rows, dtype=torch.int64, device="cuda")
+    buffer = torch.empty(rows, dtype=torch.int64, pin_memory=pinned)
+
+    def calls_behind_a_sleep():
+        """Each call finds the staging memory of the earlier ones freed, but not yet read."""
+        torch.cuda._sleep(10 * SLEEP_CYCLES)
+        slept = torch.cuda.current_stream().record_event()
+        reads = [torch_ext.array_read_rows(array, buffer.fill_(slot)) for slot in range(3)]
+        _, offsets = torch_ext.ranges(starts, buffer.fill_(1), output_size=rows)
+        buffer.zero_()
+        waited = slept.query()
+        torch.cuda.synchronize()
+        assert [read.unique().tolist() for read in reads] == [[0], [1], [2]]
+        assert offsets[-1] == rows
+        return waited
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        calls_behind_a_sleep()  # loading a kernel or growing an allocator may wait
+        assert not calls_behind_a_sleep()
 
 
 @each_op
