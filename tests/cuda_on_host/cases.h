@@ -6,6 +6,8 @@
 void stack_case(World& world);
 void unbind_copy_case(World& world);
 void few_parts_case(World& world);
+void transposed_case(World& world);
+void odd_runs_case(World& world);
 void array_case(World& world);
 void upload_case(World& world);
 void shard_case(World& world);

@@ -3,6 +3,7 @@
 
 #include "cases.h"
 #include "cpu/kernels.h"
+#include "cuda/tiling.cuh"
 
 using namespace ext;
 
@@ -61,6 +62,23 @@ void slices_case(World& world, bool to_whole) {
            : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
 }
 
+// Runs stack or unbind_copy, which must take tiles with this many adjacent bytes on both sides.
+void run_in_tiles(World& world, const SlicePlan& plan, bool to_whole, int least_segment_bytes) {
+  to_whole ? world.run(cpu::stack, cuda::stack, plan)
+           : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
+  if (!world.on_gpu()) return;
+  const auto* tiling = std::any_cast<cuda::Tiling>(&shim::launches.at(0).first_argument);
+  if (tiling == nullptr || tiling->has_few_parts) {
+    world.wrong_plan = "not the tiled copy";
+    return;
+  }
+  const int rows = tiling->rows.tile, run = tiling->run.tile;
+  const int in_whole = tiling->parts.tile * run * (tiling->is_one_segment ? rows : 1);
+  if (const int bytes = std::min(in_whole, rows * run); bytes < least_segment_bytes) {
+    world.wrong_plan = "segments of " + std::to_string(bytes) + " bytes";
+  }
+}
+
 }  // namespace
 
 void stack_case(World& world) {
@@ -86,6 +104,59 @@ void few_parts_case(World& world) {
                        .parts = parts.data()};
   world.one_in(2) ? world.run(cpu::stack, cuda::stack, plan)
                   : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
+}
+
+// Batches of matrices that are transposed between the parts and the whole, in which a row of
+// neighbouring parts is too short for a tile of its own.
+void transposed_case(World& world) {
+  const int64_t width = world.pick({1, 2, 4, 8, 16}), alignment = draw_alignment(world, width);
+  const bool to_whole = world.one_in(2), parts_innermost = !world.one_in(4);
+  const int64_t short_side = world.between(2, 127 / width);
+  const int64_t long_side = world.between(1, 3) * 128 / width / short_side + world.between(2, 9);
+  const int64_t count = parts_innermost ? short_side : long_side;
+  const int64_t columns = parts_innermost ? long_side : short_side;
+  const int64_t batch = world.between(2, 3), row_bytes = count * columns * width;
+  const int64_t rows = world.between(66 << 10, 90 << 10) / (batch * row_bytes) + 128 / width;
+
+  // unbind_copy's parts are contiguous, so there it is the whole that is the transposed view.
+  const Sizes sizes = {batch, columns, rows}, whole_sizes = {batch, columns, rows, count};
+  const int64_t pitch = row_bytes + width * world.pick({0, 0, 1, 16});
+  const Layout whole{{rows * pitch, parts_innermost ? count * width : width, pitch,
+                      parts_innermost ? width : columns * width}};
+  const Layout part = world.dense_layout(sizes, width);
+  std::vector<char*> parts;
+  while (std::ssize(parts) < count) {
+    parts.push_back(world.allocate(sizes, width, part, draw_shift(world, alignment)));
+  }
+  SlicePlan plan{.shape = to_shape(sizes),
+                 .width = width,
+                 .count = count,
+                 .whole = world.allocate(whole_sizes, width, whole, draw_shift(world, alignment)),
+                 .slice_stride = whole.strides.back(),
+                 .parts = parts.data()};
+  std::ranges::copy(without(whole.strides, 3), plan.whole_strides);
+  run_in_tiles(world, plan, to_whole, /*least_segment_bytes=*/2 * cuda::kSectorBytes);
+}
+
+// Runs that are no power of two, and so end at another byte of each vector.
+void odd_runs_case(World& world) {
+  const int64_t width = world.pick({1, 1, 2, 4}), length = world.pick({3, 3, 5, 6, 7, 15, 17});
+  const int64_t count = world.between(2, 9), run = length * width;
+  const int64_t rows = world.between(66 << 10, 80 << 10) / (run * count);
+  const int64_t alignment = draw_alignment(world, width);
+  const auto allocate = [&](int64_t bytes) {
+    return world.allocate({bytes}, 1, {{1}}, draw_shift(world, alignment));
+  };
+  std::vector<char*> parts;
+  while (std::ssize(parts) < count) parts.push_back(allocate(rows * run));
+  const SlicePlan plan{.shape = to_shape({rows, length}),
+                       .width = width,
+                       .count = count,
+                       .whole = allocate(rows * run * count),
+                       .whole_strides = {run * count, width},
+                       .slice_stride = run,
+                       .parts = parts.data()};
+  run_in_tiles(world, plan, /*to_whole=*/world.one_in(2), cuda::kGoodSegmentBytes);
 }
 
 void array_case(World& world) {
@@ -147,9 +218,17 @@ void array_case(World& world) {
 }
 
 void upload_case(World& world) {
-  const int64_t bytes = world.magnitude(20'000);
+  const int64_t bytes = world.one_in(3) ? world.between(4000, 4001) : world.magnitude(20'000);
   char *const dst = world.allocate(bytes), *const src = world.allocate(bytes);
   world.most_launches = 1 + bytes / 4000;
-  world.on_gpu() ? cuda::upload(dst, src, bytes, world.queue())
-                 : void(std::memcpy(dst, src, bytes));
+  if (!world.on_gpu()) return void(std::memcpy(dst, src, bytes));
+
+  const cuda::Queue queue = world.queue();
+  cuda::upload(dst, src, bytes, queue);
+  shim::capturing_stream = static_cast<cudaStream_t>(queue.stream);
+  if (cuda::prefers_pinned_copy(bytes, queue)) world.wrong_plan = "a pinned copy in a capture";
+  shim::capturing_stream = nullptr;
+  if (cuda::prefers_pinned_copy(bytes, queue) != (shim::launches.size() > 1)) {
+    world.wrong_plan = "a pinned copy must replace several launches, and never one";
+  }
 }

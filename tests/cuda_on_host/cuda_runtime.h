@@ -3,10 +3,12 @@
 // Blocks run one after another, and the threads of a block take turns between barriers.
 #pragma once
 
+#include <any>
 #include <cassert>
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -39,6 +41,7 @@ enum cudaError_t {
   cudaErrorInvalidConfiguration,
   cudaErrorNoKernelImageForDevice
 };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {
@@ -53,8 +56,10 @@ namespace shim {
 struct Launch {
   const void* kernel;
   cudaStream_t stream;
+  std::any first_argument;  // for a copy, its Tiling or its Walk
 };
 
+inline cudaStream_t capturing_stream;
 inline std::vector<Launch> launches;
 inline std::vector<std::string> assertions;
 
@@ -81,6 +86,12 @@ inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
   return __uint128_t{a} * b >> 64;
 }
 
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status = stream == shim::capturing_stream ? cudaStreamCaptureStatusActive
+                                             : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 inline cudaError_t cudaGetLastError() {
   return cudaSuccess;
 }
@@ -94,7 +105,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const Args&... args) {
   static_assert((sizeof(Params) + ...) <= 32764, "CUDA's limit on kernel arguments");
   if (config->gridDim.x == 0 || config->blockDim.x > 1024) return cudaErrorInvalidConfiguration;
-  shim::launches.push_back({reinterpret_cast<const void*>(kernel), config->stream});
+  shim::launches.push_back(
+      {reinterpret_cast<const void*>(kernel), config->stream, std::get<0>(std::tie(args...))});
   shim::run_grid(config->gridDim.x, config->blockDim.x, [&] { kernel(args...); });
   return cudaSuccess;
 }

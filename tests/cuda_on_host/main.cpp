@@ -23,9 +23,17 @@ const ext::cpu::Loops& ext::cpu::loops() {
 namespace {
 
 const std::map<std::string, void (*)(World&)> kCases = {
-    {"stack", stack_case}, {"unbind_copy", unbind_copy_case}, {"few_parts", few_parts_case},
-    {"array", array_case}, {"upload", upload_case},           {"shard", shard_case},
-    {"range", range_case}, {"ranges", ranges_case},           {"pack_bounds", pack_bounds_case},
+    {"stack", stack_case},
+    {"unbind_copy", unbind_copy_case},
+    {"few_parts", few_parts_case},
+    {"array", array_case},
+    {"upload", upload_case},
+    {"shard", shard_case},
+    {"range", range_case},
+    {"ranges", ranges_case},
+    {"pack_bounds", pack_bounds_case},
+    {"transposed", transposed_case},
+    {"odd_runs", odd_runs_case},
 };
 
 // What went wrong, if anything.
@@ -35,6 +43,7 @@ std::string check(void (*run_case)(World&), uint64_t seed) {
   shim::assertions.clear();
   run_case(cpu);
   run_case(gpu);
+  if (!gpu.wrong_plan.empty()) return gpu.wrong_plan;
   if (shim::launches.empty() || std::ssize(shim::launches) > gpu.most_launches) {
     return std::to_string(shim::launches.size()) + " launches";
   }

@@ -58,6 +58,8 @@ class World {
   // What the CUDA kernels must do besides. If they must assert, the bytes are not compared.
   std::string expected_assertion;
   int64_t most_launches = 1;
+  // Set by a case whose CUDA side did not choose the plan that the case is for.
+  std::string wrong_plan;
 
  private:
   struct Region {

@@ -142,3 +142,18 @@ def test_stack_of_1024_inputs_of_rank_7_is_one_launch(dim):
     parts = [torch.randn(2, 3, 2, 2, 3, 2, 2, device="cuda") for _ in range(1024)]
     assert len(kernels_launched_by(lambda: torch_ext.stack(parts, dim))) == 1
     assert torch.equal(torch_ext.stack(parts, dim), torch.stack(parts, dim))
+
+
+def test_transposed_parts_on_the_last_dim_go_through_a_tile():
+    parts = [torch.randn(300, 200, device="cuda").T for _ in range(2)]
+    whole = torch.randn(200, 300, 2, device="cuda").transpose(0, 1)
+    for call in (lambda: torch_ext.stack(parts, 2), lambda: torch_ext.unbind_copy(whole, 2)):
+        (name,) = kernels_launched_by(call)
+        assert "copy_tiles" in name
+
+
+@pytest.mark.parametrize(("rows", "transfer"), [(500, "unpack"), (100_000, "Memcpy HtoD (Pinned")])
+def test_cpu_index_of_any_length_is_one_transfer(rows, transfer):
+    array, index = torch.ones(rows, 2, device="cuda"), torch.zeros(rows, dtype=torch.int64)
+    names = kernels_launched_by(lambda: torch_ext.array_read_rows(array, index))
+    assert len(names) == 2 and any(transfer in name for name in names)
