@@ -6,6 +6,7 @@ DEFAULT_TORCH_VERSION := 2.13.0
 VENV ?= .venv
 ARGS ?=
 SANITIZER ?= compute-sanitizer
+GPU_SECONDS ?=
 
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet
@@ -16,8 +17,7 @@ BORROW := import pathlib, sys, sysconfig; \
   pathlib.Path(sysconfig.get_path("purelib"), "borrowed-torch.pth").write_text(sys.argv[1])
 # A tool that came with the borrowed packages has its script beside PYTHON, not in .venv.
 TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
-GPU_TESTS := $(patsubst tests/gpu/test_%.py,gpu-test-%,$(wildcard tests/gpu/test_*.py))
-GPU_PYTEST := $(PYTHON) -m pytest -q -p no:cacheprovider --tb=short
+GPU_CHECK = $(PYTHON) -m benchmarks.gpu_check --sanitizer="$(SANITIZER)" $(GPU_SECONDS:%=--seconds=%)
 # The whole library is built again with sanitizers. Python is not, so their runtime is preloaded,
 # with the C++ one so that exceptions work. At -O3 that build would take several times as long.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all
@@ -28,7 +28,7 @@ SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind e
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test sanitize fuzz install-check bench sweep gpt2 lint gpu-check clean
+.PHONY: demo test sanitize fuzz install-check bench sweep gpt2 lint gpu-check gpu-test gpu-bench clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -63,21 +63,22 @@ lint: $(VENV)/.extra-lint
 	$(RUN) -m mypy
 	find csrc tests/cuda_on_host -type f | $(TOOLS) xargs clang-format --dry-run --Werror
 
-# Installs nothing, so it works offline. PYTHON needs torch, ninja, pytest, hypothesis and matplotlib.
+# These install nothing, so they work offline. PYTHON needs torch, ninja, pytest, hypothesis and
+# matplotlib. Their files go to the folder OUT, if that is set.
 gpu-check:
-	$(PYTHON) -m torch_ext
-	$(PYTHON) -c 'import torch_ext; print(torch_ext.range(3, device="cuda"))'
-	$(MAKE) --jobs=6 --keep-going --output-sync $(GPU_TESTS) gpu-memcheck gpu-racecheck gpu-synccheck; \
-	  failed=$$?; $(PYTHON) -m benchmarks --device cuda --out results/cuda $(ARGS) && exit $$failed
+	$(GPU_CHECK) test bench -- $(ARGS)
+
+gpu-test:
+	$(GPU_CHECK) test
+
+gpu-bench:
+	$(GPU_CHECK) bench -- $(ARGS)
 
 gpu-test-%:
-	$(GPU_PYTEST) tests/gpu/test_$*.py
+	$(GPU_CHECK) test_$*
 
-# Without torch's cache each tensor is an allocation of its own, whose bounds memcheck can see.
 gpu-%check:
-	PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(SANITIZER) --tool $*check --error-exitcode 1 \
-	  --launch-timeout 600 \
-	  --kernel-name kns=3ext4cuda $(GPU_PYTEST) tests/gpu/test_kernels.py
+	$(GPU_CHECK) $*check
 
 clean:
 	rm -rf $(VENV) build dist results *.egg-info

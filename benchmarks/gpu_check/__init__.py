@@ -1,0 +1,1 @@
+"""`make gpu-check`. It imports no torch, so it can report on a torch that crashes or hangs."""
