@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import torch_ext
 from tests.helpers import assert_same_bits, make, random_values
 from tests.opinfos import OPS, name_of
-from torch_ext.ops import compiler_workarounds
+from torch_ext._compat import cuda_graphs
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -200,7 +200,7 @@ def test_inductor_keeps_calls_that_need_the_host_out_of_cuda_graphs():
     with FakeTensorMode(shape_env=ShapeEnv()):
         args = [torch.empty(1, dtype=torch.int64, device=x) for x in ("cuda:0", "cuda:0", "cpu")]
         nodes = [x for x in make_fx(calls)(*args).graph.nodes if str(x.target).startswith("ext.")]
-    compiler_workarounds._mark_host_reads_as_unsafe()
+    cuda_graphs._mark_host_reads_as_unsafe()
     unsafe = [bool(torch._inductor.utils.is_cudagraph_unsafe_fx_node(node)) for node in nodes]
     assert unsafe == [False, False, True, True, True]
 

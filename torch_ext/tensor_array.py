@@ -2,12 +2,16 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from torch_ext.ops import checks
+from torch_ext._compat.scopes import is_fake, traced_depth
+from torch_ext.ops import arguments, checks
 from torch_ext.ops.array import array_read, array_write
+from torch_ext.ops.record import array_record
 from torch_ext.ops.stack import stack
 
 Index = Tensor | int
@@ -28,6 +32,9 @@ class TensorArray:
         dtype, device: As for `torch.zeros`.
     """
 
+    # How deep in traced code the array was made. Arrays that were pickled earlier lack it.
+    _depth = 0
+
     def __init__(
         self,
         element_shape: Sequence[int],
@@ -45,11 +52,13 @@ class TensorArray:
                 f"{_NAME}: capacity is {capacity!r}; it must be None or an int of at least 0"
             )
         self._grows = capacity is None
-        slots = 0 if capacity is None else capacity
-        self._buffer = torch.zeros((slots, *element_shape), dtype=dtype, device=device)
+        sizes = (0 if capacity is None else capacity, *element_shape)
+        shape = [arguments.as_int(_NAME, "a size", size) for size in sizes]
+        self._buffer = torch.zeros(shape, dtype=dtype, device=device)
         # Each kind of array keeps its length where it needs it, and leaves the other at 0.
         self._fixed_length = self._buffer.new_zeros((), dtype=torch.int64)
         self._grown_length = 0
+        self._depth = traced_depth()
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, capacity: int | None = None) -> "TensorArray":
@@ -85,7 +94,8 @@ class TensorArray:
         """One past the highest slot written so far, as a new int64 tensor on the array's device."""
         if self._grows:
             return torch.full_like(self._fixed_length, self._grown_length)
-        return self._fixed_length.clone()
+        # Not a clone, which Inductor would drop, and then have to keep the length unwritten.
+        return self._fixed_length.clamp(min=0)
 
     def write(self, index: Index, value: Tensor) -> None:
         """Copies `value` into a slot. If that fails, the array is as it was."""
@@ -94,10 +104,7 @@ class TensorArray:
         if self._grows:
             self._write_growing(op, _read_index(op, index), value)
             return
-        slot = self._as_tensor(op, index)
-        end = slot.long() + 1  # now, because the index may be a view of the slot
-        array_write(self._buffer, slot, value)
-        self._fixed_length.copy_(torch.maximum(self._fixed_length, end.view(())))
+        array_record(self._buffer, self._fixed_length, self._as_tensor(op, index), value)
 
     def append(self, value: Tensor) -> None:
         """Writes at `length`, in amortised constant time."""
@@ -106,8 +113,7 @@ class TensorArray:
         if self._grows:
             self._write_growing(op, self._grown_length, value)
             return
-        array_write(self._buffer, self._fixed_length, value)
-        self._fixed_length.add_(1)
+        array_record(self._buffer, self._fixed_length, self._fixed_length, value)
 
     def read(self, index: Index) -> Tensor:
         """A copy of a slot: any below the capacity, or without one, any below `length`."""
@@ -119,7 +125,9 @@ class TensorArray:
         """A view of the first `length` slots. With a capacity, this waits for the GPU."""
         if self._grows:
             return self._buffer[: self._grown_length]
-        length = int(self._fixed_length)
+        if torch.jit.is_tracing():
+            return self._buffer[: self._fixed_length]  # a number would be frozen
+        length = self._fixed_length.item()
         torch._check(length >= 0)  # what a compiler cannot know of a value that it has not seen
         torch._check(length <= self._buffer.shape[0])
         return self._buffer[:length]
@@ -146,9 +154,11 @@ class TensorArray:
             return self._buffer.new_zeros(shape)
 
     def _write_growing(self, op: str, slot: int, value: Tensor) -> None:
+        buffer, length = self._buffer, self._grown_length
+        if torch.compiler.is_compiling() or type(value) is not Tensor:
+            self._check_can_be_traced(op, slot, value)
         if slot < 0:
             raise IndexError(f"{op}: index is {slot}; it must not be negative")
-        buffer = self._buffer
         if slot >= buffer.shape[0]:
             try:
                 buffer = self._new_buffer(max(slot + 1, 2 * buffer.shape[0]))
@@ -156,22 +166,43 @@ class TensorArray:
                 raise type(error)(
                     f"{op}: index is {slot}, and growing to it failed: {error}"
                 ) from None
-            stack([self.stack()], out=buffer[None, : self._grown_length])
+            stack([self.stack()], out=buffer[None, :length])
         array_write(buffer, self._as_tensor(op, slot), value)
-        self._buffer, self._grown_length = buffer, max(self._grown_length, slot + 1)
+        if slot > length and buffer is self._buffer:
+            buffer[length:slot].zero_()  # compiled code that failed may have written there
+        if slot >= length:
+            self._buffer, self._grown_length = buffer, slot + 1
+
+    def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:
+        """The length is a Python number, which no graph can change from one run to the next."""
+        outlives_trace = traced_depth() > self._depth or (
+            is_fake(value) and not is_fake(self._buffer)
+        )
+        if guard_or_false(slot < self._grown_length):
+            return
+        if guard_or_false(slot >= self._grown_length) and not outlives_trace:
+            return
+        raise RuntimeError(
+            f"{op}: an array without a capacity cannot grow in a traced loop, in an exported "
+            "program, or to an index that depends on data; give it a capacity"
+        )
 
 
-def _is_int(value: object) -> bool:
+def _is_int(value: Any) -> bool:
+    if arguments.is_numpy(value) and torch.compiler.is_dynamo_compiling():
+        return value.ndim == 0 and not torch.as_tensor(value).is_floating_point()
+    if isinstance(value, Tensor):
+        return torch.jit.is_tracing() and value.dtype == torch.int64  # a traced size
     return isinstance(value, (int, torch.SymInt, numbers.Integral)) and not isinstance(value, bool)
 
 
 def _is_size(value: int) -> bool:
-    return _is_int(value) and value >= 0
+    return _is_int(value) and arguments.as_int(_NAME, "a size", value) >= 0
 
 
 def _check_is_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
-        raise RuntimeError(f"{op}: {name} is {value!r}; it must be a tensor")
+        raise RuntimeError(f"{op}: {name} is {arguments.describe(value)}; it must be a tensor")
 
 
 def _read_index(op: str, index: Index) -> int:
@@ -181,9 +212,9 @@ def _read_index(op: str, index: Index) -> int:
                 f"{op}: index is {checks.dtype_name(index.dtype)} with {index.numel()} element(s) "
                 f"in shape {list(index.shape)}; it must hold one int32 or int64 element"
             )
-        return int(index)
+        return index.item()  # type: ignore[return-value]
     if not _is_int(index):
         raise RuntimeError(f"{op}: index is {index!r}; it must be an int or a tensor")
     if not torch.compiler.is_compiling() and not -(2**63) <= index < 2**63 - 1:
         raise IndexError(f"{op}: index is {index}, outside what any array can hold")
-    return index if isinstance(index, (int, torch.SymInt)) else int(index)
+    return arguments.as_int(op, "index", index)

@@ -55,5 +55,7 @@ inline constexpr Handle<ArrayWrite> kArrayWrite{"ext::array_write"};
 inline constexpr Handle<ArrayRead> kArrayRead{"ext::array_read"};
 inline constexpr Handle<ArrayWrite> kArrayWriteRows{"ext::array_write_rows"};
 inline constexpr Handle<ArrayRead> kArrayReadRows{"ext::array_read_rows"};
+inline constexpr Handle<void(Tensor&, Tensor&, const Tensor&, const Tensor&)> kArrayRecord{
+    "ext::_array_record"};
 
 }  // namespace ext::handles

@@ -175,6 +175,7 @@ PyMethodDef methods[] = {
     fastcall("array_read", entry<kArrayRead>),
     fastcall("array_write_rows", entry<kArrayWriteRows>),
     fastcall("array_read_rows", entry<kArrayReadRows>),
+    fastcall("array_record", entry<kArrayRecord>),
     {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
     {},
 };

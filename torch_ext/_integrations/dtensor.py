@@ -48,15 +48,28 @@ def _unbind_copy(
     """By hand, since a sharding rule has a fixed number of outputs."""
     whole, dim = args[0], args[1] if len(args) > 1 else 0
     dim = checks.wrap_dim("ext::unbind_copy", dim, whole.dim())
-    # A rank needs every slice, and other kinds of sharding cannot be renumbered.
+    kept, renumbered = without_sharded_dim(whole.placements, dim)
+    shape = checks.without_dim(whole.shape, dim)
+    parts = func(whole.redistribute(placements=kept).to_local(), dim)
+    return [from_slices(part, whole, renumbered, shape) for part in parts]
+
+
+def without_sharded_dim(
+    placements: Sequence[Placement], dim: int
+) -> tuple[list[Placement], list[Placement]]:
+    """The nearest placements that give a rank every slice along `dim`, and those of a slice."""
+    # Other kinds of sharding cannot be renumbered.
     kept = [
         each if each.is_partial() or (type(each) is Shard and each.dim != dim) else Replicate()
-        for each in whole.placements
+        for each in placements
     ]
-    renumbered = [Shard(x.dim - (x.dim > dim)) if isinstance(x, Shard) else x for x in kept]
-    shape = torch.Size(checks.without_dim(whole.shape, dim))
+    return kept, [Shard(x.dim - (x.dim > dim)) if isinstance(x, Shard) else x for x in kept]
+
+
+def from_slices(
+    part: torch.Tensor, whole: DTensor, placements: Sequence[Placement], shape: Sequence[int]
+) -> DTensor:
+    """The contiguous slice of `whole` of which this rank holds `part`."""
     strides = torch.empty(shape, device="meta").stride()
-    return [
-        DTensor.from_local(part, whole.device_mesh, renumbered, shape=shape, stride=strides)
-        for part in func(whole.redistribute(placements=kept).to_local(), dim)
-    ]
+    mesh = whole.device_mesh
+    return DTensor.from_local(part, mesh, placements, shape=torch.Size(shape), stride=strides)

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
+from torch_ext._compat.patterns import fuse_when
+from torch_ext._compat.writes import fuse_write_when
 from torch_ext._stock import TABLE
-from torch_ext.ops.compiler_workarounds import fuse_when, fuse_write_when
 from torch_ext.ops.overlap import may_overlap_itself
 
 # Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
@@ -67,7 +68,7 @@ def _stack_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
     parts: Any = node.args[0]
     result = node.meta["val"]
     if len(parts) == 1:
-        return False  # a write through a copy relies on this one being made
+        return False  # Inductor would drop the copy, and return a view of the input
     if result.is_cpu and result.dtype in (torch.int8, torch.uint8):
         return False  # Inductor would only call ATen's cat
     if 2 * sum(map(_is_computed, parts)) >= len(parts):
@@ -77,6 +78,8 @@ def _stack_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
 
 
 def _unary_fuses(node: Node, *, ask_consumers: bool = True) -> bool:
+    if len(node.meta["val"]) == 1:
+        return False  # Inductor takes a replacement's list of one for a single tensor
     source = node.all_input_nodes[0]
     if _is_computed(source) or (ask_consumers and _feeds_only_generated_code(node)):
         return True

@@ -1,4 +1,4 @@
-"""Jagged nested tensors through the shard operators. PyTorch has no public class for them."""
+"""Jagged tensors pass the shard operators, and the others refuse them. Their class is private."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nested._internal.nested_tensor import NestedTensor
 from torch.nested._internal.ops import extract_kwargs
 from torch.utils._pytree import tree_map
+
+from torch_ext._integrations.other_devices import CHECKS
 
 
 def _map_values(op: str, *, validates: bool) -> None:
@@ -39,5 +41,14 @@ def _holes(jagged: NestedTensor) -> Tensor:
     return (changes[:-1].cumsum(0) == 0).view(-1, *[1] * (values.dim() - dim - 1))
 
 
+def _refuse(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """The checks name the argument, where PyTorch would raise a bare `NotImplementedError`."""
+    CHECKS[func](*args, **kwargs)
+    return NotImplemented
+
+
+for _op in CHECKS:
+    if not _op.name().startswith("ext::shard"):
+        torch.library.register_torch_dispatch(_op, NestedTensor, _refuse)
 _map_values("ext::shard_index", validates=True)
 _map_values("ext::shard_range", validates=False)

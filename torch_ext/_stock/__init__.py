@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from torch_ext import _native  # noqa: F401  (defines the operators)
+from torch_ext._compat.writes import TWINS
 from torch_ext._stock import arrays, ranges, shards, slices
+from torch_ext.ops import array, record, stack  # noqa: F401  (define the twins)
 
 _ext = torch.ops.ext
 
@@ -27,6 +28,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     _ext.array_read.default: partial(arrays.read, per_row=False),
     _ext.array_write_rows.default: partial(arrays.write, per_row=True),
     _ext.array_read_rows.default: partial(arrays.read, per_row=True),
+    _ext._array_record.default: arrays.record,
 }
 
 
@@ -36,4 +38,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     The program then runs where torch_ext is not installed. A bad id, index or bound stops it with
     an assertion. To lower to core ATen too, add this to `torch.export.default_decompositions()`.
     """
-    return dict(TABLE)
+    return {**TABLE, **{twin.op: partial(twin.run, TABLE[twin.write]) for twin in TWINS}}

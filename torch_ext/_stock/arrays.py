@@ -69,18 +69,22 @@ def write(
     *,
     out_of_range: str = "error",
     per_row: bool,
-    is_checked: bool = False,
 ) -> None:
-    """`is_checked` says that every slot is known to exist."""
     slots = _Slots(array, index, dim, per_row=per_row)
-    if out_of_range == "error" and not is_checked:
+    if out_of_range == "error":
         slots.check("ext::array_write")
     if slots.are_none:
         return
     # A write that has no slot puts back what the nearest one holds.
-    value = value.clone() if is_checked else slots.choose(value, slots.gather(array))
+    value = slots.choose(value, slots.gather(array))
     if stand_in := _WRITTEN_AS.get(array.dtype):
         array, value = array.view(stand_in), value.view(stand_in)
     torch.ops.aten.index_put_(
         array, slots.indices, value if per_row else value.unsqueeze(slots.dim)
     )
+
+
+def record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
+    end = index.reshape(()).to(length.device, torch.int64) + 1  # the index may be in the slot
+    write(array, index, value, per_row=False)
+    length.copy_(torch.maximum(length, end))

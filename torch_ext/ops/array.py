@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from torch_ext._compat import writes
+from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import checks
-from torch_ext.ops.compiler_workarounds import guard_write
+from torch_ext.ops import arguments, checks
 
 OutOfRange = Literal["error", "drop"]
 
@@ -30,7 +31,7 @@ def array_write(
         is_dynamo_compiling()
         or direct.array_write(array, index, value, dim, out_of_range) is NotImplemented
     ):
-        torch.ops.ext.array_write.default(array, index, value, dim, out_of_range=out_of_range)
+        _call("array_write", dim, out_of_range, array=array, index=index, value=value)
 
 
 def array_read(
@@ -45,7 +46,7 @@ def array_read(
         result = direct.array_read(array, index, dim, out_of_range)
         if result is not NotImplemented:
             return result
-    return torch.ops.ext.array_read.default(array, index, dim, out_of_range=out_of_range)
+    return _call("array_read", dim, out_of_range, array=array, index=index)
 
 
 def array_write_rows(
@@ -65,7 +66,7 @@ def array_write_rows(
         is_dynamo_compiling()
         or direct.array_write_rows(array, index, value, dim, out_of_range) is NotImplemented
     ):
-        torch.ops.ext.array_write_rows.default(array, index, value, dim, out_of_range=out_of_range)
+        _call("array_write_rows", dim, out_of_range, array=array, index=index, value=value)
 
 
 def array_read_rows(
@@ -80,7 +81,14 @@ def array_read_rows(
         result = direct.array_read_rows(array, index, dim, out_of_range)
         if result is not NotImplemented:
             return result
-    return torch.ops.ext.array_read_rows.default(array, index, dim, out_of_range=out_of_range)
+    return _call("array_read_rows", dim, out_of_range, array=array, index=index)
+
+
+def _call(name: str, dim: int, out_of_range: str, **tensors: Tensor) -> Any:
+    arguments.check_tensors(f"ext::{name}", **tensors)
+    dim = arguments.as_int(f"ext::{name}", "dim", dim)
+    op = getattr(torch.ops.ext, name).default
+    return arguments.call(op, *tensors.values(), dim, out_of_range=out_of_range)
 
 
 def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> None:
@@ -146,32 +154,21 @@ def check_read(
     out_of_range: str = "error",
     per_row: bool,
 ) -> int:
-    """The same, for a read."""
+    """Validates a read's arguments, and returns the non-negative slot dim."""
     op = "ext::array_read" + "_rows" * per_row
     checks.check_dense(op, "array", array)
     return _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
 
 
-def _write_meta(*args: Any, **options: Any) -> None:
-    check_write(*args, **options)
+@readies_compiler
+def _write_meta(array: Tensor, *args: Any, **options: Any) -> None:
+    writes.check_traceable(array)
+    check_write(array, *args, **options)
 
 
+@readies_compiler
 def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
     return array.new_empty(checks.without_dim(array.shape, check_read(array, *args, **options)))
-
-
-def _write_through_a_copy(
-    array: Tensor, index: Tensor, value: Tensor, *args: Any, per_row: bool, **options: Any
-) -> None:
-    dim = check_write(array, index, value, *args, per_row=per_row, **options)
-    if array.is_complex():
-        source, value = (torch.view_as_real(x.resolve_conj()) for x in (array, value))
-    else:
-        source = array
-    copy = torch.ops.ext.stack([source])[0]  # Inductor would optimise a clone away
-    write = torch.ops.ext.array_write_rows if per_row else torch.ops.ext.array_write
-    write(copy, index, value, dim, **options)
-    array.copy_(torch.view_as_complex(copy) if array.is_complex() else copy)
 
 
 for _suffix, _per_row in (("", False), ("_rows", True)):
@@ -179,4 +176,5 @@ for _suffix, _per_row in (("", False), ("_rows", True)):
         f"ext::array_write{_suffix}", partial(_write_meta, per_row=_per_row)
     )
     torch.library.register_fake(f"ext::array_read{_suffix}", partial(_read_meta, per_row=_per_row))
-    guard_write(f"ext::array_write{_suffix}", 0, partial(_write_through_a_copy, per_row=_per_row))
+    _write = getattr(torch.ops.ext, f"array_write{_suffix}").default
+    writes.functionalize(_write, partial(check_write, per_row=_per_row))

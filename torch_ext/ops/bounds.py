@@ -2,11 +2,13 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from torch_ext.ops import checks
+from torch_ext.ops import arguments, checks
 
 Bound = Tensor | int | float
 
@@ -17,23 +19,51 @@ _INTEGERS = (
 )
 
 
-def as_tensor(
-    op: str, name: str, bound: Bound, device: torch.device | str = "cpu"
-) -> tuple[Tensor, torch.dtype]:
-    """The bound as a tensor, and what it counts as in choosing the dtype."""
+class Given(NamedTuple):
+    """A bound as the caller gave it."""
+
+    value: Any  # a tensor, an int, a float, or a symbol for one
+    counts_as: torch.dtype  # in choosing the result's dtype
+
+    def to_tensor(self, device: torch.device | str = "cpu") -> Tensor:
+        if isinstance(self.value, Tensor):
+            return self.value
+        dtype = torch.double if self.counts_as.is_floating_point else torch.int64
+        return torch.scalar_tensor(self.value, dtype=dtype, device=device)
+
+
+def parse(op: str, name: str, bound: Any) -> Given:
     if isinstance(bound, Tensor):
-        return bound, bound.dtype
+        return Given(bound, bound.dtype)
+    if arguments.is_numpy(bound):
+        return _parse_numpy(op, name, bound)
     if isinstance(bound, bool) or not isinstance(
         bound, (numbers.Real, torch.SymInt, torch.SymFloat)
     ):
-        raise RuntimeError(f"{op}: {name} is {bound!r}; it must be an int, a float or a tensor")
+        raise _not_a_bound(op, name, bound)
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
-        real = torch.scalar_tensor(bound, dtype=torch.double, device=device)
-        return real, torch.get_default_dtype()
+        return Given(bound, torch.get_default_dtype())
     # Tracing must not guard on a bound that may depend on data.
-    if not torch.compiler.is_compiling() and not -(2**63) <= bound < 2**63:
+    if has_static_value(bound) and not -(2**63) <= bound < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")
-    return torch.scalar_tensor(bound, dtype=torch.int64, device=device), torch.int64
+    return Given(bound, torch.int64)
+
+
+def _parse_numpy(op: str, name: str, bound: Any) -> Given:
+    """A narrow float stays a tensor of its own dtype, whose rounding the length forgives."""
+    if isinstance(bound, numbers.Integral):
+        return parse(op, name, int(bound))
+    if isinstance(bound, numbers.Real) and bound.itemsize >= 8:  # type: ignore[attr-defined]
+        return parse(op, name, float(bound))
+    if isinstance(bound, (str, bytes)) or bound.ndim != 0:
+        raise _not_a_bound(op, name, bound)
+    tensor = torch.as_tensor(bound, device="cpu")
+    return Given(tensor, torch.get_default_dtype() if tensor.is_floating_point() else torch.int64)
+
+
+def _not_a_bound(op: str, name: str, bound: object) -> RuntimeError:
+    wanted = "it must be an int, a float or a tensor"
+    return RuntimeError(f"{op}: {name} is {arguments.describe(bound)}; {wanted}")
 
 
 def default_dtype(bounds: Sequence[torch.dtype]) -> torch.dtype:

@@ -1,5 +1,6 @@
 """`range`: evenly spaced values whose bounds may be tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,10 +8,11 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
+from torch_ext._compat.constants import evaluate_on_constants
+from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import bounds, checks
+from torch_ext.ops import arguments, bounds, checks, sized_range
 from torch_ext.ops.bounds import Bound
-from torch_ext.ops.compiler_workarounds import evaluate_on_constants
 
 _OP = "ext::range"
 _NAMES = ("start", "end", "step")
@@ -38,19 +40,35 @@ def range(
     """
     if end is None:
         start, end = 0, start
-    if device is not None:
+    if isinstance(device, (str, int)):
         device = torch.device(device)
     if not is_dynamo_compiling():
         result = direct.range(start, end, step, dtype, device)
         if result is not NotImplemented:
             return result
 
-    first, first_dtype = bounds.as_tensor(_OP, "start", start)
-    last, last_dtype = bounds.as_tensor(_OP, "end", end)
-    stride, stride_dtype = bounds.as_tensor(_OP, "step", step)
+    recorded = arguments.record_in_fx(range, start, end, step, dtype=dtype, device=device)
+    if recorded is not None:
+        return recorded
+    given = [bounds.parse(_OP, *each) for each in zip(_NAMES, (start, end, step), strict=True)]
     if dtype is None:
-        dtype = bounds.default_dtype([first_dtype, last_dtype, stride_dtype])
-    return torch.ops.ext.range.default(first, last, stride, dtype=dtype, device=device)
+        dtype = bounds.default_dtype([bound.counts_as for bound in given])
+    length = sized_range.known_length([bound.value for bound in given], dtype)
+    if length is not None:
+        return _range_of_known_length(given, length, dtype, device or torch.device("cpu"))
+    tensors = [bound.to_tensor() for bound in given]
+    return torch.ops.ext.range.default(*tensors, dtype=dtype, device=device)
+
+
+def _range_of_known_length(
+    given: Sequence[bounds.Given], length: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """`ext::range` has no argument that could tell the tracer its length, and `ranges` has."""
+    values = sized_range.fusible_range([bound.value for bound in given], length, dtype, device)
+    if values is not None:
+        return values
+    tensors = [bound.to_tensor(device if device.type == "cuda" else "cpu") for bound in given]
+    return torch.ops.ext.ranges.default(*tensors, output_size=length, dtype=dtype)[0].to(device)
 
 
 def _check_bound(name: str, bound: Tensor) -> None:
@@ -83,6 +101,7 @@ def check_range(
 
 
 @torch.library.register_fake("ext::range")
+@readies_compiler
 def _range_meta(*given: Tensor, **options: Any) -> Tensor:
     dtype, device = check_range(*given, **options)
     length: IntLikeType | None = evaluate_on_constants(

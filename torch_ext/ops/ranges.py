@@ -9,13 +9,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.types import IntLikeType
 
+from torch_ext._compat.constants import evaluate_on_constants
+from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import bounds, checks
+from torch_ext.ops import arguments, bounds, checks, sized_range
 from torch_ext.ops.bounds import Bound
-from torch_ext.ops.compiler_workarounds import (
-    evaluate_on_constants,
-    keep_host_reads_out_of_cuda_graphs,
-)
 
 _OP = "ext::ranges"
 _NAMES = ("starts", "ends", "steps")
@@ -49,22 +47,28 @@ def ranges(
         if result is not NotImplemented:
             return result
 
+    options = {"output_size": output_size, "fill": fill, "dtype": dtype, "on_overflow": on_overflow}
+    recorded = arguments.record_in_fx(ranges, starts, ends, steps, **options)
+    if recorded is not None:
+        return recorded
+    named = zip(_NAMES, (starts, ends, 1 if steps is None else steps), strict=True)
+    given = [bounds.parse(_OP, *each) for each in named]
+    if dtype is None:
+        dtype = bounds.default_dtype([bound.counts_as for bound in given])
+    if output_size is None:
+        output_size = sized_range.known_length([bound.value for bound in given], dtype)
+    else:
+        output_size = arguments.as_int(_OP, "output_size", output_size)
     # Compiled code makes its numbers on the GPU, since a CPU tensor would end a CUDA graph.
     gpus = [x.device for x in (starts, ends, steps) if isinstance(x, Tensor) and x.is_cuda]
     home = gpus[0] if gpus and torch.compiler.is_compiling() else "cpu"
-    firsts, firsts_dtype = bounds.as_tensor(_OP, "starts", starts, home)
-    lasts, lasts_dtype = bounds.as_tensor(_OP, "ends", ends, home)
-    strides, strides_dtype = (
-        (None, torch.int64) if steps is None else bounds.as_tensor(_OP, "steps", steps, home)
-    )
-    if dtype is None:
-        dtype = bounds.default_dtype([firsts_dtype, lasts_dtype, strides_dtype])
-    return torch.ops.ext.ranges.default(
-        firsts,
-        lasts,
-        strides,
+    return arguments.call(
+        torch.ops.ext.ranges.default,
+        given[0].to_tensor(home),
+        given[1].to_tensor(home),
+        None if steps is None else given[2].to_tensor(home),
         output_size=output_size,
-        fill=fill,
+        fill=fill.item() if arguments.is_numpy(fill) else fill,  # type: ignore[union-attr]
         dtype=dtype,
         on_overflow=on_overflow,
     )
@@ -141,9 +145,9 @@ def check_ranges(
 
 
 @torch.library.register_fake("ext::ranges")
+@readies_compiler
 def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, Tensor]:
     rows, dtype, home = check_ranges(starts, *others, **options)
-    keep_host_reads_out_of_cuda_graphs()
     given = [bound for bound in (starts, *others) if bound is not None]
     output_size: IntLikeType | None = options.get("output_size")
 

@@ -1,6 +1,5 @@
 """`shard_index`, `shard_range` and `shard_bounds`: a vocabulary split among shards."""
 
-import numbers
 from typing import Any, Literal
 
 import torch
@@ -8,8 +7,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import checks
+from torch_ext.ops import arguments, checks
 
 Split = Literal["ceil", "floor", "balanced"]
 
@@ -39,9 +39,11 @@ def shard_index(
         result = direct.shard_index(input, index_num, nshards, shard_id, ignore_value, split)
         if result is not NotImplemented:
             return result
-    return torch.ops.ext.shard_index.default(
-        input, index_num, nshards, shard_id, ignore_value, split=split
+    arguments.check_tensor(_OP, "input", input)
+    numbers = _as_ints(
+        _OP, index_num=index_num, nshards=nshards, shard_id=shard_id, ignore_value=ignore_value
     )
+    return arguments.call(torch.ops.ext.shard_index.default, input, *numbers, split=split)
 
 
 def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Tensor, Tensor]:
@@ -57,7 +59,9 @@ def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Ten
         result = direct.shard_range(input, start, end, fill)
         if result is not NotImplemented:
             return result
-    return torch.ops.ext.shard_range.default(input, start, end, fill)
+    arguments.check_tensor("ext::shard_range", "input", input)
+    numbers = _as_ints("ext::shard_range", start=start, end=end, fill=fill)
+    return arguments.call(torch.ops.ext.shard_range.default, input, *numbers)
 
 
 def shard_bounds(
@@ -69,29 +73,34 @@ def shard_bounds(
     and 2, 2, 2, 2 with `"floor"`, where ids 8 and 9 belong to no shard.
     """
     op = "ext::shard_bounds"
-    index_num = _as_int(op, "index_num", index_num)
-    nshards = _as_int(op, "nshards", nshards)
-    shard_id = _as_int(op, "shard_id", shard_id)
-    _check_sharding(op, index_num, nshards, shard_id, split)
+    recorded = arguments.record_in_fx(shard_bounds, index_num, nshards, shard_id, split)
+    if recorded is not None:
+        return recorded
+    given = _as_ints(op, index_num=index_num, nshards=nshards, shard_id=shard_id)
+    index_num, nshards, shard_id = given
+    traced = [int(x) if isinstance(x, Tensor) else x for x in given]
+    _check_sharding(op, traced[0], traced[1], traced[2], split)
     size, left_over = index_num // nshards, index_num % nshards
 
     def start(shard: int) -> int:
         if split == "floor":
             return shard * size
         if split == "balanced":
-            return shard * size + torch.sym_min(shard, left_over)
-        return torch.sym_min(shard * ((index_num + nshards - 1) // nshards), index_num)
+            return shard * size + _lesser(shard, left_over)
+        return _lesser(shard * ((index_num + nshards - 1) // nshards), index_num)
 
     return start(shard_id), start(shard_id + 1)
 
 
-def _as_int(op: str, name: str, value: int) -> int:
-    """Widens NumPy's integers, whose arithmetic can wrap."""
-    if isinstance(value, (int, torch.SymInt)):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    raise RuntimeError(f"{op}: {name} is {value!r}; it must be an int")
+def _as_ints(op: str, **named: Any) -> list[Any]:
+    return [arguments.as_int(op, name, value) for name, value in named.items()]
+
+
+def _lesser(a: Any, b: Any) -> Any:
+    """Sizes are tensors under `jit.trace`, and symbols under the other tracers."""
+    if isinstance(a, Tensor):
+        return a.clamp(max=b)
+    return b.clamp(max=a) if isinstance(b, Tensor) else torch.sym_min(a, b)
 
 
 def _check_sharding(op: str, index_num: int, nshards: int, shard_id: int, split: str) -> None:
@@ -148,12 +157,14 @@ def check_shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> Non
 
 
 @torch.library.register_fake("ext::shard_index")
+@readies_compiler
 def _shard_index_meta(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     check_shard_index(input, *args, **kwargs)
     return input.new_empty(input.shape)
 
 
 @torch.library.register_fake("ext::shard_range")
+@readies_compiler
 def _shard_range_meta(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     check_shard_range(input, *args)
     return input.new_empty(input.shape), input.new_empty(input.shape, dtype=torch.bool)

@@ -7,26 +7,41 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from torch_ext._compat import writes
+from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import checks
-from torch_ext.ops.compiler_workarounds import guard_write
+from torch_ext.ops import arguments, checks
 
 _OP = "ext::stack"
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+def stack(
+    tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int | None = None
+) -> Tensor:
     """Joins tensors of one shape along a new dim, with `torch.stack`'s values and promotion.
+
+    Types with a `__torch_function__` of their own, such as TensorDict, are handed to `torch.stack`.
 
     Args:
         tensors: One or more dense tensors on one device, with any strides.
         dim: Where the new dim goes in the result.
         out: Receives the result and is returned. It may be strided and may overlap an input.
             It is resized only if it is empty, and gives no gradient.
+        axis: Another name for `dim`.
     """
-    if not is_dynamo_compiling():
+    if axis is None and not is_dynamo_compiling():
         result = direct.stack(tensors, dim) if out is None else direct.stack_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
+    dim = arguments.as_dim(_OP, dim, axis)
+    parts = tensors if isinstance(tensors, (list, tuple)) else ()
+    for position, part in enumerate(parts):
+        arguments.check_tensor(_OP, f"tensors[{position}]", part)
+    if out is not None:
+        arguments.check_tensor(_OP, "out", out)
+    if any(arguments.is_foreign(part) for part in (*parts, out)):
+        stock_out = {} if out is None else {"out": out}  # a handler need not know the keyword
+        return torch.stack(parts, dim, **stock_out)
     if out is None:
         return torch.ops.ext.stack.default(tensors, dim)
     if is_dynamo_compiling() and not out.is_contiguous():
@@ -76,17 +91,20 @@ def check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
 
 
 @torch.library.register_fake("ext::stack")
+@readies_compiler
 def _stack_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     shape, dtype = check_inputs(tensors, dim)
     return tensors[0].new_empty(shape, dtype=dtype)
 
 
 @torch.library.register_fake("ext::_stack_into")
+@readies_compiler
 def _stack_into_meta(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    writes.check_traceable(out)
     check_out(tensors, dim, out)
 
 
-def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+def stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
     shape = check_out(tensors, dim, out)
     if guard_or_false(out.numel() == 0) and list(out.shape) != shape:
@@ -95,11 +113,5 @@ def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Te
     return out
 
 
-torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", _stack_out_decomposition)
-
-
-def _stack_into_through_a_copy(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    out.copy_(torch.ops.ext.stack([tensor.to(out.dtype) for tensor in tensors], dim))
-
-
-guard_write("ext::_stack_into", written=2, through_a_copy=_stack_into_through_a_copy)
+torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", stack_out_decomposition)
+writes.functionalize(torch.ops.ext._stack_into.default, check_out)

@@ -1,0 +1,39 @@
+"""What a user would write without torch_ext, for the calls that `programs.py` draws."""
+
+import torch
+
+range = torch.arange
+unbind = torch.unbind
+
+
+def stack(tensors, dim, out=None):
+    stacked = torch.stack(tensors, dim).contiguous()
+    return stacked if out is None else out.copy_(stacked)
+
+
+def unbind_copy(input, dim):
+    return [view.clone(memory_format=torch.contiguous_format) for view in input.unbind(dim)]
+
+
+def shard_range(input, start, end):
+    foreign = (input < start) | (input >= end)
+    return (input - start).masked_fill(foreign, 0).contiguous(), foreign
+
+
+def _spread(array, index, dim):
+    """The nearest slots that exist, shaped for gather and scatter, and which were asked for."""
+    slots = index.view(-1, *[1] * (array.dim() - 1)).expand_as(array.narrow(dim, 0, 1))
+    return slots.clamp(max=array.shape[dim] - 1), slots < array.shape[dim]
+
+
+def array_read(array, index, dim, out_of_range="error"):
+    slots, exist = _spread(array, index, dim)
+    return array.gather(dim, slots).masked_fill(~exist, 0).squeeze(dim).contiguous()
+
+
+def array_write(array, index, value, dim, out_of_range="error"):
+    slots, exist = _spread(array, index, dim)
+    array.scatter_(dim, slots, torch.where(exist, value.unsqueeze(dim), array.gather(dim, slots)))
+
+
+array_read_rows, array_write_rows = array_read, array_write

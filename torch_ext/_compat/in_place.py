@@ -1,0 +1,98 @@
+"""Has Inductor run a twin as the write itself, in place, where no one can tell the difference.
+
+Without the hook the twin stays, which is right but copies its base, so there is a warning.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from torch.fx import Node
+
+from torch_ext._compat import aliasing, patterns, private
+from torch_ext._compat.twins import Twin, Window
+
+_COPIED = "compiled writes go through a copy of the array"
+
+_waiting: list[Twin] = []
+
+
+def lower_in_place(twin: Twin) -> None:
+    _waiting.append(twin)
+    patterns.rewrite_around(twin.op, functools.partial(_hoist_readers, twin))
+
+
+def add_waiting_lowerings() -> None:
+    while _waiting:
+        twin = _waiting.pop()
+        with private.or_warn(_COPIED):
+            from torch._inductor.lowering import fallback_handler, lowerings
+
+            calls = [
+                fallback_handler(op, add_to_fallback_set=False) for op in (twin.write, twin.op)
+            ]
+            lowerings.setdefault(twin.op, functools.partial(_lower, twin, *calls))
+
+
+def _bases(twin: Twin, node: Node) -> list[Node]:
+    windows, operands = twin.split(node.args)
+    return [operands[position] for position in windows]
+
+
+def _hoist_readers(twin: Twin, node: Node) -> None:
+    for base in _bases(twin, node):
+        aliasing.hoist_readers(base, node)
+
+
+def _lower(twin: Twin, call_write: Any, call_twin: Any, *args: Any, **kwargs: Any) -> Any:
+    windows, operands = twin.split(args)
+    views: dict[int, Any] = {}
+    with private.or_warn(_COPIED):
+        from torch._inductor.virtualized import V
+
+        node = V.graph.current_node
+        bases = _bases(twin, node)
+        for (position, numbers), base in zip(windows.items(), bases, strict=True):
+            operands[position], view = _open_window(operands[position], base, numbers)
+            views[position] = view
+        # All or none, so that an error later in the graph finds them in step.
+        if all(views.values()) and aliasing.claim_for_overwriting(node, bases, _new_outputs(node)):
+            call_write(*[views.get(at, operand) for at, operand in enumerate(operands)], **kwargs)
+            return twin.results([operands[position] for position in windows])
+    return call_twin(*windows.values(), *operands, **kwargs)
+
+
+def _open_window(box: Any, base: Node, numbers: Sequence[Any]) -> tuple[Any, Any]:
+    """The base in memory as it was traced, and the view to write, if that memory is its own."""
+    from torch._inductor import ir
+    from torch._inductor.utils import convert_shape_to_inductor as to_expressions
+
+    traced = base.meta["val"]
+    window = Window.unpack(numbers, traced)
+    (offset,), base_strides, sizes, strides = map(to_expressions, ([window.offset], *window[1:]))
+    box = ir.ExternKernel.require_exact_strides(box, base_strides)
+    box = box if isinstance(box, ir.TensorBox) else ir.TensorBox(box)
+    storage, layout = ir.as_storage_and_layout(box)
+    # Inductor may have computed the base straight into a concatenation.
+    if traced.is_neg() or isinstance(storage.data.get_output_spec(), ir.NonOwningLayout):
+        return box, None
+    within = ir.FixedLayout(layout.device, layout.dtype, sizes, strides, layout.offset + offset)
+    return box, ir.TensorBox(ir.ReinterpretView(data=storage, layout=within))
+
+
+def _new_outputs(node: Node) -> list[Any]:
+    """The graph's outputs, less those that the program itself returns as views of an input."""
+    from torch._functorch._aot_autograd.schemas import OutputType
+    from torch._guards import TracingContext
+    from torch._inductor.virtualized import V
+
+    outputs = list(node.graph.output_node().all_input_nodes)
+    traced = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if traced is None or hasattr(V.graph, "parent") or V.graph.is_backward:
+        return outputs
+    listed: Any = node.graph.output_node().args[0]
+    returned = listed[len(traced.tokens) + traced.num_mutated_inp_runtime_indices :]
+    views = (OutputType.alias_of_input, OutputType.is_input)
+    # Those after the program's own are saved for the backward pass, and eager code saves views.
+    kinds = zip(returned, traced.output_info, strict=False)
+    return [output for output, info in kinds if info.output_type not in views]

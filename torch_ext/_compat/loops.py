@@ -1,0 +1,77 @@
+"""Records that a `torch.while_loop` which holds one of our writes changes what it captures.
+
+Older versions of Inductor forget that, and so may drop the loop or read the array too early. Only
+records that are missing are added. Without the hook, such a loop is refused.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_ext._compat import private
+
+_REFUSAL = "its writes cannot be compiled inside torch.while_loop"
+
+
+def record_writes_of_loops() -> None:
+    """Call when tracing a write that may be in a loop's body."""
+    if private.is_inductor_loaded():
+        with private.or_refuse(_REFUSAL):
+            _wrap_loop_lowering()
+
+
+@functools.cache
+def _wrap_loop_lowering() -> None:
+    from torch._inductor import ir
+
+    create = ir.WhileLoop.create
+
+    def create_with_writes(*args: Any, **kwargs: Any) -> Any:
+        bodies = [arg.graph_module for arg in args if isinstance(arg, ir.Subgraph)]
+        if not any(map(_holds_our_operators, bodies)):
+            return create(*args, **kwargs)
+        with private.or_refuse(_REFUSAL):
+            written = _written_captures(bodies[1], *args[2:4])
+        outputs = create(*args, **kwargs)
+        with private.or_refuse(_REFUSAL):
+            _record(written)
+        return outputs
+
+    ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[assignment]
+
+
+def _holds_our_operators(body: torch.fx.GraphModule) -> bool:
+    graphs = [module.graph for module in body.modules() if isinstance(module, torch.fx.GraphModule)]
+    targets = (node.target for graph in graphs for node in graph.nodes)
+    return any(getattr(target, "namespace", None) == "ext" for target in targets)
+
+
+def _written_captures(body: Any, carried: Sequence[Any], captured: Sequence[Any]) -> list[int]:
+    """Their positions. Whatever reads their old contents is computed now."""
+    from torch._higher_order_ops.utils import check_input_alias_and_mutation
+    from torch._inductor.virtualized import V
+
+    groups: Any = V.graph.current_node.args[-2:]
+    nodes = [node for group in groups for node in group]
+    fakes: Any = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in nodes]
+    positions = check_input_alias_and_mutation(body, fakes)[3]
+    written = [position - len(carried) for position in positions if position >= len(carried)]
+    for position in written:
+        captured[position].realize()
+        V.graph.mark_buffer_mutated(captured[position].get_name())
+    return written
+
+
+def _record(written: Sequence[int]) -> None:
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    loop = next(x for x in reversed(V.graph.operations) if isinstance(x, ir.WhileLoop))
+    recorded = {name for output in loop.mutation_outputs for name in output.get_mutation_names()}
+    for position in written:
+        buffer: Any = list(loop.additional_inputs or ())[position]
+        if buffer.get_name() not in recorded:
+            layout = ir.NoneLayout(device=buffer.get_device())
+            loop.mutation_outputs.append(ir.MutationOutput(layout, buffer, loop))

@@ -1,0 +1,38 @@
+"""How deep the tracer is in code that is traced once and run many times.
+
+Python state cannot change there. Without the hook PyTorch refuses that too, in its own words.
+"""
+
+import torch
+
+from torch_ext._compat import private
+from torch_ext._compat.constants import constant_while_tracing
+
+_REPEATED = ("while_loop", "scan", "map", "cond")
+
+
+def traced_depth() -> int:
+    """One for an export, and one for each enclosing body of a loop or a branch."""
+    return torch.compiler.is_exporting() + (
+        _count_bodies() if torch.compiler.is_dynamo_compiling() else 0
+    )
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    """Whether it is one of the tensors without data that a tracer other than Dynamo runs on."""
+    return not torch.compiler.is_dynamo_compiling() and hasattr(tensor, "fake_mode")
+
+
+@constant_while_tracing
+def _count_bodies() -> int:
+    count = 0
+    with private.or_warn("a growing TensorArray in a loop gets PyTorch's error"):
+        from torch._dynamo.symbolic_convert import InstructionTranslator
+
+        tracer = InstructionTranslator.current_tx().output.current_tracer
+        while tracer is not None:
+            count += any(
+                word in getattr(tracer.source_target, "__name__", "") for word in _REPEATED
+            )
+            tracer = tracer.parent
+    return count

@@ -1,0 +1,74 @@
+"""Finds the base and the window of a view that is written under functionalization."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext._compat import private
+from torch_ext._compat.twins import Window
+
+
+def wrapper_of(tensor: Tensor) -> Tensor:
+    """The C++ functional tensor, which the compiler's Python one holds."""
+    return getattr(tensor, "elem", tensor)
+
+
+def locate(destination: Tensor) -> tuple[Tensor, list[Any]]:
+    """A tensor to hand to a twin, and its packed window.
+
+    Where the window cannot be shown to hold for every call, the destination stands as its own
+    base. Stock operators then scatter the written copy back, which is right but not in place.
+    """
+    with private.or_warn("compiled writes into a view go through a copy of it"):
+        base = _base_of(destination)
+        if base is not None and (window := _find_window(destination, base)) is not None:
+            return base, [_from_symbols(number) for number in window.pack()]
+    return destination, []
+
+
+def _base_of(tensor: Tensor) -> Tensor | None:
+    if torch.is_inference_mode_enabled():
+        return getattr(tensor, "_inference_mode_base", None)
+    return tensor._base
+
+
+def _value_of(tensor: Tensor) -> Tensor:
+    """Earlier writes may have changed its layout, which the wrappers do not follow."""
+    torch._sync(wrapper_of(tensor))
+    return torch._from_functional_tensor(wrapper_of(tensor))
+
+
+def _find_window(destination: Tensor, base: Tensor) -> Window | None:
+    from torch._subclasses.fake_tensor import FakeTensor
+    from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
+
+    whole, view = _value_of(base), _value_of(destination)
+    if not isinstance(whole, FakeTensor) or view.untyped_storage() is not whole.untyped_storage():
+        return None
+    if view.dtype != whole.dtype or any(x.is_conj() or x.is_neg() for x in (view, whole)):
+        return None
+    # These two kinds of offset count from the start of the storage, wherever the base lies.
+    views: Any = torch._C._functionalization
+    steps = views.get_view_meta_sequence(wrapper_of(destination))
+    if any(isinstance(step, views.as_strided_ViewMeta) for step in steps):
+        return None
+    if free_unbacked_symbols(view.storage_offset()):
+        return None
+    # An exported program does not check its inputs' strides, so it must not compute with them.
+    if torch.compiler.is_exporting() and free_symbols(whole.stride()) - free_symbols(whole.shape):
+        return None
+    offset = view.storage_offset() - whole.storage_offset()
+    return Window(offset, whole.stride(), view.shape, view.stride())
+
+
+def _from_symbols(number: Any) -> Any:
+    """The same number, traced as arithmetic on sizes and not as a query of some tensor's layout."""
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    if not isinstance(number, torch.SymInt):
+        return number
+    expression, shape_env = number.node.expr, number.node.shape_env
+    symbols = {x: shape_env.create_symintnode(x, hint=None) for x in expression.free_symbols}
+    return sympy_interp(PythonReferenceAnalysis, symbols, expression)

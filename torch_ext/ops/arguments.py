@@ -1,0 +1,117 @@
+"""Prepares a call that a direct entry has declined, so that it means the same under every tracer.
+
+`torch.ops` would truncate a real tensor to an int, and print a whole list to refuse one element.
+"""
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Proxy
+
+from torch_ext._compat.constants import constant_while_tracing
+from torch_ext.ops import checks
+
+_LONGEST_QUOTE = 40
+
+
+def describe(value: object) -> str:
+    """The value for an error message, in a few words however large it is."""
+    if isinstance(value, Tensor):
+        return f"{checks.dtype_name(value.dtype)} with shape {list(value.shape)}"
+    if value is None or isinstance(value, (numbers.Number, str)):
+        return repr(value)[:_LONGEST_QUOTE]
+    return f"of type {type(value).__name__}"
+
+
+def check_tensors(op: str, **named: object) -> None:
+    for name, value in named.items():
+        check_tensor(op, name, value)
+
+
+def check_tensor(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor) and not hasattr(type(value), "__torch_function__"):
+        raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be a tensor")
+
+
+def is_numpy(value: object) -> bool:
+    """Dynamo sees NumPy's scalars as arrays, so no `numbers` class holds them there."""
+    return _is_numpy_type(type(value))
+
+
+@constant_while_tracing
+def _is_numpy_type(kind: type) -> bool:
+    return kind.__module__ == "numpy"
+
+
+def as_int(op: str, name: str, value: Any) -> Any:
+    """An int, or what stands for one while tracing. A tensor of one integer is read."""
+    if isinstance(value, (int, torch.SymInt, Proxy)):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if is_numpy(value) and not isinstance(value, (numbers.Number, str)):
+        value = torch.as_tensor(value)
+    if isinstance(value, Tensor):
+        if value.numel() == 1 and not (value.is_floating_point() or value.is_complex()):
+            return value if torch.jit.is_tracing() else value.item()
+    elif hasattr(value, "__index__"):
+        return value.__index__()
+    raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be an int")
+
+
+def as_dim(op: str, dim: Any, axis: Any) -> Any:
+    """`axis` is NumPy's name for `dim`, which the stock functions take too."""
+    if axis is None:
+        return as_int(op, "dim", dim)
+    if dim != 0:
+        raise RuntimeError(f"{op}: dim is {dim} and axis is {axis}; give only one of them")
+    return as_int(op, "axis", axis)
+
+
+def is_foreign(value: object) -> bool:
+    """Whether it handles PyTorch's functions itself, and so knows the stock one and not ours."""
+    return _has_own_handler(type(value)) and not (isinstance(value, Tensor) and value.is_nested)
+
+
+@constant_while_tracing
+def _has_own_handler(kind: type) -> bool:
+    def handler_of(owner: type) -> object:
+        handler = getattr(owner, "__torch_function__", None)
+        return getattr(handler, "__func__", handler)
+
+    # Tensor's only keeps the subclass, and Parameter's is the one that switches handling off.
+    usual = (None, handler_of(Tensor), handler_of(torch.nn.Parameter), handler_of(Proxy))
+    return handler_of(kind) not in usual
+
+
+def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A node that calls `function`, if `fx.symbolic_trace` hides an argument's type. Else None."""
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Proxy):
+            return value.tracer.create_proxy("call_function", function, args, kwargs)
+    return None
+
+
+def call(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls `op`, keeping `jit.trace` from freezing a size that it holds as a tensor."""
+    if not torch.jit.is_tracing():
+        return op(*args, **kwargs)
+    parameters = op._schema.arguments
+    values = [*args, *(kwargs[each.name] for each in parameters[len(args) :])]
+    return _scripted(op, tuple(isinstance(value, Tensor) for value in values))(*values)
+
+
+@functools.cache
+def _scripted(op: Any, are_tensors: Sequence[bool]) -> Callable[..., Any]:
+    """`op` in TorchScript, which reads a tensor as an int each time that it runs."""
+    declared, passed = [], []
+    for parameter, is_tensor in zip(op._schema.arguments, are_tensors, strict=True):
+        name, kind = parameter.name, parameter.type.annotation_str
+        declared.append(f"{name}: {'Tensor' if is_tensor else kind}")
+        passed.append(f"{name}=int({name})" if is_tensor and "int" in kind else f"{name}={name}")
+    body = f"return ops.ext.{op._opname}({', '.join(passed)})"
+    return torch.jit.CompilationUnit(f"def call({', '.join(declared)}):\n  {body}\n").call
