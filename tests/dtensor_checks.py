@@ -1,5 +1,6 @@
 """Run by test_distributed.py on each rank: DTensors must give what whole tensors give."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -72,6 +73,44 @@ def check_gradients_and_compilation(mesh):
         assert_same_bits(spread.grad.full_tensor(), expected)
 
 
+def check_caches(mesh):
+    """A cache is [batch, heads, time, width], and no dim divides evenly."""
+
+    def step(cache, cursors, value):
+        torch_ext.array_write_rows(cache, cursors, value, 2)
+        torch_ext.array_write(cache, cursors[0] + 1, value * 2, -2, out_of_range="drop")
+        rows = torch_ext.array_read_rows(cache, cursors + 1, 2, out_of_range="drop")
+        return rows, torch_ext.array_read(cache, cursors[1], 2), cache
+
+    def inputs():
+        return torch.zeros(3, 5, 4, 3), torch.tensor([1, 3, 0]), torch.arange(45.0).view(3, 5, 3)
+
+    compiled = torch.compile(step, fullgraph=True)
+    for function, dim in [(step, 0), (step, 1), (step, 3), (compiled, 1)]:
+        (cache, cursors, value), slot = inputs(), Shard(min(dim, 2))
+        cache = distribute_tensor(cache, mesh, [Shard(dim)])
+        cursors = distribute_tensor(cursors, mesh, [Replicate()])
+        value = distribute_tensor(value, mesh, [slot])
+        with CommDebugMode() if function is step else contextlib.nullcontext() as communication:
+            results = function(cache, cursors, value)
+        assert communication is None or communication.get_total_counts() == 0
+        assert [x.placements for x in results] == [(slot,), (slot,), (Shard(dim),)]
+        assert_same_bits([x.full_tensor() for x in results], step(*inputs()))
+
+    cache, cursors, value = inputs()
+    by_heads, by_time = (distribute_tensor(cache, mesh, [Shard(dim)]) for dim in (1, 2))
+    assert_same_bits(step(by_heads, cursors, value)[2].full_tensor(), step(*inputs())[2])
+    with pytest.raises(RuntimeError, match="or sharded on another dim than 2"):
+        torch_ext.array_write(by_time, cursors[0], value, 2)
+    with pytest.raises(IndexError, match="index is 4"):
+        torch_ext.array_write(by_heads, torch.tensor(4), value, 2)
+    by_time.copy_(by_heads)
+    assert_same_bits(torch_ext.array_read(by_time, cursors[0], 2).full_tensor()[0], value[0])
+    parts = [distribute_tensor(value + part, mesh, [Shard(0)]) for part in range(4)]
+    assert torch_ext.stack(parts, 2, out=by_heads).placements == (Shard(1),)
+    assert_same_bits(by_heads.full_tensor(), torch.stack([value + x for x in range(4)], 2))
+
+
 def check_two_mesh_dims():
     mesh = init_device_mesh("cpu", (dist.get_world_size(), 1))
     ids, before = torch.randint(10, (5, 2, 3)), [Shard(2), Shard(0)]
@@ -87,6 +126,7 @@ if __name__ == "__main__":
     check_placements(line)
     check_mixed_and_partial(line)
     check_gradients_and_compilation(line)
+    check_caches(line)
     check_two_mesh_dims()
     print("checked")
     dist.destroy_process_group()

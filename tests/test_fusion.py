@@ -178,3 +178,12 @@ def test_fused_slots_match_their_reference(info):
         torch.compiler.reset()
         function = torch.compile(info.function, fullgraph=True, dynamic=True)
         assert_same_bits(ours.run(function), theirs.run(info.reference))
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_list_of_one_or_none(rows):
+    def function(x):
+        return [*torch_ext.unbind_copy(x), *torch_ext.unbind_copy(x + 1), torch_ext.stack([x])]
+
+    x = values(rows, 4)
+    assert_same_bits(torch.compile(function, fullgraph=True)(x), function(x))

@@ -105,7 +105,9 @@ def test_function_modes_and_subclasses_see_the_operator(info):
         sample.run(info.function)
     sample.args = tree_map_only(torch.Tensor, lambda t: t.as_subclass(Subclass), sample.args)
     sample.run(info.function)
-    assert seen.count(info.op) == 2
+    # A subclass with a handler of its own gets the stock function, where there is one.
+    stock = getattr(torch, info.op._opname, None) if info.op._opname != "range" else None
+    assert (seen.count(info.op), seen.count(stock)) == ((1, 1) if stock else (2, 0))
 
 
 @each_op

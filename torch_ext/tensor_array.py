@@ -126,7 +126,7 @@ class TensorArray:
         if self._grows:
             return self._buffer[: self._grown_length]
         if torch.jit.is_tracing():
-            return self._buffer[: self._fixed_length]  # a number would be frozen
+            return self._buffer[: self.length]  # a number would be frozen
         length = self._fixed_length.item()
         torch._check(length >= 0)  # what a compiler cannot know of a value that it has not seen
         torch._check(length <= self._buffer.shape[0])

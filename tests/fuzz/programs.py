@@ -71,6 +71,7 @@ def draw_program(seed):
     for _ in range(rng.randint(0, 2)):
         writer.try_step(rng.choice([writer.view, writer.copy, writer.copy, writer.stock_write]))
     returned = rng.sample(writer.names, min(len(writer.names), rng.randint(1, 3)))
+    returned = [name + rng.choice(["", "", " + 3", ".clone()"]) for name in returned]
     program.lines.append(f"return {', '.join(returned)}, slot + 1")
     return program
 
@@ -128,7 +129,7 @@ class _Writer:
             [
                 *[f"{x}.clone()"] * 4,
                 f"{x}.contiguous()",
-                f"{x} + 1",
+                *[f"{x} + 1", f"{x} + {y}"] * 2,
                 f"torch.zeros_like({x})",
                 f"torch.cat([{x}, {y}], {d})",
                 f"{x} + ops.range({x}.shape[-1]).to({x}.dtype)",

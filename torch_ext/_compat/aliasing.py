@@ -5,7 +5,7 @@ the `copy_` at the end that *writes back* each input which the program changes.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,33 +25,70 @@ def claim_for_overwriting(write: Node, bases: Sequence[Node], new_outputs: Seque
 
     `new_outputs` are the graph's outputs that must not share an input's memory.
     """
-    results = [[write]] if len(bases) == 1 else [_picks(write, at) for at in range(len(bases))]
-    pairs = list(zip(bases, results, strict=True))
+    pairs = _with_results(write, bases)
     if len(set(map(_root, bases))) < len(bases):
         return False
-    if not all(_may_overwrite(write, base, nodes, new_outputs) for base, nodes in pairs):
+    if not all(_may_overwrite(write, base, results, new_outputs) for base, results in pairs):
         return False
-    for base, nodes in pairs:
-        for node in nodes:
-            node.meta[_OVERWRITES] = base
+    for base, results in pairs:
+        for result in results:
+            result.meta[_OVERWRITES] = base
     return True
 
 
-def hoist_readers(base: Node, write: Node) -> None:
-    """Moves what reads the old contents of `base` to before `write`, if it does not depend on it.
+def make_room(
+    writes: Sequence[Node], bases_of: Callable[[Node], Sequence[Node]], new_outputs: Sequence[Any]
+) -> None:
+    """Rewrites a functional graph so that `writes`, in order, can overwrite their bases.
 
-    Inductor sinks each node to its first use, which would make the write copy its base.
+    Inductor sinks each node to its first use, and drops the copies that a program makes before or
+    after a write. Either would have the write copy its whole base.
     """
-    for reader in _later_readers(_sharers(_root(base)), write):
-        needed, waiting = set(), [reader]
-        while waiting:
-            node = waiting.pop()
-            if node not in needed and node >= write:
-                needed.add(node)
-                waiting += node.all_input_nodes
-        if write not in needed and not any(node.is_impure() for node in needed):
-            for node in sorted(needed):
-                write.prepend(node)
+    marked = []
+    for write in writes:
+        for base, results in _with_results(write, bases_of(write)):
+            root = _root(base)
+            is_written_input = _write_back(root) is not None
+            for old, reader in _later_readers(_sharers(root), write):
+                if not _hoist(reader, write) and is_written_input and _hoist(old, write):
+                    _give_a_copy(reader, old, before=write)
+            if not is_written_input:
+                continue
+            for result in results:
+                for output in set(_sharers(result)).intersection(new_outputs):
+                    _give_a_copy(write.graph.output_node(), output, before=output.next)
+                result.meta[_OVERWRITES] = base
+                marked.append(result)
+    for result in marked:
+        del result.meta[_OVERWRITES]  # later passes may still take the room away
+
+
+def _hoist(node: Node, write: Node) -> bool:
+    """Moves `node`, and what it needs, to before `write`, unless it cannot run there."""
+    needed, waiting = set(), [node]
+    while waiting:
+        each = waiting.pop()
+        if each not in needed and each >= write:
+            needed.add(each)
+            waiting += each.all_input_nodes
+    if write in needed or any(each.is_impure() for each in needed):
+        return False
+    for each in sorted(needed):
+        write.prepend(each)
+    return True
+
+
+def _give_a_copy(reader: Node, source: Node, before: Node) -> None:
+    with source.graph.inserting_before(before):
+        copy = source.graph.call_function(_aten.clone.default, (source,))
+    copy.meta["val"] = source.meta["val"].clone()
+    reader.replace_input_with(source, copy)
+
+
+def _with_results(write: Node, bases: Sequence[Node]) -> list[tuple[Node, list[Node]]]:
+    if len(bases) == 1:
+        return [(bases[0], [write])]
+    return [(base, [x for x in write.users if x.args[1] == at]) for at, base in enumerate(bases)]
 
 
 def _may_overwrite(
@@ -69,11 +106,12 @@ def _may_overwrite(
     # The results would be the input's memory, which the write-back changes and the caller keeps.
     sharers = {sharer for result in results for sharer in _sharers(result)}
     source: Any = write_back.args[1]
-    return (
-        sharers.isdisjoint(new_outputs)
-        and not any(x > write_back and x.op != "output" for node in sharers for x in node.users)
-        and (source not in sharers or _is_laid_out_like(source, root))
-    )
+    if not sharers.isdisjoint(new_outputs):
+        return False
+    if source in sharers:
+        return _is_laid_out_like(source, root)
+    readers = (user for node in sharers for user in node.users if _reads(user, node))
+    return not any(reader > write_back and reader.op != "output" for reader in readers)
 
 
 def _is_laid_out_like(node: Node, other: Node) -> bool:
@@ -81,10 +119,6 @@ def _is_laid_out_like(node: Node, other: Node) -> bool:
     return statically_known_true(
         sym_eq((*first.shape, *first.stride()), (*second.shape, *second.stride()))
     )
-
-
-def _picks(node: Node, position: int) -> list[Node]:
-    return [user for user in node.users if user.args[1] == position]
 
 
 def _parent(node: Node) -> Node | None:
@@ -124,11 +158,11 @@ def _write_back(root: Node) -> Node | None:
     return max(copies, default=None)
 
 
-def _later_readers(sharers: Sequence[Node], write: Node) -> list[Node]:
-    """The nodes after `write` that need the old contents."""
+def _later_readers(sharers: Sequence[Node], write: Node) -> list[tuple[Node, Node]]:
+    """Each sharer whose old contents a node after `write` needs, with that node."""
     write_back = _write_back(sharers[0])
     return [
-        user
+        (sharer, user)
         for sharer in sharers
         for user in sharer.users
         if user > write and _reads(user, sharer) and (write_back is None or user <= write_back)

@@ -14,12 +14,16 @@ from torch_ext._compat.twins import Twin, Window
 
 _COPIED = "compiled writes go through a copy of the array"
 
+_HAS_ROOM = "ext_has_room"
+
+_twins: dict[Any, Twin] = {}
 _waiting: list[Twin] = []
 
 
 def lower_in_place(twin: Twin) -> None:
+    _twins[twin.op] = twin
     _waiting.append(twin)
-    patterns.rewrite_around(twin.op, functools.partial(_hoist_readers, twin))
+    patterns.rewrite_around(twin.op, _make_room)
 
 
 def add_waiting_lowerings() -> None:
@@ -28,20 +32,24 @@ def add_waiting_lowerings() -> None:
         with private.or_warn(_COPIED):
             from torch._inductor.lowering import fallback_handler, lowerings
 
-            calls = [
-                fallback_handler(op, add_to_fallback_set=False) for op in (twin.write, twin.op)
-            ]
+            calls = [fallback_handler(x, add_to_fallback_set=False) for x in (twin.write, twin.op)]
             lowerings.setdefault(twin.op, functools.partial(_lower, twin, *calls))
 
 
-def _bases(twin: Twin, node: Node) -> list[Node]:
-    windows, operands = twin.split(node.args)
+def _bases(node: Node) -> list[Node]:
+    windows, operands = _twins[node.target].split(node.args)
     return [operands[position] for position in windows]
 
 
-def _hoist_readers(twin: Twin, node: Node) -> None:
-    for base in _bases(twin, node):
-        aliasing.hoist_readers(base, node)
+def _make_room(node: Node) -> None:
+    """Inductor meets the last write first, so all of a graph's are served then."""
+    if _HAS_ROOM in node.meta:
+        return
+    writes = [each for each in node.graph.nodes if each.target in _twins]
+    for write in writes:
+        write.meta[_HAS_ROOM] = True
+    with private.or_warn(_COPIED):
+        aliasing.make_room(writes, _bases, _new_outputs(node))
 
 
 def _lower(twin: Twin, call_write: Any, call_twin: Any, *args: Any, **kwargs: Any) -> Any:
@@ -51,12 +59,15 @@ def _lower(twin: Twin, call_write: Any, call_twin: Any, *args: Any, **kwargs: An
         from torch._inductor.virtualized import V
 
         node = V.graph.current_node
-        bases = _bases(twin, node)
+        bases = _bases(node)
         for (position, numbers), base in zip(windows.items(), bases, strict=True):
             operands[position], view = _open_window(operands[position], base, numbers)
             views[position] = view
         # All or none, so that an error later in the graph finds them in step.
         if all(views.values()) and aliasing.claim_for_overwriting(node, bases, _new_outputs(node)):
+            for view in views.values():
+                # Computes what is pending on the old contents. The call would, but after itself.
+                V.graph.mark_buffer_mutated(view.get_name())
             call_write(*[views.get(at, operand) for at, operand in enumerate(operands)], **kwargs)
             return twin.results([operands[position] for position in windows])
     return call_twin(*windows.values(), *operands, **kwargs)
@@ -71,6 +82,8 @@ def _open_window(box: Any, base: Node, numbers: Sequence[Any]) -> tuple[Any, Any
     window = Window.unpack(numbers, traced)
     (offset,), base_strides, sizes, strides = map(to_expressions, ([window.offset], *window[1:]))
     box = ir.ExternKernel.require_exact_strides(box, base_strides)
+    if not ir.is_storage_and_layout(box):  # one element has no strides to require
+        box = ir.ExternKernel.copy_input(box)
     box = box if isinstance(box, ir.TensorBox) else ir.TensorBox(box)
     storage, layout = ir.as_storage_and_layout(box)
     # Inductor may have computed the base straight into a concatenation.
@@ -84,13 +97,14 @@ def _new_outputs(node: Node) -> list[Any]:
     """The graph's outputs, less those that the program itself returns as views of an input."""
     from torch._functorch._aot_autograd.schemas import OutputType
     from torch._guards import TracingContext
-    from torch._inductor.virtualized import V
 
     outputs = list(node.graph.output_node().all_input_nodes)
     traced = getattr(TracingContext.try_get(), "fw_metadata", None)
-    if traced is None or hasattr(V.graph, "parent") or V.graph.is_backward:
+    output = node.graph.output_node()
+    # That record is of the outermost graph, which alone has outputs that the user sees.
+    if traced is None or not output.meta.get("user_visible_output_idxs"):
         return outputs
-    listed: Any = node.graph.output_node().args[0]
+    listed: Any = output.args[0]
     returned = listed[len(traced.tokens) + traced.num_mutated_inp_runtime_indices :]
     views = (OutputType.alias_of_input, OutputType.is_input)
     # Those after the program's own are saved for the backward pass, and eager code saves views.

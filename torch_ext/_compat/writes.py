@@ -6,6 +6,7 @@ saved wrap the writes in `auto_functionalized`, which refuses an operator that h
 
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,6 +42,11 @@ def functionalize(write: Any, check: Callable[..., Any]) -> None:
             _register_for_transforms(twin, check)
     except RuntimeError as failure:
         _failures.append(failure)
+
+
+def decompose_under_transforms(name: str, decomposition: Callable[..., Any]) -> None:
+    """For an `out=` form, whose returned alias neither `vmap` nor `functionalize` can follow."""
+    _library.impl(name, decomposition, _TRANSFORMS_KEY)
 
 
 def check_traceable(destination: Tensor) -> None:
@@ -106,6 +112,7 @@ def _register_for_transforms(twin: Twin, check: Callable[..., Any]) -> None:
             args[position].copy_(result)
 
     _library.impl(twin.write, kernel, _TRANSFORMS_KEY, with_keyset=True)
+    _library.impl(twin.op, partial(twin.run, twin.write), "FuncTorchBatchedDecomposition")
 
 
 def _asked_decomposition(op: Any) -> Callable[..., Any] | None:

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_ext.ops import checks
 from torch_ext.ops.array import check_read, check_write
 from torch_ext.ops.checked_index import refuse_bad_slots
-from torch_ext.ops.stack import stack_out_decomposition
 
 _ext = torch.ops.ext
 
@@ -109,6 +108,3 @@ for _op in (_ext.shard_index.default, _ext.shard_range.default):
     torch.library.register_vmap(_op, partial(_shard, _op))
 for _op in (_ext.array_read, _ext.array_read_rows, _ext.array_write, _ext.array_write_rows):
     torch.library.register_vmap(_op.default, partial(_array, _op.default))
-
-_library = torch.library.Library("ext", "IMPL")
-_library.impl("stack.out", stack_out_decomposition, "FuncTorchBatchedDecomposition")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Proxy
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from torch_ext._compat.constants import constant_while_tracing
 from torch_ext.ops import checks
@@ -63,18 +64,24 @@ def as_int(op: str, name: str, value: Any) -> Any:
     raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be an int")
 
 
+def as_fixed_int(op: str, name: str, value: Any) -> Any:
+    """For an argument that is no `SymInt` in the schema, so that a graph holds one value of it."""
+    number = as_int(op, name, value)
+    return guard_scalar(number) if isinstance(number, (int, torch.SymInt)) else number
+
+
 def as_dim(op: str, dim: Any, axis: Any) -> Any:
     """`axis` is NumPy's name for `dim`, which the stock functions take too."""
     if axis is None:
-        return as_int(op, "dim", dim)
+        return as_fixed_int(op, "dim", dim)
     if dim != 0:
         raise RuntimeError(f"{op}: dim is {dim} and axis is {axis}; give only one of them")
-    return as_int(op, "axis", axis)
+    return as_fixed_int(op, "axis", axis)
 
 
 def is_foreign(value: object) -> bool:
     """Whether it handles PyTorch's functions itself, and so knows the stock one and not ours."""
-    return _has_own_handler(type(value)) and not (isinstance(value, Tensor) and value.is_nested)
+    return _has_own_handler(type(value))
 
 
 @constant_while_tracing
@@ -85,7 +92,8 @@ def _has_own_handler(kind: type) -> bool:
 
     # Tensor's only keeps the subclass, and Parameter's is the one that switches handling off.
     usual = (None, handler_of(Tensor), handler_of(torch.nn.Parameter), handler_of(Proxy))
-    return handler_of(kind) not in usual
+    # A jagged tensor goes on to our checks, which refuse it as they do any nested one.
+    return handler_of(kind) not in usual and not kind.__module__.startswith("torch.nested")
 
 
 def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -113,5 +121,5 @@ def _scripted(op: Any, are_tensors: Sequence[bool]) -> Callable[..., Any]:
         name, kind = parameter.name, parameter.type.annotation_str
         declared.append(f"{name}: {'Tensor' if is_tensor else kind}")
         passed.append(f"{name}=int({name})" if is_tensor and "int" in kind else f"{name}={name}")
-    body = f"return ops.ext.{op._opname}({', '.join(passed)})"
+    body = f"return torch.ops.ext.{op._opname}({', '.join(passed)})"
     return torch.jit.CompilationUnit(f"def call({', '.join(declared)}):\n  {body}\n").call

@@ -86,7 +86,7 @@ def array_read_rows(
 
 def _call(name: str, dim: int, out_of_range: str, **tensors: Tensor) -> Any:
     arguments.check_tensors(f"ext::{name}", **tensors)
-    dim = arguments.as_int(f"ext::{name}", "dim", dim)
+    dim = arguments.as_fixed_int(f"ext::{name}", "dim", dim)
     op = getattr(torch.ops.ext, name).default
     return arguments.call(op, *tensors.values(), dim, out_of_range=out_of_range)
 

@@ -42,7 +42,8 @@ def range(
         start, end = 0, start
     if isinstance(device, (str, int)):
         device = torch.device(device)
-    if not is_dynamo_compiling():
+    # jit.trace cannot record a device by itself.
+    if not is_dynamo_compiling() and (device is None or not torch.jit.is_tracing()):
         result = direct.range(start, end, step, dtype, device)
         if result is not NotImplemented:
             return result
@@ -57,7 +58,7 @@ def range(
     if length is not None:
         return _range_of_known_length(given, length, dtype, device or torch.device("cpu"))
     tensors = [bound.to_tensor() for bound in given]
-    return torch.ops.ext.range.default(*tensors, dtype=dtype, device=device)
+    return arguments.call(torch.ops.ext.range.default, *tensors, dtype=dtype, device=device)
 
 
 def _range_of_known_length(

@@ -40,9 +40,8 @@ def shard_index(
         if result is not NotImplemented:
             return result
     arguments.check_tensor(_OP, "input", input)
-    numbers = _as_ints(
-        _OP, index_num=index_num, nshards=nshards, shard_id=shard_id, ignore_value=ignore_value
-    )
+    numbers = _as_ints(_OP, index_num=index_num, nshards=nshards, shard_id=shard_id)
+    numbers.append(arguments.as_fixed_int(_OP, "ignore_value", ignore_value))
     return arguments.call(torch.ops.ext.shard_index.default, input, *numbers, split=split)
 
 
@@ -59,8 +58,9 @@ def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Ten
         result = direct.shard_range(input, start, end, fill)
         if result is not NotImplemented:
             return result
-    arguments.check_tensor("ext::shard_range", "input", input)
-    numbers = _as_ints("ext::shard_range", start=start, end=end, fill=fill)
+    op = "ext::shard_range"
+    arguments.check_tensor(op, "input", input)
+    numbers = [*_as_ints(op, start=start, end=end), arguments.as_fixed_int(op, "fill", fill)]
     return arguments.call(torch.ops.ext.shard_range.default, input, *numbers)
 
 

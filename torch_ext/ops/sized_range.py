@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false, has_static_value
+from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_scalar, has_static_value
 
 from torch_ext._compat.constants import constant_while_tracing, evaluate_untraced
 from torch_ext._native import direct
@@ -24,7 +24,7 @@ def known_length(bounds: Sequence[Any], dtype: torch.dtype) -> Any:
     if not (torch.compiler.is_compiling() or any(isinstance(x, torch.SymInt) for x in bounds)):
         return None
     if all(has_static_value(bound) for bound in bounds):
-        return _constant_length(*[_as_constant(bound) for bound in bounds], dtype)
+        return _constant_length(*[guard_scalar(bound) for bound in bounds], dtype)
     start, end, step = (_as_integer(bound) for bound in bounds)
     if start is None or end is None or step is None:
         return None
@@ -49,10 +49,6 @@ def fusible_range(
     ):
         return None
     return (torch.arange(length, dtype=torch.int64, device=device) * step + start).to(dtype)
-
-
-def _as_constant(bound: Any) -> float:
-    return torch.fx.experimental.symbolic_shapes.guard_scalar(bound)
 
 
 def _as_integer(bound: Any) -> Any:

@@ -104,7 +104,7 @@ def _stack_into_meta(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     check_out(tensors, dim, out)
 
 
-def stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
     shape = check_out(tensors, dim, out)
     if guard_or_false(out.numel() == 0) and list(out.shape) != shape:
@@ -113,5 +113,6 @@ def stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Ten
     return out
 
 
-torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", stack_out_decomposition)
+torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", _stack_out_decomposition)
+writes.decompose_under_transforms("stack.out", _stack_out_decomposition)
 writes.functionalize(torch.ops.ext._stack_into.default, check_out)
