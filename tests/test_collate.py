@@ -13,6 +13,10 @@ from tests.helpers import assert_same_bits, make, tensors_in
 Pair = collections.namedtuple("Pair", "first second")
 
 
+class Tagged(torch.Tensor):
+    pass
+
+
 def samples():
     return [
         {
@@ -56,9 +60,6 @@ def test_stacks_with_our_operator():
 
 
 def test_keeps_gradients_subclasses_and_registered_types(monkeypatch):
-    class Tagged(torch.Tensor):
-        pass
-
     monkeypatch.setitem(default_collate_fn_map, complex, lambda batch, collate_fn_map: sum(batch))
     batch = [(torch.ones(2, requires_grad=True), torch.ones(1).as_subclass(Tagged), 1j)] * 3
     tracked, tagged, total = torch_ext.collate(batch)
@@ -73,3 +74,45 @@ def test_refuses_what_the_default_refuses(batch):
         default_collate(batch)
     with pytest.raises(stock.type):
         torch_ext.collate(batch)
+
+
+def outcome(batch):
+    try:
+        collated = torch_ext.collate(batch)
+    except (RuntimeError, TypeError) as error:
+        return type(error).__name__
+    return type(collated).__name__, collated.dtype, collated.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_later_samples_count_in_a_worker_as_they_do_without_one():
+    byte, large = torch.tensor([7], dtype=torch.uint8), torch.tensor([300])
+    batches = [
+        [byte, large],
+        [byte.numpy(), large.numpy()],
+        [byte.bool(), byte, torch.tensor([-1], dtype=torch.int8)],
+        [large, torch.tensor([0.5], dtype=torch.half), torch.tensor([0.1], dtype=torch.bfloat16)],
+        [large.float(), torch.tensor([1j]).conj()],
+        [byte[:0], large[:0]],
+        [torch.nn.Parameter(byte, requires_grad=False), large],
+        [byte.as_subclass(Tagged), large],
+        [byte, large.as_subclass(Tagged)],
+        [large.float(), large.to(torch.float8_e5m2)],
+        [byte, large.to_sparse()],
+        [byte, large.to("meta")],
+        [byte, large.repeat(2)],
+        [byte, None],
+    ]
+    options = {"collate_fn": outcome, "num_workers": 1, "multiprocessing_context": "fork"}
+    in_worker = list(DataLoader(batches, None, **options))
+    assert in_worker == [outcome(batch) for batch in batches]
+    assert in_worker[0] == ("Tensor", torch.int64, [[7], [300]])
+    assert in_worker[7] == in_worker[8] == ("Tagged", torch.int64, [[7], [300]])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_worker_refuses_a_gradient_that_it_could_not_send():
+    data = [torch.ones(2), torch.ones(2, requires_grad=True)]
+    options = {"collate_fn": torch_ext.collate, "num_workers": 1, "multiprocessing_context": "fork"}
+    with pytest.raises(RuntimeError, match=r"tensors\[1\] requires grad"):
+        list(DataLoader(data, 2, **options))
