@@ -1,20 +1,23 @@
-"""The lengths of many ranges, step for step as `csrc/common/range_length.h` finds one."""
+"""The lengths of many ranges, by the rule of `csrc/common/range_length.h`, and as exactly.
+
+The kernel turns to exact arithmetic only near a tie. A graph cannot branch, so here it decides
+every row. Each product in it is exact, so a compiler that fuses one with a sum changes nothing.
+"""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 MOST = 2**53
 
+# Beside a step in [1, 2), all else that decides a length is a multiple of 2^-165. So a bound that
+# is fainter than this can only break a tie, and only its sign counts.
+_FAINT = 2.0**-170
 
-class _Real(NamedTuple):
-    """An exact value, `high + low`, and the spacing of its own type around it."""
-
-    high: Tensor
-    low: Tensor
-    ulp: Tensor
+# The digits of an exact sum cover 2^68 down to 2^-300, the last bit of a product of such a bound.
+_DIGIT_BASE, _FIRST_DIGIT_UNIT, _DIGITS = 2.0**46, 2.0**22, 8
+_MOST_TERMS = 32
 
 
 def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
@@ -33,43 +36,74 @@ def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
 
 def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    """For finite bounds, each real or int64, and steps other than 0."""
-    first, last, stride = (_as_real(bound) for bound in (start, end, step))
-    rising = stride.high > 0
-    runs = torch.where(rising, _is_less(first, last), _is_less(last, first))
+    """For finite bounds of one shape, each real or int64, and steps other than 0."""
+    # Dims: the three parts of `_as_real`, then the three bounds, then the rows.
+    bounds = torch.stack([_as_real(bound) for bound in (start, end, step)], 1)
+    sign = bounds[0, 2].sign()
+    high, low = bounds[0] * sign, bounds[1] * sign  # every range now rises
+    runs = (high[0] < high[1]) | ((high[0] == high[1]) & (low[0] < low[1]))
 
-    sign, exponent = stride.high.sign(), -_ilogb(stride.high)
-    first, last, stride = (
-        _Real(*(_ldexp(part, exponent) for part in (sign * high, sign * low, ulp)))
-        for high, low, ulp in (first, last, stride)
-    )
-    rough, rough_error = _exact_sum(last.high, -first.high)
-    distance, distance_error = _exact_sum(rough, rough_error + (last.low - first.low))
-    quotient = distance / stride.high
-    possible = quotient < MOST
-    nearest = quotient.where(possible, 1).round().clamp(min=0)
+    # With the step in [1, 2), only an impossible length overflows.
+    scaled = _ldexp(torch.stack([high, low, bounds[2]]), -_ilogb(high[2]))
+    is_faint = scaled[0].abs() < _FAINT
+    high = torch.where(is_faint, high.sign() * _FAINT, scaled[0])
+    low, ulp = scaled[1:].masked_fill(is_faint, 0)
 
-    product, product_error = _exact_product(nearest, stride.high)
-    excess = ((distance - product) - product_error) + (distance_error - nearest * stride.low)
-    rounding = (first.ulp + last.ulp + quotient * stride.ulp) / 2
-    rounding = rounding + _ldexp(stride.high, _ilogb(nearest) - 51)
-    length = nearest.long() + (excess > torch.fmin(stride.high / 4, rounding))
-    return length.clamp(min=1).where(possible, MOST + 1) * runs
+    distance = list(_exact_sum(high[1], -high[0]))
+    if not (start.is_floating_point() and end.is_floating_point()):
+        distance += [low[1], -low[0]]
+    step_parts = [high[2]] if step.is_floating_point() else [high[2], low[2]]
+
+    def excess_over(whole: Tensor) -> list[Tensor]:
+        return [*distance, *(x for part in step_parts for x in _exact_product(-whole, part))]
+
+    # The tolerance is at most 1/4, so only the nearest whole number can claim the quotient. Past
+    # 2^50, the rounded quotient may have missed it.
+    rough, rest = _exact_sum(distance[0], distance[1] + (low[1] - low[0]))
+    quotient = rough / high[2]
+    possible = quotient < 2.0 * MOST
+    nearest = quotient.where(possible, 1).round()
+    product, product_error = _exact_product(nearest, high[2])
+    missed = ((rough - product) - product_error) + (rest - nearest * low[2])
+    nearest = nearest + (missed / high[2]).where(possible, 0).round()
+
+    # Is the quotient past `nearest` by more than 1/4, or by more than the rounding errors? Both
+    # questions are asked at once, along a new dim, and multiplied by step * high[2].
+    two_ulps = _power_of_two(_ilogb(nearest) - 51)
+    fraction = torch.stack([torch.full_like(two_ulps, 0.25), two_ulps])
+    # An error of 2 outweighs 1/4 as well as any larger one does.
+    errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
+    margin = [*excess_over(nearest), *(-fraction * x for x in step_parts), -errors[0], -errors[1]]
+    terms = _exact_product(torch.stack(torch.broadcast_tensors(*margin)), high[2])
+    step_error = torch.stack(distance).unsqueeze(1) * -errors[2]
+    is_past = _is_sum_positive(torch.cat([*terms, step_error])).any(0)
+
+    length = (nearest.clamp(0, 2.0 * MOST).long() + is_past).clamp(1, MOST + 1)
+    return length.where(possible, MOST + 1) * runs
 
 
-def _as_real(bound: Tensor) -> _Real:
+def _as_real(bound: Tensor) -> Tensor:
+    """The nearest float64, the rest of an integer, and the ulp of a real that is not whole."""
     if not bound.is_floating_point():
         low_bits = bound & 0xFFFFFFFF
         high, low = _exact_sum((bound - low_bits).double(), low_bits.double())
-        return _Real(high, low, torch.zeros_like(high))
+        return torch.stack([high, low, torch.zeros_like(high)])
     limits, value = torch.finfo(bound.dtype), bound.double()
+    eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo has half of that
     binade = _ilogb(value).clamp(min=round(math.log2(limits.smallest_normal)))
-    ulp = _ldexp(torch.full_like(value, limits.eps), binade).masked_fill(value == value.floor(), 0)
-    return _Real(value, torch.zeros_like(value), ulp)
+    ulp = (_power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
+    return torch.stack([value, torch.zeros_like(value), ulp])
 
 
-def _is_less(a: _Real, b: _Real) -> Tensor:
-    return (a.high < b.high) | ((a.high == b.high) & (a.low < b.low))
+def _is_sum_positive(terms: Tensor) -> Tensor:
+    """Along dim 0, without rounding: adds one digit of every term at a time, highest first."""
+    rest, total = terms / _FIRST_DIGIT_UNIT, terms.new_zeros(())
+    for _ in range(_DIGITS):
+        digits = rest.trunc()
+        # Later digits cannot outweigh a total this large, so it need not grow out of exactness.
+        total = total.clamp(-2 * _MOST_TERMS, 2 * _MOST_TERMS) * _DIGIT_BASE + digits.sum(0)
+        rest = (rest - digits) * _DIGIT_BASE
+    return total > 0
 
 
 def _exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,24 +113,32 @@ def _exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Dekker's product, since stock operators have no fma."""
+    """Dekker's product, from halves of 26 bits, since stock operators have no fma."""
 
     def halves(value: Tensor) -> tuple[Tensor, Tensor]:
-        spread = value * (2**27 + 1)
+        spread = value * 2**27 + value
         high = spread - (spread - value)
         return high, value - high
 
-    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    top, middle = a_high * b_high, a_high * b_low + a_low * b_high
+    product = top + middle
+    return product, (top - product) + middle + a_low * b_low
 
 
 def _ilogb(value: Tensor) -> Tensor:
-    return torch.frexp(value).exponent.long() - 1
+    """From the bits, because Inductor cannot vectorise `frexp` of float64."""
+    size = value.abs()
+    is_small = size < 1  # and perhaps subnormal, with no exponent in its bits
+    biased = torch.where(is_small, size * 2.0**64, size).view(torch.int64) >> 52
+    return biased - 1023 - is_small * 64
+
+
+def _power_of_two(exponent: Tensor) -> Tensor:
+    return ((exponent + 1023) << 52).view(torch.double)
 
 
 def _ldexp(value: Tensor, exponent: Tensor) -> Tensor:
     """In two steps, because the power of two may itself not fit."""
     half = exponent >> 1
-    for part in (half, exponent - half):
-        value = value * ((part + 1023) << 52).view(torch.double)
-    return value
+    return value * _power_of_two(half) * _power_of_two(exponent - half)

@@ -20,6 +20,8 @@ def range_(
 ) -> Tensor:
     rows = _Rows("ext::range", (start, end, step), dtype)
     length = _read_size(rows.lengths[0])
+    if device is not None and device.type == "meta":
+        return torch.empty(length, dtype=rows.dtype, device=device)
     values = _elements(rows.starts, rows.steps, torch.arange(length, device=rows.home))
     return values.to(rows.dtype).to(device or rows.home)
 
@@ -53,7 +55,11 @@ def ranges(
 
 def _elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
     """For int64 or float64 bounds. An integer product may wrap, but then so does the sum."""
-    return start + index * step
+    elements = start + index * step
+    if not elements.is_floating_point():
+        return elements
+    # A real product may overflow where the element does not, as from -1.5e308 in steps of 1e308.
+    return elements.where(elements.isfinite(), (start / 2 + index * (step / 2)) * 2)
 
 
 class _Rows:
