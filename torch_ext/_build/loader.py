@@ -30,7 +30,7 @@ def find_or_build() -> Path:
         return found
 
     cached = recipe.cache_root() / recipe.folder_name(wanted)
-    reason = _explain_mismatch(recipe.read_record(SHIPPED), wanted)
+    reason = _why_build(wanted, cached)
     print(f"torch_ext: {reason}; building one, once, into {cached}", file=sys.stderr)
     print(f"torch_ext: it will have {choice}", file=sys.stderr)
     try:
@@ -56,15 +56,21 @@ def _find(wanted: dict[str, str]) -> Path | None:
     # An image often names its architectures only while it is built.
     if shipped and shipped.get("gpus") != recipe.NO_GPUS and wanted["gpus"] == DEFAULT_GPUS:
         shipped["gpus"] = DEFAULT_GPUS
-    if shipped == wanted:
+    if shipped == wanted and recipe.has_intact_binary(SHIPPED):
         return SHIPPED
     cached = recipe.cache_root() / recipe.folder_name(wanted)
-    return cached if recipe.read_record(cached) == wanted else None
+    is_usable = recipe.read_record(cached) == wanted and recipe.has_intact_binary(cached)
+    return cached if is_usable else None
 
 
-def _explain_mismatch(shipped: dict[str, str] | None, wanted: dict[str, str]) -> str:
-    if shipped is None:
+def _why_build(wanted: dict[str, str], cached: Path) -> str:
+    if (cached / recipe.RECORD).exists():
+        return "the cached binary is damaged"
+    if not SHIPPED.exists():
         return f"no binary for torch {wanted['torch']} yet"
+    shipped = recipe.read_record(SHIPPED)
+    if shipped is None or shipped == wanted:
+        return "the installed binary is damaged"
     changes = (
         f"{key} {shipped.get(key)}, not {value}"
         for key, value in {"flags": None, **wanted}.items()

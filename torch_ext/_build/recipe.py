@@ -20,10 +20,11 @@ from pathlib import Path
 
 import torch
 
-from . import rules, toolkit
+from . import checksums, rules, toolkit
 
 LIBRARY = rules.LIBRARY
 RECORD = "build.json"
+NINJA_STATE = (".ninja_log", ".ninja_deps")
 NO_GPUS = "none"
 OLDEST_TORCH = "2.11"
 CACHE_ADVICE = "Set TORCH_EXT_CACHE to a folder you can write to."
@@ -83,11 +84,23 @@ def folder_name(record: dict[str, str]) -> str:
 
 
 def read_record(folder: Path) -> dict[str, str] | None:
-    """The record of the finished binary in `folder`, if there is one."""
+    """The record of the finished binary in `folder`, if there is one. Neither is checked."""
     try:
-        return json.loads((folder / RECORD).read_text()) if (folder / LIBRARY).is_file() else None
+        record = json.loads((folder / RECORD).read_text())
     except (OSError, ValueError):
         return None
+    return record if isinstance(record, dict) and (folder / LIBRARY).is_file() else None
+
+
+def has_intact_binary(folder: Path) -> bool:
+    return checksums.is_intact(folder / LIBRARY)
+
+
+def publish(binary: bytes, record: dict[str, str], destination: Path) -> None:
+    """The record goes last: a binary without one is never loaded."""
+    _write_if_changed(destination / LIBRARY, binary)
+    checksums.record(destination / LIBRARY)
+    _write_if_changed(destination / RECORD, json.dumps(record, indent=2).encode())
 
 
 def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> None:
@@ -95,17 +108,21 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
     record = describe(sources, with_cuda=cuda is not None)
     workspace = cache_root() / "objects" / (folder_name(environment()) + "-cuda" * bool(cuda))
     with _locked(workspace) as lock:
-        if read_record(destination) == record:
+        if read_record(destination) == record and has_intact_binary(destination):
             return
         files = _read_sources(sources)
         for name, text in files.items():
             _write_if_changed(workspace / "csrc" / name, text)
         _check_tools()
         _write_if_changed(workspace / "build.ninja", rules.ninja_file(list(files), cuda).encode())
-        _run_ninja(workspace, lock, with_cuda=cuda is not None)
-        # The record goes last: a binary without one is never loaded.
-        _write_if_changed(destination / LIBRARY, (workspace / LIBRARY).read_bytes())
-        _write_if_changed(destination / RECORD, json.dumps(record, indent=2).encode())
+        if not _update_outputs(workspace, lock):
+            raise BuildError(
+                f"torch_ext failed to build for torch {torch.__version__} in {workspace}; the "
+                "compiler's output is above. It needs g++ 11 or later."
+                + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
+                * (cuda is not None)
+            )
+        publish((workspace / LIBRARY).read_bytes(), record, destination)
 
 
 def _read_sources(sources: Path) -> dict[str, bytes]:
@@ -161,17 +178,34 @@ def _find_ninja() -> str:
     raise BuildError("torch_ext needs ninja to build its kernels: run `pip install ninja`.")
 
 
-def _run_ninja(workspace: Path, lock: int, *, with_cuda: bool) -> None:
+def _update_outputs(workspace: Path, lock: int) -> bool:
+    """Builds what is stale or damaged, and says whether that succeeded."""
+    for output in (*workspace.rglob("*.o"), workspace / LIBRARY):
+        if not checksums.is_intact(output):
+            output.unlink(missing_ok=True)
+
+    # A killed build leaves ninja's state without checksums. It is trusted only if it then works.
+    state = [workspace / name for name in NINJA_STATE]
+    suspects = [file for file in state if file.exists() and not checksums.is_intact(file)]
+    if suspects:
+        was_killed = not any(checksums.path_for(file).exists() for file in suspects)
+        if was_killed and _run_ninja(workspace, lock):
+            return True
+        for file in state:
+            file.unlink(missing_ok=True)
+    return _run_ninja(workspace, lock)
+
+
+def _run_ninja(workspace: Path, lock: int) -> bool:
+    state = [workspace / name for name in NINJA_STATE]
+    for file in state:
+        checksums.path_for(file).unlink(missing_ok=True)
     jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
     # ninja inherits the lock: if only Python is killed, the next build waits for the orphan.
     # Its output goes to stderr, since the importing program owns stdout.
     finished = subprocess.run(
         [_find_ninja(), "-j", jobs], cwd=workspace, pass_fds=[lock], stdout=2, check=False
     )
-    if finished.returncode != 0:
-        raise BuildError(
-            f"torch_ext failed to build for torch {torch.__version__} in {workspace}; the "
-            "compiler's output is above. It needs g++ 11 or later."
-            + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
-            * with_cuda
-        )
+    for file in filter(Path.exists, state):
+        checksums.record(file)
+    return finished.returncode == 0

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import torch
 
-from . import toolkit
+from . import checksums, toolkit
 
 LIBRARY = "_C.so"
+
+# Part of each command, so that a build that is killed leaves its finished outputs usable.
+RECORD_CHECKSUM = f"sha256sum $out > $out{checksums.SUFFIX}"
 
 # Contraction is off so that no result depends on whether an instruction set has FMA.
 COMPILE_FLAGS = "-std=c++20 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden -ffp-contract=off -Wall"
@@ -90,14 +93,16 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
         flags = "$flags" + extra * (rule == "compile")
         lines += [
             f"rule {rule}",
-            f"  command = {compiler} {abi_flag()} -Icsrc {flags} -MMD -MF $out.d -c $in -o $out",
+            f"  command = {compiler} {abi_flag()} -Icsrc {flags} -MMD -MF $out.d -c $in -o $out"
+            f" && {RECORD_CHECKSUM}",
             "  depfile = $out.d",
             "  deps = gcc",
             "  description = $out",
         ]
     lines += [
         "rule link",
-        f"  command = $cxx -shared -fopenmp{extra} $in {_quote(libraries)} -o $out",
+        f"  command = $cxx -shared -fopenmp{extra} $in {_quote(libraries)} -o $out"
+        f" && {RECORD_CHECKSUM}",
         "  description = $out",
         *(
             f"build {out}: {rule} csrc/{name}\n  flags = {flags}"
