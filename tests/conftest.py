@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import torch_ext  # noqa: F401  (registers the operators)
+from tests.without_kernels import decompositions_as_cpu_kernels
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -19,6 +20,28 @@ hypothesis.settings.load_profile("seeded")
 def _fresh_state():
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernel_only: not run again through the decomposition")
+
+
+def pytest_generate_tests(metafunc):
+    if "implementation" in metafunc.fixturenames:
+        kernel_only = metafunc.definition.get_closest_marker("kernel_only")
+        names = ["kernel"] if kernel_only else ["kernel", "decomposition"]
+        metafunc.parametrize("implementation", names, indirect=True)
+
+
+@pytest.fixture
+def implementation(request):
+    """Runs a test with the kernels, and again with the decompositions in their place."""
+    if request.param == "kernel":
+        yield request.param
+        return
+    with decompositions_as_cpu_kernels() as called:
+        yield request.param
+    assert called, "the test reached no decomposition; mark it kernel_only"
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from torch import tensor as t
 
 import torch_ext
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 
 def test_value_may_be_any_view_of_the_array():
     for pick in (
@@ -36,6 +38,7 @@ def test_dropping_neither_wraps_nor_clamps(index):
     assert torch_ext.array_read(array, t(index), out_of_range="drop").tolist() == [0, 0]
 
 
+@pytest.mark.kernel_only
 def test_meta_array_takes_a_cpu_index():
     assert torch_ext.array_read(torch.empty(3, 2, device="meta"), t(1)).shape == (2,)
 
@@ -74,9 +77,13 @@ def test_rows_are_dropped_one_by_one(index):
     assert torch_ext.array_read_rows(array, indices, out_of_range="drop").tolist() == [0, 6]
 
 
-def test_bad_last_row_leaves_every_row_unwritten():
+def test_bad_last_row_leaves_every_row_unwritten(implementation):
+    error, words = {
+        "kernel": (IndexError, r"index\[4999\] is 2"),
+        "decomposition": (RuntimeError, "index is outside"),
+    }[implementation]
     array, index = torch.zeros(5000, 2, 64), torch.ones(5000, dtype=torch.int32)
     index[-1] = 2
-    with pytest.raises(IndexError, match=r"index\[4999\] is 2"):
+    with pytest.raises(error, match=words):
         torch_ext.array_write_rows(array, index, torch.ones(5000, 64))
     assert not array.any()

@@ -13,20 +13,11 @@ from tests.bad_inputs import bad_values, bad_without_data, refusal
 from tests.helpers import LAYOUTS, assert_same_bits, assert_same_up_to_a_rounding, tensors_in
 from tests.opinfos import OPS, name_of, with_lazy_bits
 from tests.test_range import FINITE, INT64, REALS
+from tests.without_kernels import without_a_kernel
 from torch_ext._integrations import other_devices
 from torch_ext._stock import lengths
 
 ext = torch.ops.ext
-
-
-def without_a_kernel(op, key="XPU"):
-    """Calls what the dispatcher holds for another device, with CPU tensors."""
-    if op is ext.unbind.default:
-        return torch_ext.decompositions()[op]
-    if op is ext.stack.out:
-        into = without_a_kernel(ext._stack_into.default, key)
-        return lambda tensors, dim=0, *, out: (into(tensors, dim, out), out)[1]
-    return functools.partial(op.redispatch, torch.DispatchKeySet(getattr(torch.DispatchKey, key)))
 
 
 def assert_matches_kernel(info, samples, key="XPU"):
@@ -59,6 +50,11 @@ def test_honours_lazy_bits_on_every_device(info):
 def test_table_has_every_operator_that_a_program_can_name():
     named = {info.op for info in OPS} - {ext.stack.out} | {ext._stack_into.default}
     assert set(torch_ext.decompositions()) == named
+
+
+def test_a_missing_registration_is_not_taken_for_a_decomposition():
+    with pytest.raises(AssertionError, match="no decomposition registered for XLA"):
+        without_a_kernel(ext.stack.default, "XLA")
 
 
 def test_autocast_leaves_halves_alone():

@@ -13,6 +13,8 @@ import torch_ext
 from tests import oracles
 from tests.helpers import assert_same_bits
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 REALS = (torch.half, torch.bfloat16, torch.float, torch.double)
 INT64 = st.integers(-(2**63), 2**63 - 1) | st.sampled_from([-(2**63), 2**63 - 1, 2**53 + 1, 0, -1])
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -26,7 +28,7 @@ def assert_length_follows_the_rule(*bounds):
     """On the meta device, where any length costs nothing."""
     expected = oracles.range_length(*bounds)
     if expected > 2**53:
-        with pytest.raises(RuntimeError, match="elements allowed"):
+        with pytest.raises(RuntimeError, match=r"elements (than are )?allowed"):
             torch.ops.ext.range(*bounds, dtype=torch.double, device="meta")
     else:
         assert len(torch.ops.ext.range(*bounds, dtype=torch.double, device="meta")) == expected
@@ -54,11 +56,15 @@ def test_length(dtype, bounds, length):
     assert len(range_of(dtype, *bounds)) == length
 
 
-def test_decimal_ranges_that_end_on_their_grid():
+def test_decimal_ranges_that_end_on_their_grid(implementation):
     for dtype, first, step in itertools.product(REALS[2:], (0, 7, -130), (1, 3, 10, -7)):
-        for length in range(1, 200):
+        for length in range(1, 200, 1 if implementation == "kernel" else 7):
             bounds = (first / 100, (first + length * step) / 100, step / 100)
             assert len(range_of(dtype, *bounds)) == length, bounds
+
+
+def test_elements_fit_though_a_product_overflows():
+    assert range_of(torch.double, -1.5e308, 1.5e308, 1e308).tolist() == [-1.5e308, -5e307, 5e307]
 
 
 def test_elements_are_rounded_once():
@@ -94,6 +100,7 @@ def test_integer_bounds_give_pythons_range(start, end, parts, nudge, dtype):
     st.lists(st.sampled_from(REALS), min_size=3, max_size=3),
     st.sampled_from([None, *REALS]),
 )
+@pytest.mark.kernel_only  # stock operators have no fma
 def test_real_bounds_give_the_rounded_exact_values(start, step, length, dtypes, dtype):
     values = (start + 0.0, start + length * step, step)
     bounds = [t(value, dtype=each) for value, each in zip(values, dtypes, strict=True)]

@@ -9,6 +9,8 @@ from torch import tensor as t
 import torch_ext
 from tests.helpers import assert_same_bits
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 RESULTS = [None, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double]
 EDGES = [0, 1, -1, 3, 65519, 65520, 2**31 - 1, 2**31, -(2**31) - 1, 2**53 + 1, 2**63 - 1, -(2**63)]
 REALS = [0.1, 0.3, -0.1, 2.5, 1e-30, 3.4e38, 3.39e38, 1e19, 1e300, math.inf, math.nan]
@@ -49,10 +51,11 @@ def test_takes_and_refuses_exactly_the_rows_that_range_does(bounds, dtype):
 
 @pytest.mark.parametrize("edge", EDGES)
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
-def test_unit_steps_at_the_edge_of_each_type(edge, dtype):
+def test_unit_steps_at_the_edge_of_each_type(edge, dtype, implementation):
     start = max(edge - 2, -(2**63))
     if dtype == torch.int32 and not -(2**31) <= start < edge <= 2**31 and start < edge:
-        with pytest.raises(RuntimeError, match=r"of row 1 is .* does not fit int32"):
+        words = "of row 1 is .* does not fit int32" if implementation == "kernel" else "not fit"
+        with pytest.raises(RuntimeError, match=words):
             torch_ext.ranges(t([0, start]), t([20, edge]), dtype=dtype)
     else:
         values, _ = torch_ext.ranges(t([start, 0]), t([edge, 20]), dtype=dtype)

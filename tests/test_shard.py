@@ -12,6 +12,8 @@ import torch_ext
 from tests import oracles
 from tests.helpers import assert_same_bits
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 SPLITS = st.sampled_from(["ceil", "floor", "balanced"])
 
 
@@ -23,6 +25,7 @@ SPLITS = st.sampled_from(["ceil", "floor", "balanced"])
         ("balanced", [(0, 3), (3, 6), (6, 8), (8, 10)]),
     ],
 )
+@pytest.mark.kernel_only
 def test_ten_ids_over_four_shards(split, bounds):
     assert [torch_ext.shard_bounds(10, 4, shard, split) for shard in range(4)] == bounds
 
@@ -46,6 +49,7 @@ def test_as_many_shards_as_int64_holds():
 
 
 @given(st.integers(1, 60), st.integers(1, 70))
+@pytest.mark.kernel_only
 def test_splits_match_chunk_and_tensor_split(index_num, nshards):
     ids = torch.arange(index_num)
     for split, pieces in (("ceil", ids.chunk(nshards)), ("balanced", ids.tensor_split(nshards))):
@@ -128,11 +132,16 @@ def test_jagged_ids_keep_their_offsets(kind, mode):
 
 @pytest.mark.parametrize("kind", ["flat", "padding between rows"])
 @pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.kernel_only
 def test_jagged_ids_compile(kind):
     assert_rows_are_sharded(torch.compile(both_shard_operators, fullgraph=True), JAGGED[kind]())
 
 
-def test_jagged_ids_are_validated_inside_rows():
+def test_jagged_ids_are_validated_inside_rows(implementation):
+    error, words = {
+        "kernel": (IndexError, r"input\[2\] is 10"),
+        "decomposition": (RuntimeError, "an id is outside"),
+    }[implementation]
     for lengths in (None, t([1, 1])):
-        with pytest.raises(IndexError, match=r"input\[2\] is 10"):
+        with pytest.raises(error, match=words):
             both_shard_operators(nested_tensor_from_jagged(t([1, 2, 10]), t([0, 2, 3]), lengths))

@@ -11,6 +11,8 @@ import torch_ext
 from tests import oracles
 from tests.helpers import PROMOTABLE, assert_same_bits, make
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 
 def test_promotes_signed_with_unsigned():
     stacked = torch_ext.stack([t([-1], dtype=torch.int8), t([255], dtype=torch.uint8)])
@@ -54,6 +56,7 @@ def test_autocast_leaves_halves_alone():
     assert_same_bits(stacked, oracles.stack(halves))
 
 
+@pytest.mark.kernel_only  # the decomposition would need gigabytes more
 @pytest.mark.parametrize("dim", [0, 1])
 def test_past_32_bits(dim):
     length = 2**30 + 1

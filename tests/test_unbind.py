@@ -9,6 +9,8 @@ import torch
 import torch_ext
 from tests.helpers import LAYOUTS, make
 
+pytestmark = pytest.mark.usefixtures("implementation")
+
 MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 
 
@@ -65,12 +67,14 @@ def test_views_of_a_view_that_changed_dtype_pass_gradients():
     assert (base.grad == 1 + 2j).all()
 
 
+@pytest.mark.kernel_only
 def test_views_can_be_replayed_on_a_new_base():
     with torch.autograd._force_original_view_tracking(True):
         view = torch_ext.unbind(torch.zeros(2, 3))[1]
     assert view._view_func(torch.arange(6.0).view(2, 3)).tolist() == [3, 4, 5]
 
 
+@pytest.mark.kernel_only  # stock views refuse these offsets
 def test_empty_tensor_with_strides_that_overflow():
     views = torch_ext.unbind(torch.empty(0).as_strided((3, 0), (2**62, 1)))
     assert [(view.shape, view.storage_offset()) for view in views] == [((0,), 0)] * 3
