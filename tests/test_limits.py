@@ -64,6 +64,51 @@ def test_size_that_cannot_be_allocated_is_refused_before_any_work():
         assert expected in error
 
 
+# Each trial is a child with `margin` bytes for each slice, of the 550 to 1,450 that one needs.
+NEAR_THE_LIMIT = """
+import contextlib, os, resource, torch, torch_ext
+from torch.autograd import forward_ad
+torch.set_num_threads(1)
+def trial(function, kind, margin, count={count}):
+    with forward_ad.dual_level() if kind == "tangent" else contextlib.nullcontext():
+        whole = torch.zeros(count, requires_grad=kind in ("grad", "stock views"))
+        torch._C._set_view_replay_enabled(kind == "stock views")
+        if kind == "tangent":
+            whole = forward_ad.make_dual(whole, torch.ones(count))
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        limit = mapped + margin * count
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        try:
+            return "listed" if len(function(whole)) == count else "short"
+        except Exception as error:
+            return repr(error).replace(str(limit >> 20), "LIMIT")
+with forward_ad.dual_level():
+    forward_ad.make_dual(torch.ones(1), torch.ones(1))  # imports what it needs
+for kind in ("plain", "grad", "tangent", "stock views"):
+    for function in (torch_ext.{name}, torch.ops.ext.{name}):
+        low, high = 256, 2304  # a bisection ends at the margin where a wrong estimate would show
+        while high - low > 64:
+            margin = (low + high) // 2
+            if not os.fork():
+                outcome = trial(function, kind, margin)
+                print(outcome, flush=True)
+                os._exit(outcome == "listed")
+            status = os.waitstatus_to_exitcode(os.wait()[1])
+            assert status >= 0, "killed by a signal"
+            low, high = (low, margin) if status else (margin, high)
+"""
+
+
+@pytest.mark.parametrize("name", ["unbind", "unbind_copy"])
+def test_slices_near_the_limit_are_listed_or_refused_in_our_words(name):
+    code = NEAR_THE_LIMIT.format(name=name, count=100_000)
+    outcomes = set(run_python("-c", code).stdout.splitlines())
+    limit = "ulimit -v allows the process LIMIT MiB"
+    too_many = f"ext::{name}: dim 0 has 100000 slices, more than memory can list; {limit}"
+    too_large = f"ext::{name}: cannot allocate 100000 outputs of 4 bytes each; {limit}"
+    assert outcomes - {repr(RuntimeError(too_large))} == {"listed", repr(RuntimeError(too_many))}
+
+
 class MallocCounts(ctypes.Structure):
     _fields_ = [(f"word{i}", ctypes.c_size_t) for i in range(10)]
 

@@ -11,6 +11,7 @@
 
 #include "autograd/rules.h"
 #include "ops/plain.h"
+#include "ops/slice_memory.h"
 #include "ops/unbind.h"
 
 namespace ext::autograd {
@@ -47,6 +48,9 @@ void attach(const Node& node, const Outputs& outputs) {
 // The stock node, with our stack in place of ATen's when the gradients are ordinary tensors.
 template <class Stock>
 struct UnbindBackward : Stock {
+  // Adding a slice is noexcept, so running out of memory there would abort the process.
+  void reserve_slices(size_t count) { this->input_metadata_.reserve(count); }
+
   variable_list apply(variable_list&& grads) override {
     const auto present = std::find_if(grads.begin(), grads.end(), is_plain);
     const auto is_ours = [](const Tensor& grad) {
@@ -99,6 +103,7 @@ void attach_gradients(const Tensor& self, int64_t dim, const std::vector<Tensor>
   if (needs_grad(self)) {
     const auto node = make_node<UnbindBackward<StockNode>>(self);
     node->dim = dim;
+    node->reserve_slices(slices.size());
     attach(node, slices);
   }
   if (has_tangent(self)) {
@@ -117,29 +122,35 @@ bool needs_replayable_views(const Tensor& self) {
 
 std::vector<Tensor> unbind(DispatchKeySet keys, const Tensor& self, int64_t dim) {
   if (needs_replayable_views(self)) return unbind_decomposed(self, dim);
-  std::vector<Tensor> views =
-      below_autograd<kUnbind, at::AutoDispatchBelowAutograd>(keys, self, dim);
-  attach_gradients<kUnbind, generated::UnbindBackward0>(self, dim, views);
-  return views;
+  return list_slices(kUnbind.name, self, dim, [&] {
+    std::vector<Tensor> views =
+        below_autograd<kUnbind, at::AutoDispatchBelowAutograd>(keys, self, dim);
+    attach_gradients<kUnbind, generated::UnbindBackward0>(self, dim, views);
+    return views;
+  });
 }
 
 std::vector<Tensor> track_unbind(DispatchKeySet keys, const Tensor& self, int64_t dim) {
   if (needs_replayable_views(self)) return unbind_decomposed(self, dim);
-  std::vector<Tensor> views = below_tracking<kUnbind>(keys, self, dim);
   CreationMeta creation = CreationMeta::MULTI_OUTPUT_NODE;
   if (!c10::GradMode::is_enabled()) creation = CreationMeta::NO_GRAD_MODE;
   if (c10::InferenceMode::is_enabled()) creation = CreationMeta::INFERENCE_MODE;
-  for (const Tensor& view : views) {
-    torch::autograd::as_view(self, view, /*is_bw_differentiable=*/true,
-                             /*is_fw_differentiable=*/true, nullptr, nullptr, creation);
-  }
-  return views;
+  return list_slices(kUnbind.name, self, dim, [&] {
+    std::vector<Tensor> views = below_tracking<kUnbind>(keys, self, dim);
+    for (const Tensor& view : views) {
+      torch::autograd::as_view(self, view, /*is_bw_differentiable=*/true,
+                               /*is_fw_differentiable=*/true, nullptr, nullptr, creation);
+    }
+    return views;
+  });
 }
 
 std::vector<Tensor> unbind_copy(DispatchKeySet keys, const Tensor& self, int64_t dim) {
-  std::vector<Tensor> copies = below_autograd<kUnbindCopy>(keys, self, dim);
-  attach_gradients<kUnbindCopy, generated::UnbindBackward0_copy>(self, dim, copies);
-  return copies;
+  return list_slices(kUnbindCopy.name, self, dim, [&] {
+    std::vector<Tensor> copies = below_autograd<kUnbindCopy>(keys, self, dim);
+    attach_gradients<kUnbindCopy, generated::UnbindBackward0_copy>(self, dim, copies);
+    return copies;
+  });
 }
 
 }  // namespace

@@ -5,24 +5,13 @@
 #include "ops/plain.h"
 #include "ops/planning.h"
 #include "ops/registration.h"
+#include "ops/slice_memory.h"
 
 namespace ext {
 namespace {
 
 constexpr const char* kUnbind = "ext::unbind";
 constexpr const char* kUnbindCopy = "ext::unbind_copy";
-
-// About what a tensor costs beside its data, with its Python object.
-constexpr double kHandleBytes = 256;
-
-// An expanded or empty tensor can have more slices than there is memory for.
-void check_room(const char* op, int64_t dim, int64_t count, double data_bytes) {
-  if (has_room_for(count * kHandleBytes + data_bytes)) return;
-  TORCH_CHECK(has_room_for(count * kHandleBytes), op, ": dim ", dim, " has ", count,
-              " slices, more than memory can list");
-  TORCH_CHECK(false, op, ": cannot allocate ", count, " outputs of ", data_bytes / count,
-              " bytes each");
-}
 
 // Builds each view directly, where a select would go through the dispatcher twice. The key set
 // carries the lazy bits; autograd/unbind.cpp adds the base and the version counter.
@@ -38,37 +27,39 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
       __builtin_add_overflow(last_offset, offset, &last_offset)) {
     step = 0;
   }
-  check_room(kUnbind, dim, count, 0);
+  check_room_for_slices(kUnbind, self, dim, Slices::kViews);
 
-  std::vector<at::Tensor> views;
-  views.reserve(count);
-  for (int64_t i = 0; i < count; ++i) {
-    auto view = c10::make_intrusive<c10::TensorImpl>(
-        c10::TensorImpl::VIEW, c10::Storage(self.storage()), self.key_set(), self.dtype());
-    view->set_sizes_and_strides(sizes, strides, offset + i * step);
-    views.emplace_back(std::move(view));
-  }
-  return views;
+  return list_slices(kUnbind, self, dim, [&] {
+    std::vector<at::Tensor> views;
+    views.reserve(count);
+    for (int64_t i = 0; i < count; ++i) {
+      auto view = c10::make_intrusive<c10::TensorImpl>(
+          c10::TensorImpl::VIEW, c10::Storage(self.storage()), self.key_set(), self.dtype());
+      view->set_sizes_and_strides(sizes, strides, offset + i * step);
+      views.emplace_back(std::move(view));
+    }
+    return views;
+  });
 }
 
 std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
   check_readable(kUnbindCopy, "self", self);
   dim = wrap_dim(kUnbindCopy, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
+  check_room_for_slices(kUnbindCopy, self, dim, Slices::kCopies);
 
-  const double data_bytes = static_cast<double>(self.numel()) * self.element_size();
-  check_room(kUnbindCopy, dim, self.size(dim), self.is_cpu() ? data_bytes : 0);
-
-  std::vector<at::Tensor> parts;
-  parts.reserve(self.size(dim));
-  for (int64_t i = self.size(dim); i > 0; --i) {
-    parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
-  }
-  if (self.numel() == 0) return parts;
-  const PlannedSlices slices(self, dim, parts, Direction::kWholeToParts);
-  run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kUnbindCopy, self.device(), slices.plan());
-  for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
-  return parts;
+  return list_slices(kUnbindCopy, self, dim, [&] {
+    std::vector<at::Tensor> parts;
+    parts.reserve(self.size(dim));
+    for (int64_t i = self.size(dim); i > 0; --i) {
+      parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
+    }
+    if (self.numel() == 0) return parts;
+    const PlannedSlices slices(self, dim, parts, Direction::kWholeToParts);
+    run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kUnbindCopy, self.device(), slices.plan());
+    for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
+    return parts;
+  });
 }
 
 }  // namespace
@@ -76,8 +67,8 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
 std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
   check_dense(kUnbind, "self", self);
   dim = wrap_dim(kUnbind, dim, self.dim());
-  if (const auto count = self.sym_size(dim).maybe_as_int()) check_room(kUnbind, dim, *count, 0);
-  return self.unbind(dim);
+  check_room_for_slices(kUnbind, self, dim, Slices::kStockViews);
+  return list_slices(kUnbind, self, dim, [&] { return self.unbind(dim); });
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
