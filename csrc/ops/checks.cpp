@@ -26,8 +26,9 @@ void check_readable(const char* op, Arg arg, const at::Tensor& tensor) {
 
 void check_writable(const char* op, Arg arg, const at::Tensor& tensor) {
   check_readable(op, arg, tensor);
-  TORCH_CHECK(!overlaps_itself(tensor), op, ": ", arg, " has shape ", tensor.sizes(),
-              " and strides ", tensor.strides(), "; it is written, so it must not overlap itself");
+  if (tensor.is_non_overlapping_and_dense()) return;
+  const auto refusal = overlap_refusal(tensor.sizes(), tensor.strides());
+  TORCH_CHECK(!refusal, op, ": ", arg, " ", *refusal);
 }
 
 }  // namespace ext

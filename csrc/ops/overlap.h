@@ -1,10 +1,15 @@
 // Whether two elements of one tensor share memory.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <c10/util/ArrayRef.h>
+
+#include <optional>
+#include <string>
 
 namespace ext {
 
-bool overlaps_itself(const at::Tensor& tensor);
+// Why a tensor with this layout must not be written, as the words that follow its name in an
+// error. Exact, where ATen's check sees only a zero stride, unless the search reaches its limit.
+std::optional<std::string> overlap_refusal(c10::IntArrayRef sizes, c10::IntArrayRef strides);
 
 }  // namespace ext

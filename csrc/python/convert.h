@@ -14,54 +14,17 @@
 #include <tuple>
 #include <vector>
 
+#include "python/held_tensors.h"
+
 namespace ext::python {
 
-// Arguments borrow their tensors. A second C++ reference would call back into the interpreter
-// when taken and when dropped, which is most of what a small input costs.
-struct BorrowedTensor {
-  at::Tensor* tensor = nullptr;
-
-  operator at::Tensor&() const { return *tensor; }
-};
-
-// Keeps the Python objects alive: another thread may change the list once the GIL is released.
-class BorrowedTensors {
- public:
-  BorrowedTensors() = default;
-  BorrowedTensors(const BorrowedTensors&) = delete;
-  ~BorrowedTensors() {
-    for (at::Tensor& tensor : tensors_) tensor.unsafeReleaseTensorImpl();
-  }
-
-  bool borrow(PyObject* sequence) {
-    owners_ = PySequence_Tuple(sequence);
-    if (!owners_) throw python_error();
-    const Py_ssize_t count = PyTuple_GET_SIZE(owners_.get());
-    tensors_.reserve(count);
-    for (Py_ssize_t i = 0; i < count; ++i) {
-      PyObject* item = PyTuple_GET_ITEM(owners_.get(), i);
-      if (!THPVariable_CheckExact(item)) return false;
-      using Impl = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-      tensors_.emplace_back(Impl::reclaim(THPVariable_Unpack(item).unsafeGetTensorImpl()));
-    }
-    return true;
-  }
-
-  operator at::TensorList() const { return tensors_; }
-
- private:
-  THPObjectPtr owners_;
-  c10::SmallVector<at::Tensor, 32> tensors_;
-};
-
-inline bool parse(PyObject* object, BorrowedTensor& borrowed) {
-  if (!THPVariable_CheckExact(object)) return false;
-  borrowed.tensor = &reinterpret_cast<THPVariable*>(object)->cdata;
-  return true;
+inline bool parse(PyObject* object, HeldTensor& tensor) {
+  return tensor.hold(object);
 }
 
-inline bool parse(PyObject* object, BorrowedTensors& tensors) {
-  return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) && tensors.borrow(object);
+inline bool parse(PyObject* object, HeldTensors& tensors) {
+  return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
+         tensors.hold({PySequence_Fast_ITEMS(object), static_cast<size_t>(Py_SIZE(object))});
 }
 
 inline bool parse(PyObject* object, int64_t& integer) {
@@ -73,6 +36,14 @@ inline bool parse(PyObject* object, int64_t& integer) {
 
 inline bool parse(PyObject* object, std::optional<int64_t>& integer) {
   return object == Py_None || parse(object, integer.emplace());
+}
+
+inline bool parse(PyObject* object, at::DimVector& integers) {
+  if (!PyTuple_Check(object)) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(object); ++i) {
+    if (!parse(PyTuple_GET_ITEM(object, i), integers.emplace_back())) return false;
+  }
+  return true;
 }
 
 inline bool parse(PyObject* object, at::Scalar& scalar) {

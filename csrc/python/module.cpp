@@ -12,8 +12,10 @@
 #include "cpu/isa.h"
 #include "ops/device.h"
 #include "ops/handles.h"
+#include "ops/overlap.h"
 #include "ops/plain.h"
 #include "ops/range_bounds.h"
+#include "python/borrowed_tensors.h"
 #include "python/convert.h"
 
 namespace ext::python {
@@ -27,8 +29,8 @@ constexpr int64_t kElementsWorthReleasingGil = 16 << 10;
 // What holds a parsed argument of each type.
 template <class Arg>
 using Holder = std::conditional_t<
-    std::is_same_v<Arg, at::TensorList>, BorrowedTensors,
-    std::conditional_t<std::is_same_v<std::decay_t<Arg>, Tensor>, BorrowedTensor, Arg>>;
+    std::is_same_v<Arg, at::TensorList>, HeldTensors,
+    std::conditional_t<std::is_same_v<std::decay_t<Arg>, Tensor>, HeldTensor, Arg>>;
 
 template <class Return, class... Args>
 std::tuple<Holder<Args>...> holders_for(const Handle<Return(Args...)>&);
@@ -39,10 +41,10 @@ bool has_at_least(const Tensor& tensor, int64_t elements) {
 }
 
 template <class Held>
-bool is_large(const Held& held) {
-  if constexpr (std::is_same_v<Held, BorrowedTensor>) {
+bool is_large(Held& held) {
+  if constexpr (std::is_same_v<Held, HeldTensor>) {
     return has_at_least(held, kElementsWorthReleasingGil);
-  } else if constexpr (std::is_same_v<Held, BorrowedTensors>) {
+  } else if constexpr (std::is_same_v<Held, HeldTensors>) {
     const at::TensorList tensors = held;
     return !tensors.empty() &&
            has_at_least(tensors[0], kElementsWorthReleasingGil / std::ssize(tensors));
@@ -85,28 +87,46 @@ PyObject* entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   END_HANDLE_TH_ERRORS
 }
 
+PyObject* stack_entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
+  if (int64_t dim;
+      count == 2 && BorrowedTensors::is_long(objects[0]) && parse_all(objects + 1, 1, dim)) {
+    HANDLE_TH_ERRORS
+    BorrowedTensors tensors;
+    if (tensors.borrow(objects[0], kElementsWorthReleasingGil)) {
+      return call<kStack>(/*release_gil=*/false, tensors, dim);
+    }
+    END_HANDLE_TH_ERRORS
+  }
+  return entry<kStack>(module, objects, count);
+}
+
 // A bound of range or ranges, which may also be a Python number.
 struct BoundArg {
-  c10::MaybeOwned<Tensor> tensor;
+  HeldTensor given;
+  Tensor made;               // from a number
   at::ScalarType counts_as;  // in choosing the range's dtype
+
+  Tensor& tensor() { return made.defined() ? made : static_cast<Tensor&>(given); }
 };
 
 template <class Number>
-c10::MaybeOwned<Tensor> scalar_tensor(Number value) {
+Tensor scalar_tensor(Number value) {
   Tensor tensor = at::detail::empty_cpu({}, c10::CppTypeToScalarType<Number>::value);
   *static_cast<Number*>(tensor.mutable_data_ptr()) = value;
-  return c10::MaybeOwned<Tensor>::owned(std::move(tensor));
+  return tensor;
 }
 
 bool parse(PyObject* object, BoundArg& bound) {
-  if (BorrowedTensor borrowed; python::parse(object, borrowed)) {
-    bound = {c10::MaybeOwned<Tensor>::borrowed(*borrowed.tensor), borrowed.tensor->scalar_type()};
+  if (python::parse(object, bound.given)) {
+    bound.counts_as = bound.tensor().scalar_type();
   } else if (is_dispatch_mode_on()) {
     return false;  // the mode must see the tensor being made
   } else if (PyFloat_CheckExact(object)) {
-    bound = {scalar_tensor(PyFloat_AS_DOUBLE(object)), c10::get_default_dtype_as_scalartype()};
+    bound.made = scalar_tensor(PyFloat_AS_DOUBLE(object));
+    bound.counts_as = c10::get_default_dtype_as_scalartype();
   } else if (int64_t integer; python::parse(object, integer)) {
-    bound = {scalar_tensor(integer), at::kLong};
+    bound.made = scalar_tensor(integer);
+    bound.counts_as = at::kLong;
   } else {
     return false;
   }
@@ -126,7 +146,7 @@ PyObject* range_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
   if (!dtype) dtype = default_range_dtype({start.counts_as, end.counts_as, step.counts_as});
   // As stock factories do. Otherwise torch.cuda would not know that it holds memory.
   if (kHasCuda && device && device->is_cuda()) torch::utils::device_lazy_init(at::kCUDA);
-  return call<kRange>(/*release_gil=*/true, *start.tensor, *end.tensor, *step.tensor, dtype,
+  return call<kRange>(/*release_gil=*/true, start.tensor(), end.tensor(), step.tensor(), dtype,
                       device);
   END_HANDLE_TH_ERRORS
 }
@@ -146,10 +166,23 @@ PyObject* ranges_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
     dtype = default_range_dtype(
         {starts.counts_as, ends.counts_as, steps ? steps->counts_as : at::kLong});
   }
-  const auto step_tensor = steps ? std::optional(*steps->tensor) : std::nullopt;
+  const auto step_tensor = steps ? std::optional(steps->tensor()) : std::nullopt;
   const std::optional<c10::SymInt> output_size = size;
-  return call<kRanges>(/*release_gil=*/true, *starts.tensor, *ends.tensor, step_tensor, output_size,
-                       fill, dtype, on_overflow);
+  return call<kRanges>(/*release_gil=*/true, starts.tensor(), ends.tensor(), step_tensor,
+                       output_size, fill, dtype, on_overflow);
+  END_HANDLE_TH_ERRORS
+}
+
+// For the meta kernels, so that the search and its words are written once.
+PyObject* overlap_refusal_entry(PyObject*, PyObject* const* objects, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  at::DimVector sizes, strides;
+  TORCH_CHECK_TYPE(count == 2 && python::parse(objects[0], sizes) &&
+                       python::parse(objects[1], strides) && sizes.size() == strides.size(),
+                   "overlap_refusal takes sizes and strides, as two tuples of as many ints");
+  const std::optional<std::string> refusal = overlap_refusal(sizes, strides);
+  if (!refusal) Py_RETURN_NONE;
+  return PyUnicode_FromString(refusal->c_str());
   END_HANDLE_TH_ERRORS
 }
 
@@ -163,7 +196,7 @@ PyMethodDef fastcall(const char* name,
 }
 
 PyMethodDef methods[] = {
-    fastcall("stack", entry<kStack>),
+    fastcall("stack", stack_entry),
     fastcall("stack_out", entry<kStackOut>),
     fastcall("unbind", entry<kUnbind>),
     fastcall("unbind_copy", entry<kUnbindCopy>),
@@ -175,6 +208,7 @@ PyMethodDef methods[] = {
     fastcall("array_read", entry<kArrayRead>),
     fastcall("array_write_rows", entry<kArrayWriteRows>),
     fastcall("array_read_rows", entry<kArrayReadRows>),
+    fastcall("overlap_refusal", overlap_refusal_entry),
     {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
     {},
 };

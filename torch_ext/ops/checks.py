@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.types import IntLikeType
 
-from torch_ext.ops.overlap import overlaps_itself
+from torch_ext.ops.overlap import overlap_refusal
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -43,11 +43,8 @@ def check_shape(
 
 def check_writable(op: str, name: str, tensor: Tensor) -> None:
     check_dense(op, name, tensor)
-    if overlaps_itself(tensor):
-        raise RuntimeError(
-            f"{op}: {name} has shape {list(tensor.shape)} and strides {list(tensor.stride())}; "
-            "it is written, so it must not overlap itself"
-        )
+    if refusal := overlap_refusal(tensor):
+        raise RuntimeError(f"{op}: {name} {refusal}")
 
 
 def wrap_dim(op: str, dim: int, rank: int) -> int:
