@@ -24,7 +24,7 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRELOAD $(CXX)" \
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
-SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind errors
+SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind errors overlap held_tensors
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 

@@ -1,6 +1,5 @@
 """What a build for CUDA needs and decides. None of it takes a GPU."""
 
-import json
 import re
 import shlex
 import shutil
@@ -132,10 +131,7 @@ def test_loader_prefers_cuda_kernels_and_needs_a_toolkit_only_to_build_them(
 
     def build(sources, destination, cuda):
         built.append(cuda is not None)
-        destination.mkdir(parents=True)
-        (destination / recipe.LIBRARY).touch()
-        record = recipe.describe(sources, with_cuda=cuda is not None)
-        (destination / recipe.RECORD).write_text(json.dumps(record))
+        recipe.publish(b"", recipe.describe(sources, with_cuda=cuda is not None), destination)
 
     monkeypatch.setattr(recipe, "build", build)
     monkeypatch.setattr(loader, "SHIPPED", tmp_path / "shipped")

@@ -8,20 +8,17 @@ from pathlib import Path
 
 import torch.compiler.config
 
-from torch_ext._build import loader
+from torch_ext._build import loader, recipe
+from torch_ext._native import direct
 
 
 def _hash_sources() -> str:
-    digest = hashlib.sha256()
-    csrc = loader.find_sources()
-    for root, pattern in ((loader.PACKAGE, "*.py"), (csrc, "*.*")):
-        for path in sorted(root.rglob(pattern)):
-            digest.update(_name(root, path) + path.read_bytes())
+    """The binary's record already has a hash of the C++ ones."""
+    record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
+    digest = hashlib.sha256(record.get("sources", "").encode())
+    for path in sorted(loader.PACKAGE.rglob("*.py")):
+        digest.update(f"\0{path.relative_to(loader.PACKAGE)}\0".encode() + path.read_bytes())
     return digest.hexdigest()[:16]
-
-
-def _name(root: Path, path: Path) -> bytes:
-    return b"\0" + path.relative_to(root).as_posix().encode() + b"\0"
 
 
 TAG = f"torch_ext-{_hash_sources()}"
