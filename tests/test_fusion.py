@@ -129,6 +129,7 @@ print(result.tolist(), "torch.ops.ext.stack.default(" in code)
         "-c", program, TORCHINDUCTOR_FX_GRAPH_CACHE=0, TORCHINDUCTOR_AUTOGRAD_CACHE=0
     )
     assert finished.stdout.strip() == "[[1.0], [2.0]] True"
+    assert finished.stderr.count("torch_ext: compiled code calls its kernels") == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float, torch.double])

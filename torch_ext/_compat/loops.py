@@ -39,7 +39,7 @@ def _wrap_loop_lowering() -> None:
             _record(written)
         return outputs
 
-    ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[assignment]
+    ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[method-assign]
 
 
 def _holds_our_operators(body: torch.fx.GraphModule) -> bool:

@@ -3,6 +3,8 @@
 Python state cannot change there. Without the hook PyTorch refuses that too, in its own words.
 """
 
+from typing import Any
+
 import torch
 
 from torch_ext._compat import private
@@ -29,7 +31,7 @@ def _count_bodies() -> int:
     with private.or_warn("a growing TensorArray in a loop gets PyTorch's error"):
         from torch._dynamo.symbolic_convert import InstructionTranslator
 
-        tracer = InstructionTranslator.current_tx().output.current_tracer
+        tracer: Any = InstructionTranslator.current_tx().output.current_tracer
         while tracer is not None:
             count += any(
                 word in getattr(tracer.source_target, "__name__", "") for word in _REPEATED

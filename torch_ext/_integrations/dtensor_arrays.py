@@ -82,4 +82,4 @@ for _op, _rule in {
     _ext._stack_into.default: _stack_into,
     _ext.stack.out: _stack_out,
 }.items():
-    torch.library.register_torch_dispatch(_op, DTensor, _rule)  # type: ignore[arg-type]
+    torch.library.register_torch_dispatch(_op, DTensor, _rule)

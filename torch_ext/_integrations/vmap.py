@@ -58,7 +58,8 @@ def _array(op: Any, info: Any, in_dims: Any, *args: Any, **options: Any) -> tupl
     writes, per_row = "write" in name, name.endswith("_rows")
     (array, index, *values), dims = args[: 2 + writes], args[2 + writes :]
     examples = [_example(x, d) for x, d in zip((array, index, *values), in_dims, strict=False)]
-    dim = 1 + (check_write if writes else check_read)(*examples, *dims, **options, per_row=per_row)
+    check: Any = check_write if writes else check_read
+    dim = 1 + check(*examples, *dims, **options, per_row=per_row)
     if writes:
         arrays = _written(op.name(), "array", array, in_dims[0])
     else:
@@ -106,5 +107,5 @@ for _op in (_ext.unbind.default, _ext.unbind_copy.default):
     torch.library.register_vmap(_op, partial(_unbind, _op))
 for _op in (_ext.shard_index.default, _ext.shard_range.default):
     torch.library.register_vmap(_op, partial(_shard, _op))
-for _op in (_ext.array_read, _ext.array_read_rows, _ext.array_write, _ext.array_write_rows):
-    torch.library.register_vmap(_op.default, partial(_array, _op.default))
+for _packet in (_ext.array_read, _ext.array_read_rows, _ext.array_write, _ext.array_write_rows):
+    torch.library.register_vmap(_packet.default, partial(_array, _packet.default))

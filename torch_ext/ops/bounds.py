@@ -42,11 +42,13 @@ def parse(op: str, name: str, bound: Any) -> Given:
     ):
         raise _not_a_bound(op, name, bound)
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
-        return Given(bound, torch.get_default_dtype())
+        real = bound if isinstance(bound, (float, torch.SymFloat)) else float(bound)
+        return Given(real, torch.get_default_dtype())
     # Tracing must not guard on a bound that may depend on data.
-    if has_static_value(bound) and not -(2**63) <= bound < 2**63:
+    integer = arguments.as_int(op, name, bound)
+    if has_static_value(integer) and not -(2**63) <= integer < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")
-    return Given(bound, torch.int64)
+    return Given(integer, torch.int64)
 
 
 def _parse_numpy(op: str, name: str, bound: Any) -> Given:

@@ -24,7 +24,7 @@ def known_length(bounds: Sequence[Any], dtype: torch.dtype) -> Any:
     if not (torch.compiler.is_compiling() or any(isinstance(x, torch.SymInt) for x in bounds)):
         return None
     if all(has_static_value(bound) for bound in bounds):
-        return _constant_length(*[guard_scalar(bound) for bound in bounds], dtype)
+        return _constant_length(tuple(guard_scalar(bound) for bound in bounds), dtype)
     start, end, step = (_as_integer(bound) for bound in bounds)
     if start is None or end is None or step is None:
         return None
@@ -61,12 +61,12 @@ def _as_integer(bound: Any) -> Any:
 
 
 @constant_while_tracing
-def _constant_length(start: float, end: float, step: float, dtype: torch.dtype) -> int | None:
+def _constant_length(bounds: Sequence[float], dtype: torch.dtype) -> int | None:
     """Bad bounds are left for the kernel to refuse, when the graph runs."""
 
     def measure() -> int:
         with torch.DisableTorchFunction():
-            return len(direct.range(start, end, step, dtype, torch.device("meta")))
+            return len(direct.range(*bounds, dtype, torch.device("meta")))
 
     try:
         return evaluate_untraced(measure)

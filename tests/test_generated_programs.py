@@ -1,0 +1,18 @@
+"""The first programs of tests/fuzz; `make fuzz` runs thousands."""
+
+import pytest
+
+from tests.fuzz.tracers import TRACERS, VARIANTS, check_programs
+from torch_ext._compat import windows
+from torch_ext._compat.twins import Window
+
+
+def test_each_program_gives_eager_results_under_its_tracer():
+    outcomes = check_programs(range(len(VARIANTS) // 2, len(VARIANTS)))
+    assert all(outcomes[tracer, "right"] > 2 * outcomes[tracer, "excused"] for tracer in TRACERS)
+
+
+def test_planted_fault_is_found(monkeypatch):
+    monkeypatch.setattr(windows, "Window", lambda offset, *layout: Window(0, *layout))
+    with pytest.raises(AssertionError, match=r"ours: \('(memory|results)'"):
+        check_programs(range(0, 90, len(TRACERS)))
