@@ -14,7 +14,7 @@ from tests.helpers import assert_same_bits
 
 pytestmark = [
     pytest.mark.usefixtures("no_cached_graphs"),
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor"),
 ]
 
 IDS = torch.arange(10)
@@ -68,6 +68,8 @@ TRACERS = {
     "jit.trace": lambda function, *args: torch.jit.trace(function, args),
     "symbolic_trace": lambda function, *args: torch.fx.symbolic_trace(function),
 }
+if not hasattr(torch.jit, "trace"):
+    del TRACERS["jit.trace"]
 
 
 @pytest.mark.parametrize("argument", TAKE_AN_INT)

@@ -13,7 +13,7 @@ from torch_ext import TensorArray
 
 pytestmark = [
     pytest.mark.usefixtures("no_cached_graphs"),
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor"),
 ]
 
 each_export = pytest.mark.parametrize("strict", [False, True], ids=["default", "strict"])
@@ -73,7 +73,9 @@ def test_array_made_inside_a_traced_function(tracer, capacity):
     assert traced(torch.ones(5)).tolist() == [[1] * 5, [2] * 5]
 
 
-@pytest.mark.parametrize("tracer", ["default", "strict", "jit.trace"])
+@pytest.mark.parametrize(
+    "tracer", [x for x in ("export", "strict export", "jit.trace") if x in TRACERS]
+)
 def test_traced_length_follows_the_index(tracer):
     def function(index):
         array = TensorArray((), 4)
@@ -83,7 +85,7 @@ def test_traced_length_follows_the_index(tracer):
     if tracer == "jit.trace":
         traced = torch.jit.trace(function, t(0))
     else:
-        program = exported(function, t(0), strict=tracer == "strict")
+        program = exported(function, t(0), strict=tracer == "strict export")
         traced = (
             program.run_decompositions().run_decompositions(torch_ext.decompositions()).module()
         )

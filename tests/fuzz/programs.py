@@ -145,7 +145,11 @@ class _Writer:
     def stock_write(self, x, d):
         y = self.like(x, self.values[x].shape)
         return self.rng.choice(
-            [f"{x}.add_(1)", f"{x}.copy_({y} + 2)", f"{x}.index_fill_({d}, slots[:1] % 2, 7)"]
+            [
+                f"{x}.add_(1)",
+                f"{x}.copy_({y} + 2)",
+                f"{x}.index_fill_({d}, slots[:1] % {x}.shape[{d}], 7)",
+            ]
         )
 
     def write(self, x, d):

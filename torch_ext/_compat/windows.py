@@ -9,7 +9,7 @@ from torch_ext._compat import private
 from torch_ext._compat.twins import Window
 
 
-def wrapper_of(tensor: Tensor) -> Tensor:
+def _wrapper_of(tensor: Tensor) -> Tensor:
     """The C++ functional tensor, which the compiler's Python one holds."""
     return getattr(tensor, "elem", tensor)
 
@@ -35,8 +35,8 @@ def _base_of(tensor: Tensor) -> Tensor | None:
 
 def _value_of(tensor: Tensor) -> Tensor:
     """Earlier writes may have changed its layout, which the wrappers do not follow."""
-    torch._sync(wrapper_of(tensor))
-    return torch._from_functional_tensor(wrapper_of(tensor))
+    torch._sync(_wrapper_of(tensor))
+    return torch._from_functional_tensor(_wrapper_of(tensor))
 
 
 def _find_window(destination: Tensor, base: Tensor) -> Window | None:
@@ -50,7 +50,7 @@ def _find_window(destination: Tensor, base: Tensor) -> Window | None:
         return None
     # These two kinds of offset count from the start of the storage, wherever the base lies.
     views: Any = torch._C._functionalization
-    steps = views.get_view_meta_sequence(wrapper_of(destination))
+    steps = views.get_view_meta_sequence(_wrapper_of(destination))
     if any(isinstance(step, views.as_strided_ViewMeta) for step in steps):
         return None
     if free_unbacked_symbols(view.storage_offset()):

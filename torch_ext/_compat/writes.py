@@ -87,12 +87,9 @@ def _call_twin(twin: Twin, args: Sequence[Any], kwargs: Mapping[str, Any]) -> No
         operands[position], window = windows.locate(args[position])
         packed.append(window)
     results = tree_leaves(twin.op(*packed, *operands, **kwargs))
-    with private.or_refuse(_REFUSAL):
-        for position, result in zip(twin.written, results, strict=True):
-            base = windows.wrapper_of(operands[position])
-            torch._functionalize_replace(base, result.from_functional())
-            torch._functionalize_commit_update(base)
-            torch._functionalize_sync(base)
+    # A stock copy keeps the base's storage offset for later views, and Inductor drops it.
+    for position, result in zip(twin.written, results, strict=True):
+        operands[position].copy_(result)
 
 
 def _register_for_transforms(twin: Twin, check: Callable[..., Any]) -> None:
@@ -107,9 +104,7 @@ def _register_for_transforms(twin: Twin, check: Callable[..., Any]) -> None:
             return
         check(*args, **kwargs)
         loops.record_writes_of_loops()
-        results = tree_leaves(twin.op(*[[]] * len(twin.written), *args, **kwargs))
-        for position, result in zip(twin.written, results, strict=True):
-            args[position].copy_(result)
+        _call_twin(twin, args, kwargs)
 
     _library.impl(twin.write, kernel, _TRANSFORMS_KEY, with_keyset=True)
     _library.impl(twin.op, partial(twin.run, twin.write), "FuncTorchBatchedDecomposition")
