@@ -111,6 +111,16 @@ def test_copies_from_before_and_after_a_write_stay_copies():
     assert [x.tolist() for x in results] == [[7, 3], [6, 2], [5, 1]]
 
 
+def test_stock_write_after_one_through_a_view_of_another_dtype():
+    def function(x, slots):
+        torch_ext.array_write(x.view(torch.int32), slots[0], x[1].view(torch.int32))
+        x.index_fill_(1, slots, 7)
+
+    x = torch.arange(4.0).view(2, 2)
+    compiled(function, "inductor")(x, t([0]))
+    assert x.tolist() == [[7, 3], [7, 3]]
+
+
 def test_write_into_a_part_of_a_concatenation_leaves_that_alone():
     def function(x):
         part = (x + 1).sum(1)

@@ -156,7 +156,7 @@ class _Writer:
         shape = self.values[x].shape
         value = self.like(f"{x}.select({d}, 0)", shape[:d] + shape[d + 1 :])
         value += self.rng.choice(["", ".clone()", " + 100", " + 100"])
-        if self.program.dtype != torch.half and self.rng.random() < 0.05:
+        if self.program.dtype != torch.half and self.rng.random() < 0.1:
             other = torch.int32 if self.program.dtype == torch.float else torch.float
             x, value = f"{x}.view({other})", f"({value}).view({other})"
         parts = f"[({value}), {x}.select({d}, -1)] * {shape[d]}"

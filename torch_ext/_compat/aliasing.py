@@ -48,7 +48,9 @@ def make_room(
     for write in writes:
         for base, results in _with_results(write, bases_of(write)):
             root = _root(base)
-            is_written_input = _write_back(root) is not None
+            # A base that is a view may be much smaller than what its readers need.
+            is_whole = base is root or _OVERWRITES in base.meta
+            is_written_input = is_whole and _write_back(root) is not None
             for old, reader in _later_readers(_sharers(root), write):
                 if not _hoist(reader, write) and is_written_input and _hoist(old, write):
                     _give_a_copy(reader, old, before=write)
@@ -61,6 +63,14 @@ def make_room(
                 marked.append(result)
     for result in marked:
         del result.meta[_OVERWRITES]  # later passes may still take the room away
+
+
+def copy_dtype_views(write: Node) -> None:
+    """Inductor would run a later stock write in place on such a view, and convert its values."""
+    for view in _sharers(write):
+        if view.target is _aten.view.dtype:
+            for reader in list(view.users):
+                _give_a_copy(reader, view, before=view.next)
 
 
 def _hoist(node: Node, write: Node) -> bool:

@@ -48,6 +48,7 @@ def _make_room(node: Node) -> None:
     writes = [each for each in node.graph.nodes if each.target in _twins]
     for write in writes:
         write.meta[_HAS_ROOM] = True
+        aliasing.copy_dtype_views(write)
     with private.or_warn(_COPIED):
         aliasing.make_room(writes, _bases, _new_outputs(node))
 
@@ -87,7 +88,8 @@ def _open_window(box: Any, base: Node, numbers: Sequence[Any]) -> tuple[Any, Any
     box = box if isinstance(box, ir.TensorBox) else ir.TensorBox(box)
     storage, layout = ir.as_storage_and_layout(box)
     # Inductor may have computed the base straight into a concatenation.
-    if traced.is_neg() or isinstance(storage.data.get_output_spec(), ir.NonOwningLayout):
+    is_shared = isinstance(storage.data.get_output_spec(), ir.NonOwningLayout)
+    if is_shared or traced.is_neg() or storage.get_dtype() != traced.dtype:
         return box, None
     within = ir.FixedLayout(layout.device, layout.dtype, sizes, strides, layout.offset + offset)
     return box, ir.TensorBox(ir.ReinterpretView(data=storage, layout=within))
