@@ -113,12 +113,13 @@ def test_copies_from_before_and_after_a_write_stay_copies():
 
 def test_stock_write_after_one_through_a_view_of_another_dtype():
     def function(x, slots):
-        torch_ext.array_write(x.view(torch.int32), slots[0], x[1].view(torch.int32))
+        bits = x.view(torch.int32)
+        torch_ext.stack([bits[1], bits[0]], out=bits)
         x.index_fill_(1, slots, 7)
+        return x + 1
 
-    x = torch.arange(4.0).view(2, 2)
-    compiled(function, "inductor")(x, t([0]))
-    assert x.tolist() == [[7, 3], [7, 3]]
+    x = torch.arange(8.0).view(2, 4)[:, :2]
+    assert compiled(function, "inductor")(x, t([0])).tolist() == [[8, 6], [8, 2]]
 
 
 def test_write_into_a_part_of_a_concatenation_leaves_that_alone():

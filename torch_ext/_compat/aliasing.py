@@ -47,6 +47,7 @@ def make_room(
     marked = []
     for write in writes:
         for base, results in _with_results(write, bases_of(write)):
+            _copy_views_back(write, base)
             root = _root(base)
             # A base that is a view may be much smaller than what its readers need.
             is_whole = base is root or _OVERWRITES in base.meta
@@ -65,8 +66,13 @@ def make_room(
         del result.meta[_OVERWRITES]  # later passes may still take the room away
 
 
-def copy_dtype_views(write: Node) -> None:
-    """Inductor would run a later stock write in place on such a view, and convert its values."""
+def _copy_views_back(write: Node, base: Node) -> None:
+    """For a write through `view(dtype)`, copies its result where that is viewed back.
+
+    Inductor would run a later stock write in place on that view, and convert its values.
+    """
+    if _root(base).meta["val"].dtype == base.meta["val"].dtype:
+        return
     for view in _sharers(write):
         if view.target is _aten.view.dtype:
             for reader in list(view.users):

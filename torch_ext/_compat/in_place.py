@@ -48,7 +48,6 @@ def _make_room(node: Node) -> None:
     writes = [each for each in node.graph.nodes if each.target in _twins]
     for write in writes:
         write.meta[_HAS_ROOM] = True
-        aliasing.copy_dtype_views(write)
     with private.or_warn(_COPIED):
         aliasing.make_room(writes, _bases, _new_outputs(node))
 
