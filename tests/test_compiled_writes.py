@@ -111,6 +111,20 @@ def test_copies_from_before_and_after_a_write_stay_copies():
     assert [x.tolist() for x in results] == [[7, 3], [6, 2], [5, 1]]
 
 
+def test_error_does_not_leave_a_write_to_a_copy_in_the_original():
+    def function(cache, index):
+        later, copy = cache + 1, cache.clone()
+        torch_ext.array_write(copy, index, t(5.0))
+        found = torch_ext.array_read(copy, index + 9)
+        cache.copy_(later)
+        return found
+
+    cache = torch.zeros(2)
+    with pytest.raises(IndexError, match="index is 9"):
+        compiled(function, "inductor")(cache, t(0))
+    assert cache.tolist() in ([0, 0], [1, 1])
+
+
 def test_stock_write_after_one_through_a_view_of_another_dtype():
     def function(x, slots):
         bits = x.view(torch.int32)
@@ -136,17 +150,19 @@ def test_write_into_a_part_of_a_concatenation_leaves_that_alone():
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 def test_loop_writes_a_layer_of_a_cache_at_any_offset(dynamic):
-    def function(cache):
+    def function(cache, seen):
         def body(index):
             torch_ext.array_write(cache[1], index, cache[0, 0] + index)
+            torch_ext.array_write(seen, index, index, out_of_range="drop")
             return (index + 1,)
 
         torch.while_loop(lambda index: index < 2, body, (t(0),))
 
     traced = compiled(function, "inductor", dynamic=dynamic)
-    caches = torch.ones(2, 2, 3, 4)
+    caches, seen = torch.ones(2, 2, 3, 4), t([9, 9, 9])
     with torch.no_grad():
-        traced(caches[0]), traced(caches[1])
+        traced(caches[0], seen), traced(caches[1], seen)
+    assert seen.tolist() == [0, 1, 9]
     assert caches[:, :, :, 0].tolist() == [[[1, 1, 1], [1, 2, 1]]] * 2
 
 

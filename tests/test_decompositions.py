@@ -14,6 +14,7 @@ from tests.helpers import LAYOUTS, assert_same_bits, assert_same_up_to_a_roundin
 from tests.opinfos import OPS, name_of, with_lazy_bits
 from tests.test_range import FINITE, INT64, REALS
 from tests.without_kernels import without_a_kernel
+from torch_ext._compat.writes import TWINS
 from torch_ext._integrations import other_devices
 from torch_ext._stock import lengths
 
@@ -49,6 +50,7 @@ def test_honours_lazy_bits_on_every_device(info):
 
 def test_table_has_every_operator_that_a_program_can_name():
     named = {info.op for info in OPS} - {ext.stack.out} | {ext._stack_into.default}
+    named |= {ext._array_record.default, *(twin.op for twin in TWINS)}
     assert set(torch_ext.decompositions()) == named
 
 

@@ -70,6 +70,21 @@ def test_program_saved_by_a_release_still_runs():
     assert_same_bits((loaded.module()(*args), args), run_eagerly(inputs()))
 
 
+def test_decomposed_program_saved_by_a_release_still_runs():
+    """It holds PyTorch's wrapper for a custom write, which today's programs do not."""
+    program = torch.export.load(ROOT / "tests/data/decomposed_writes.pt2").module()
+    for function in (program, torch.compile(program, fullgraph=True)):
+        cache = torch.zeros(2, 2, 3)
+        result = function(cache, t(1), torch.full((3,), 5.0))
+        assert cache[..., 0].tolist() == [[5, 6], [0, 5]] and torch.equal(result, cache + 1)
+
+
+def test_operator_that_a_release_saved_in_loops_still_checks():
+    assert torch.ops.ext._checked_index(t([2]), 3, False).tolist() == [2]
+    with pytest.raises(IndexError, match=r"array_write_rows: index\[1\] is 3"):
+        torch.ops.ext._checked_index(t([2, 3]), 3, True)
+
+
 def test_saved_program_runs_in_a_new_process(program, tmp_path):
     result = run_in_a_new_process(program, inputs(), "import torch_ext", tmp_path)
     assert_same_bits(result, run_eagerly(inputs()))

@@ -51,7 +51,7 @@ def make_room(
             root = _root(base)
             # A base that is a view may be much smaller than what its readers need.
             is_whole = base is root or _OVERWRITES in base.meta
-            is_written_input = is_whole and _write_back(root) is not None
+            is_written_input = is_whole and _changes_input(write, root)
             for old, reader in _later_readers(_sharers(root), write):
                 if not _hoist(reader, write) and is_written_input and _hoist(old, write):
                     _give_a_copy(reader, old, before=write)
@@ -79,16 +79,33 @@ def _copy_views_back(write: Node, base: Node) -> None:
                 _give_a_copy(reader, view, before=view.next)
 
 
-def _hoist(node: Node, write: Node) -> bool:
-    """Moves `node`, and what it needs, to before `write`, unless it cannot run there."""
+def _changes_input(write: Node, root: Node) -> bool:
+    """If not, the program writes a copy of the input, and an error must leave the input alone."""
+    write_back = _write_back(root)
+    return write_back is not None and write in _needed_since(write, write_back)
+
+
+def _needed_since(start: Node, node: Node) -> set[Node]:
+    """`node` and all that it is computed from, as far back as `start`."""
     needed, waiting = set(), [node]
     while waiting:
         each = waiting.pop()
-        if each not in needed and each >= write:
+        if each not in needed and each >= start:
             needed.add(each)
             waiting += each.all_input_nodes
+    return needed
+
+
+def _hoist(node: Node, write: Node) -> bool:
+    """Moves `node`, and what it needs, to before `write`, unless it cannot run there."""
+    needed = _needed_since(write, node)
     if write in needed or any(each.is_impure() for each in needed):
         return False
+    passed = write
+    while passed < node:
+        if getattr(getattr(passed.target, "_schema", None), "is_mutable", False):
+            return False
+        passed = passed.next
     for each in sorted(needed):
         write.prepend(each)
     return True
@@ -117,7 +134,7 @@ def _may_overwrite(
         # A loop that does not run hands back what it was given.
         return not any(x.target is torch.ops.higher_order.while_loop for x in root.all_input_nodes)
     write_back = _write_back(root)
-    if write_back is None or write_back < write:
+    if write_back is None or not _changes_input(write, root):
         return False
     # The results would be the input's memory, which the write-back changes and the caller keeps.
     sharers = {sharer for result in results for sharer in _sharers(result)}
@@ -186,7 +203,9 @@ def _later_readers(sharers: Sequence[Node], write: Node) -> list[tuple[Node, Nod
 
 
 def _reads(user: Node, node: Node) -> bool:
-    if user.target is _aten.copy.default or user is _write_back(node):
+    if user.target is _aten.copy.default or (
+        user.target is _aten.copy_.default and user is _write_back(node)
+    ):
         return user.args[1] is node
     is_view = user.target is operator.getitem or getattr(user.target, "is_view", False)
     return not is_view and getattr(user.target, "overloadpacket", 0) not in _READS_ONLY_THE_LAYOUT

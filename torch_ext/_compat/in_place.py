@@ -99,15 +99,14 @@ def _new_outputs(node: Node) -> list[Any]:
     from torch._functorch._aot_autograd.schemas import OutputType
     from torch._guards import TracingContext
 
-    outputs = list(node.graph.output_node().all_input_nodes)
     traced = getattr(TracingContext.try_get(), "fw_metadata", None)
     output = node.graph.output_node()
     # That record is of the outermost graph, which alone has outputs that the user sees.
     if traced is None or not output.meta.get("user_visible_output_idxs"):
-        return outputs
+        return output.all_input_nodes
     listed: Any = output.args[0]
     returned = listed[len(traced.tokens) + traced.num_mutated_inp_runtime_indices :]
     views = (OutputType.alias_of_input, OutputType.is_input)
     # Those after the program's own are saved for the backward pass, and eager code saves views.
     kinds = zip(returned, traced.output_info, strict=False)
-    return [output for output, info in kinds if info.output_type not in views]
+    return [each for each, info in kinds if info.output_type not in views]

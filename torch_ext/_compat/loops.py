@@ -1,7 +1,7 @@
 """Records that a `torch.while_loop` which holds one of our writes changes what it captures.
 
 Older versions of Inductor forget that, and so may drop the loop or read the array too early. Only
-records that are missing are added. Without the hook, such a loop is refused.
+records that are missing are added. Without the hook there is a warning, or such a loop is refused.
 """
 
 import functools
@@ -15,14 +15,12 @@ from torch_ext._compat import private
 _REFUSAL = "its writes cannot be compiled inside torch.while_loop"
 
 
-def record_writes_of_loops() -> None:
-    """Call when tracing a write that may be in a loop's body."""
-    if private.is_inductor_loaded():
-        with private.or_refuse(_REFUSAL):
-            _wrap_loop_lowering()
-
-
 @functools.cache
+def record_writes_of_loops() -> None:
+    with private.or_warn("a write inside a compiled torch.while_loop may be lost"):
+        _wrap_loop_lowering()
+
+
 def _wrap_loop_lowering() -> None:
     from torch._inductor import ir
 

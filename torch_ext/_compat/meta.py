@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch_ext._compat import cache_key, cuda_graphs, in_place, patterns, private
+from torch_ext._compat import cache_key, cuda_graphs, in_place, loops, patterns, private
 
 
 def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,6 +17,7 @@ def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
         if private.is_inductor_loaded():
             patterns.add_waiting_patterns()
             in_place.add_waiting_lowerings()
+            loops.record_writes_of_loops()
             cuda_graphs.keep_host_reads_out_of_cuda_graphs()
         return meta_kernel(*args, **kwargs)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torch_ext._compat import in_place, loops, private, windows
+from torch_ext._compat import in_place, private, windows
 from torch_ext._compat.meta import readies_compiler
 from torch_ext._compat.twins import Twin, define_twin
 
@@ -103,7 +103,6 @@ def _register_for_transforms(twin: Twin, check: Callable[..., Any]) -> None:
             usual.call_boxed(keys, *args, **kwargs)
             return
         check(*args, **kwargs)
-        loops.record_writes_of_loops()
         _call_twin(twin, args, kwargs)
 
     _library.impl(twin.write, kernel, _TRANSFORMS_KEY, with_keyset=True)
