@@ -35,7 +35,7 @@ def test_kernels_compile_without_a_warning_or_a_spill(tmp_path):
     def compile_one(source):
         return run(*cuda.nvcc, *flags, *strict, "-c", source, "-o", tmp_path / f"{source.name}.o")
 
-    for report in in_parallel(compile_one, sorted(CSRC.glob("cuda/*.cu"), reverse=True)):
+    for report in in_parallel(compile_one, sorted(CSRC.glob("cuda/**/*.cu"), reverse=True)):
         assert "for 'sm_80'" in report and "for 'sm_90'" in report
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
 
@@ -50,7 +50,7 @@ def test_glue_compiles_with_cuda():
     ]
     uses_cuda = re.compile(r"cuda::|kHasCuda")
     sources = [x for x in CSRC.glob("**/*.cpp") if uses_cuda.search(x.read_text())]
-    assert CSRC / "ops/device.cpp" in sources
+    assert CSRC / "ops/support/device.cpp" in sources
     in_parallel(lambda source: run(*shlex.split(toolkit.host_compiler()), *flags, source), sources)
 
 

@@ -52,7 +52,7 @@ def program(tmp_path_factory):
         run(*compiler, *f"{FLAGS} {flags} -xc++ -c".split(), *includes, source, "-o", output)
         return output
 
-    objects = in_parallel(compile_one, [*CSRC.glob("cuda/*.cu"), *oracle, *SHIM.glob("*.cpp")])
+    objects = in_parallel(compile_one, [*CSRC.glob("cuda/**/*.cu"), *oracle, *SHIM.glob("*.cpp")])
     run(*compiler, *SANITIZERS.split(), "-no-pie", *objects, "-o", folder / "program")
     return folder / "program"
 
@@ -66,7 +66,7 @@ def test_every_kernel_matches_the_cpu_on_random_plans(program):
     printed = in_parallel(lambda job: run(program, *job), jobs)
     launched = {int(address, 16) for addresses in printed for address in addresses.split()}
 
-    sources = "".join(path.read_text() for path in CSRC.glob("cuda/*.cu*"))
+    sources = "".join(path.read_text() for path in CSRC.glob("cuda/**/*.cu*"))
     names = "|".join(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", sources))
     pattern = (
         rf"^(\w+) [tTW] ((?:void )?ext::cuda::(?:\(anonymous namespace\)::)?(?:{names})[<(].*\))$"

@@ -106,9 +106,9 @@ def test_build_that_was_killed_is_finished_by_the_next(tmp_path, kill):
         f"objects/{recipe.folder_name(recipe.environment())}*"
     ):
         copy = shutil.copytree(workspace, tmp_path / "objects" / workspace.name)
-        (copy / "cpu/slices.cpp.o").unlink()
+        (copy / "cpu/copy/slices.cpp.o").unlink()
     victim = start_python("-c", USE, TORCH_EXT_CACHE=tmp_path)
-    assert any("cpu/slices.cpp.o" in line for line in victim.stderr)
+    assert any("cpu/copy/slices.cpp.o" in line for line in victim.stderr)
     kill(victim.pid, signal.SIGKILL)
     assert victim.wait() == -signal.SIGKILL and not list(tmp_path.glob(f"*/{recipe.RECORD}"))
     finished = run_python("-c", USE, TORCH_EXT_CACHE=tmp_path)

@@ -10,8 +10,8 @@
 #include <algorithm>
 
 #include "autograd/rules.h"
-#include "ops/plain.h"
-#include "ops/slice_memory.h"
+#include "ops/support/plain.h"
+#include "ops/support/slice_memory.h"
 #include "ops/unbind.h"
 
 namespace ext::autograd {

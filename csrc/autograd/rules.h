@@ -6,8 +6,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
-#include "ops/checks.h"
 #include "ops/handles.h"
+#include "ops/support/checks.h"
 
 namespace ext::autograd {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/plans.h"
+#include "plans/copy.h"
 
 namespace ext {
 

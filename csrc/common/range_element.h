@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "common/plans.h"
+#include "plans/range.h"
 
 namespace ext {
 

@@ -3,6 +3,8 @@
 
 #include "common/range_element.h"
 #include "common/range_length.h"
+#include "plans/range.h"
+#include "plans/ranges.h"
 
 namespace ext {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/kernels.h"
+#include "cpu/copy/strided_copy.h"
 #include "cpu/parallel.h"
-#include "cpu/strided_copy.h"
+#include "plans/array.h"
 
 namespace ext::cpu {
 namespace {

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 
-#include "common/plans.h"
+#include "plans/range.h"
+#include "plans/ranges.h"
+#include "plans/shard.h"
 
 namespace ext::cpu {
 

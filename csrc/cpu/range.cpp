@@ -1,5 +1,5 @@
+#include "plans/range.h"
 #include "cpu/isa.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 
 namespace ext::cpu {

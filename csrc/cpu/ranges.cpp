@@ -4,8 +4,8 @@
 
 #include "common/range_rows.h"
 #include "cpu/isa.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "plans/ranges.h"
 
 namespace ext::cpu {
 namespace {

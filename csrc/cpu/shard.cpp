@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cpu/copy/strided_copy.h"
 #include "cpu/isa.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
-#include "cpu/strided_copy.h"
+#include "plans/shard.h"
 
 namespace ext::cpu {
 namespace {

@@ -1,6 +1,7 @@
 // Array reads and writes: a direct copy in which each thread reads its row's index.
-#include "cuda/direct_copy.cuh"
+#include "cuda/copy/direct_copy.cuh"
 #include "cuda/fail.cuh"
+#include "plans/array.h"
 
 namespace ext::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "cuda/kernels.h"
+#include "plans/queue.h"
 
 namespace ext::cuda {
 

@@ -1,7 +1,8 @@
 // Fills a range, and packs its bounds for their one trip to the host.
 #include "common/range_element.h"
+#include "cuda/copy/vector.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/vector.cuh"
+#include "plans/range.h"
 
 namespace ext::cuda {
 namespace {

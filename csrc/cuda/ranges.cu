@@ -1,9 +1,10 @@
 // ranges, in two launches and with no atomics. The first scans the rows' lengths within chunks.
 // Each block of the second scans the few chunk totals for itself, and fills a span of the output.
 #include "common/range_rows.h"
+#include "cuda/copy/vector.cuh"
 #include "cuda/fail.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/vector.cuh"
+#include "plans/ranges.h"
 
 namespace ext::cuda {
 namespace {

@@ -1,8 +1,9 @@
 // Maps ids to a shard in one pass, which either validates them or marks the foreign ones.
 #include "common/shard_math.h"
+#include "cuda/copy/vector.cuh"
+#include "cuda/copy/walk.cuh"
 #include "cuda/fail.cuh"
-#include "cuda/vector.cuh"
-#include "cuda/walk.cuh"
+#include "plans/shard.h"
 
 namespace ext::cuda {
 namespace {

@@ -1,6 +1,7 @@
-#include "ops/checks.h"
-#include "ops/registration.h"
-#include "ops/slots.h"
+#include "plans/array.h"
+#include "ops/support/checks.h"
+#include "ops/support/registration.h"
+#include "ops/support/slots.h"
 
 namespace ext {
 namespace {

@@ -1,7 +1,8 @@
-#include "ops/memory.h"
-#include "ops/planning.h"
-#include "ops/range_bounds.h"
-#include "ops/registration.h"
+#include "plans/range.h"
+#include "ops/support/memory.h"
+#include "ops/support/planning.h"
+#include "ops/support/range_bounds.h"
+#include "ops/support/registration.h"
 
 namespace ext {
 namespace {

@@ -3,10 +3,11 @@
 #include <numeric>
 
 #include "common/range_rows.h"
-#include "ops/memory.h"
-#include "ops/planning.h"
-#include "ops/range_bounds.h"
-#include "ops/registration.h"
+#include "ops/support/memory.h"
+#include "ops/support/planning.h"
+#include "ops/support/range_bounds.h"
+#include "ops/support/registration.h"
+#include "plans/ranges.h"
 
 namespace ext {
 namespace {

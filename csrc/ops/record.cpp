@@ -1,7 +1,8 @@
 // A TensorArray's write together with its length, so that no error can come between the two.
 #include "autograd/rules.h"
-#include "ops/planning.h"
-#include "ops/registration.h"
+#include "ops/support/planning.h"
+#include "ops/support/registration.h"
+#include "plans/array.h"
 
 namespace ext {
 namespace {

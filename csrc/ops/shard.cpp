@@ -1,10 +1,11 @@
 #include <algorithm>
 
 #include "common/shard_math.h"
-#include "ops/checks.h"
-#include "ops/memory.h"
-#include "ops/planning.h"
-#include "ops/registration.h"
+#include "ops/support/checks.h"
+#include "ops/support/memory.h"
+#include "ops/support/planning.h"
+#include "ops/support/registration.h"
+#include "plans/shard.h"
 
 namespace ext {
 namespace {

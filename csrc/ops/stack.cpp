@@ -1,9 +1,10 @@
 #include <algorithm>
 
-#include "ops/checks.h"
-#include "ops/memory.h"
-#include "ops/planning.h"
-#include "ops/registration.h"
+#include "ops/support/checks.h"
+#include "ops/support/memory.h"
+#include "ops/support/planning.h"
+#include "ops/support/registration.h"
+#include "plans/stack.h"
 
 namespace ext {
 namespace {

@@ -1,11 +1,12 @@
 #include "ops/unbind.h"
 
-#include "ops/checks.h"
-#include "ops/memory.h"
-#include "ops/plain.h"
-#include "ops/planning.h"
-#include "ops/registration.h"
-#include "ops/slice_memory.h"
+#include "ops/support/checks.h"
+#include "ops/support/memory.h"
+#include "ops/support/plain.h"
+#include "ops/support/planning.h"
+#include "ops/support/registration.h"
+#include "ops/support/slice_memory.h"
+#include "plans/unbind.h"
 
 namespace ext {
 namespace {

@@ -8,8 +8,8 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/object_ptr.h>
 
-#include "ops/memory.h"
-#include "ops/plain.h"
+#include "ops/support/memory.h"
+#include "ops/support/plain.h"
 
 namespace ext::python {
 

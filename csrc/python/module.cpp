@@ -10,11 +10,11 @@
 #include <tuple>
 
 #include "cpu/isa.h"
-#include "ops/device.h"
 #include "ops/handles.h"
-#include "ops/overlap.h"
-#include "ops/plain.h"
-#include "ops/range_bounds.h"
+#include "ops/support/device.h"
+#include "ops/support/overlap.h"
+#include "ops/support/plain.h"
+#include "ops/support/range_bounds.h"
 #include "python/borrowed_tensors.h"
 #include "python/convert.h"
 

@@ -2,8 +2,10 @@
 #include <cstring>
 
 #include "cases.h"
-#include "cpu/kernels.h"
-#include "cuda/tiling.cuh"
+#include "cuda/copy/tiling.cuh"
+#include "plans/array.h"
+#include "plans/stack.h"
+#include "plans/unbind.h"
 
 using namespace ext;
 

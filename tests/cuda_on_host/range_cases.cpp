@@ -3,7 +3,8 @@
 
 #include "cases.h"
 #include "common/range_rows.h"
-#include "cpu/kernels.h"
+#include "plans/range.h"
+#include "plans/ranges.h"
 
 using namespace ext;
 

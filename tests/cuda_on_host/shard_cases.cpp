@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "cases.h"
-#include "cpu/kernels.h"
+#include "plans/shard.h"
 
 using namespace ext;
 

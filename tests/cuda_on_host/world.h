@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/plans.h"
-#include "cuda/kernels.h"
+#include "plans/copy.h"
+#include "plans/queue.h"
 
 using Sizes = std::vector<int64_t>;
 

@@ -1,4 +1,4 @@
-"""Checks that several meta kernels share, worded as in `csrc/ops/checks.h`."""
+"""Checks that several meta kernels share, worded as in `csrc/ops/support/checks.h`."""
 
 from collections.abc import Sequence
 

@@ -3,6 +3,7 @@
 
 #include "common/range_element.h"
 #include "cpu/simd/vector.h"
+#include "plans/range.h"
 
 namespace ext::cpu {
 namespace {

@@ -3,6 +3,8 @@
 
 #include "common/range_rows.h"
 #include "cpu/simd/range.h"
+#include "plans/range.h"
+#include "plans/ranges.h"
 
 namespace ext::cpu {
 namespace {

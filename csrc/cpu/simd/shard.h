@@ -1,9 +1,9 @@
 // Maps adjacent ids to a shard in one pass, which either validates them or marks the foreign ones.
 #pragma once
 
-#include "common/plans.h"
 #include "common/shard_math.h"
 #include "cpu/simd/vector.h"
+#include "plans/shard.h"
 
 namespace ext::cpu {
 namespace {

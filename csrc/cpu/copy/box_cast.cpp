@@ -1,0 +1,51 @@
+#include "cpu/copy/box_cast.h"
+
+#include "cpu/copy/strided_copy.h"
+
+namespace ext::cpu {
+namespace {
+
+// Runs of fewer elements are quicker gathered first than cast one call at a time.
+constexpr int64_t kLeastCastRun = 64;
+
+// No type that promotes is wider than 8 bytes.
+constexpr int64_t kMostBytes = BoxCast::kMostGathered * 8;
+
+}  // namespace
+
+BoxCast::BoxCast(const CopyLayout& layout, ElementType from, ElementType to)
+    : cast_(loops().find_cast(from, to)) {
+  const int64_t src_width = width_of(from);
+  fold(layout, layout.src_strides, src_width);
+  if (box_.rank == 0 || box_.run >= kLeastCastRun || product(layout.sizes) > kMostGathered) return;
+  Strides dense;
+  fill_contiguous_strides(layout.sizes, src_width, dense);
+  gather_.emplace(CopyLayout{layout.sizes, src_width, dense, layout.src_strides, kMostBytes});
+  fold(layout, dense, src_width);
+}
+
+// A Box merges loops of one width, so it is shown strides in elements.
+void BoxCast::fold(const CopyLayout& layout, const int64_t* src_strides, int64_t src_width) {
+  const int dst_shift = __builtin_ctzll(layout.width), src_shift = __builtin_ctzll(src_width);
+  Strides dst_steps, src_steps;
+  for (size_t d = 0; d < layout.sizes.size(); ++d) {
+    dst_steps[d] = layout.dst_strides[d] >> dst_shift;
+    src_steps[d] = src_strides[d] >> src_shift;
+  }
+  fold_into(box_, {layout.sizes, 1, dst_steps, src_steps, layout.job_bytes});
+  for (Axis& axis : std::span(box_.axes, box_.rank)) {
+    axis.dst_stride <<= dst_shift;
+    axis.src_stride <<= src_shift;
+  }
+}
+
+void BoxCast::operator()(char* dst, const char* src) const {
+  alignas(kCacheLine) char gathered[kMostBytes];
+  if (gather_) {
+    (*gather_)(gathered, src);
+    src = gathered;
+  }
+  box_.for_each(dst, src, [this](char* to, const char* from) { cast_(to, from, box_.run); });
+}
+
+}  // namespace ext::cpu

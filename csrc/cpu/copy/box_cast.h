@@ -1,0 +1,28 @@
+// Like a BoxCopy, but each element is promoted to another type on its way.
+#pragma once
+
+#include <optional>
+
+#include "cpu/copy/box_copy.h"
+
+namespace ext::cpu {
+
+class BoxCast {
+ public:
+  // A strided source of up to this many elements is gathered first, on the stack and within L1.
+  static constexpr int64_t kMostGathered = 2048;
+
+  // `layout.width` is that of the destination.
+  BoxCast(const CopyLayout& layout, ElementType from, ElementType to);
+
+  void operator()(char* dst, const char* src) const;
+
+ private:
+  void fold(const CopyLayout& layout, const int64_t* src_strides, int64_t src_width);
+
+  CastLoop cast_;
+  std::optional<BoxCopy> gather_;  // if the source's runs are too short for `cast_`
+  Box box_;                        // its run counts elements
+};
+
+}  // namespace ext::cpu

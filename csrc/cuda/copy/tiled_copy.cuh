@@ -1,0 +1,198 @@
+// The copy through shared memory: 16-byte accesses on both sides, at any alignment.
+//
+// A block keeps an image of its tile, laid out as in the whole. Vectors of the whole enter or
+// leave the image intact; vectors of a part do so granule by granule.
+#pragma once
+
+#include "cuda/copy/tile.cuh"
+
+namespace ext::cuda {
+
+// Whole lines, with room for a tile that starts inside a vector.
+inline constexpr int kImageBytes = kTileBytes + 128;
+
+// After the image each thread has a word of its own, for granules that lie outside the tile.
+inline constexpr int kSpareBytes = 4;
+
+// An aligned vector of global memory, of which bytes [begin, end) lie in the tile.
+struct Slot {
+  char* address;
+  int segment;
+  int offset;  // of the vector in its segment; negative if it starts earlier
+  int begin, end;
+
+  __device__ __forceinline__ Slot() : address(), segment(), offset(), begin(), end() {}
+  __device__ __forceinline__ Slot(int segment, char* first, int bytes, int number)
+      : segment(segment),
+        offset(number * kVectorBytes - static_cast<int>(address_bits(first) % kVectorBytes)),
+        begin(offset < 0 ? -offset : 0),
+        end(lesser(bytes - offset, kVectorBytes)) {
+    address = first + offset;
+  }
+
+  __device__ __forceinline__ bool is_empty() const { return end <= begin; }
+  __device__ __forceinline__ bool is_full() const { return end - begin == kVectorBytes; }
+  __device__ __forceinline__ bool holds(int byte) const { return begin <= byte && byte < end; }
+
+  template <int kGranule>
+  __device__ __forceinline__ void read(Granules<kGranule>& vector) const {
+    if (is_full()) {
+      vector.words = load<Vector<uint32_t>>(address);
+    } else if (!is_empty()) {
+#pragma unroll
+      for (int i = 0; i < vector.kCount; ++i) {
+        if (holds(i * kGranule)) vector.set(i, load<Word<kGranule>>(address + i * kGranule));
+      }
+    }
+  }
+
+  template <int kGranule>
+  __device__ __forceinline__ void write(const Granules<kGranule>& vector) const {
+    if (is_full()) return store(address, vector.words);
+#pragma unroll
+    for (int i = 0; i < vector.kCount; ++i) {
+      if (holds(i * kGranule)) store(address + i * kGranule, vector.get(i));
+    }
+  }
+};
+
+// Shuffles the words of each 128-byte line, so that a stride of any size meets many banks.
+__device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
+  return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
+}
+
+// A tile, and its image in shared memory.
+template <int kGranule, bool kToWhole, class Table>
+class Image {
+ public:
+  using Granule = Word<kGranule>;
+
+  __device__ __forceinline__ Image(const Tile<kToWhole, Table>& tile, char* image)
+      : tile_(tile), tiling_(tile.tiling), image_(image) {}
+
+  __device__ __forceinline__ Slot part_slot(uint32_t item) const {
+    const int number = tiling_.part_slots.split(item), part = item;
+    if (part >= tile_.parts) return {};
+    return {part, tile_.part(part), tile_.rows * tile_.run, number};
+  }
+
+  __device__ __forceinline__ Slot whole_slot(uint32_t item) const {
+    const int row_bytes = tile_.parts * tile_.run;
+    if (tiling_.is_one_segment)
+      return {0, tile_.whole, tile_.rows * row_bytes, static_cast<int>(item)};
+    const int number = tiling_.row_slots.split(item), row = item;
+    if (row >= tile_.rows) return {};
+    return {row, tile_.whole + row * tiling_.pitch, row_bytes, number};
+  }
+
+  // Calls visit(i, word) with the image's word for each word of a slot of the whole.
+  template <class Visit>
+  __device__ __forceinline__ void visit_words(const Slot& slot, const Visit& visit) const {
+    const uint32_t first = swizzle(origin() + slot.segment * tiling_.image_pitch + slot.offset);
+#pragma unroll
+    for (int i = 0; i < kVectorBytes / 4; ++i) {
+      visit(i, *reinterpret_cast<uint32_t*>(image_ + (first ^ 4 * i)));
+    }
+  }
+
+  // Calls visit(i, granule) with the image's granule for each of a slot of a part. For those that
+  // the slot does not hold, that is a spare one.
+  template <class Visit>
+  __device__ __forceinline__ void visit_granules(const Slot& slot, const Visit& visit) const {
+    const uint32_t run = tiling_.run.tile, pitch = tiling_.image_pitch;
+    uint32_t row = slot.offset + slot.begin;
+    const uint32_t byte = tiling_.tile_run.split(row);
+    uint32_t at = origin() + row * pitch + slot.segment * run + byte - slot.begin;
+    const auto granule = [&](uint32_t place) -> Granule& {
+      return *reinterpret_cast<Granule*>(image_ + place);
+    };
+    if (slot.is_full() && (run == kGranule || byte + kVectorBytes <= run)) {
+      const uint32_t step = run == kGranule ? pitch : kGranule;
+#pragma unroll
+      for (int i = 0; i < kVectorBytes / kGranule; ++i, at += step) visit(i, granule(swizzle(at)));
+      return;
+    }
+
+    // The threads of a warp meet the ends of runs and slots at different bytes, so a branch there
+    // would diverge. Masks with a bit for each byte of the vector choose the address instead.
+    const uint32_t next_run = lesser(slot.begin + run - byte, uint32_t{kVectorBytes});
+    const uint32_t starts_row = tiling_.run_starts << next_run;
+    const uint32_t is_held = (1u << slot.end) - (1u << slot.begin);
+    const uint32_t to_next_row = pitch - run + kGranule;
+    const uint32_t spare = kImageBytes + threadIdx.x * kSpareBytes;
+#pragma unroll
+    for (int b = 0; b < kVectorBytes; b += kGranule) {
+      const uint32_t place = swizzle(at);
+      visit(b / kGranule, granule(is_held >> b & 1 ? place : spare));
+      at += starts_row >> (b + kGranule) & 1 ? to_next_row : kGranule;
+    }
+  }
+
+ private:
+  // Where the tile starts in the image.
+  __device__ __forceinline__ uint32_t origin() const {
+    return address_bits(tile_.whole) % kVectorBytes;
+  }
+
+  const Tile<kToWhole, Table>& tile_;
+  const Tiling& tiling_;
+  char* image_;
+};
+
+template <int kGranule, bool kToWhole, int kRank, class Table>
+__global__ void __launch_bounds__(kThreads)
+    copy_tiles(const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Walk<uint64_t, kRank> repeats,
+               const __grid_constant__ Table table) {
+  __shared__ uint32_t words[(kImageBytes + kThreads * kSpareBytes) / 4];
+  const Tile<kToWhole, Table> tile(tiling, repeats, table);
+  const Image<kGranule, kToWhole, Table> image(tile, reinterpret_cast<char*>(words));
+
+  Slot slots[kItems];
+  Granules<kGranule> vectors[kItems];
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    const uint32_t item = k * kThreads + threadIdx.x;
+    slots[k] = kToWhole ? image.part_slot(item) : image.whole_slot(item);
+    slots[k].read(vectors[k]);
+  }
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    if (slots[k].is_empty()) continue;
+    if constexpr (kToWhole) {
+      image.visit_granules(slots[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
+    } else {
+      image.visit_words(slots[k], [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
+    }
+  }
+  __syncthreads();
+
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    const uint32_t item = k * kThreads + threadIdx.x;
+    const Slot slot = kToWhole ? image.whole_slot(item) : image.part_slot(item);
+    if (slot.is_empty()) continue;
+    Granules<kGranule> vector;
+    if constexpr (kToWhole) {
+      image.visit_words(slot, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
+    } else {
+      image.visit_granules(slot, [&](int i, auto granule) { vector.set(i, granule); });
+    }
+    slot.write(vector);
+  }
+}
+
+// `repeats` is what plan_tiles left of the Transfer.
+template <int kRank, class Table>
+void copy_in_tiles(const Tiling& tiling, const Transfer& repeats, const Table& table, Queue queue) {
+  with_access<4>(tiling.granule, [&](auto granule) {
+    constexpr int kGranule = decltype(granule)::value;
+    launch(queue,
+           tiling.to_whole ? copy_tiles<kGranule, true, kRank, Table>
+                           : copy_tiles<kGranule, false, kRank, Table>,
+           tiling.tiles() * repeats.runs(), tiling, Walk<uint64_t, kRank>(repeats, repeats.run),
+           table);
+  });
+}
+
+}  // namespace ext::cuda

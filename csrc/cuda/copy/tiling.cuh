@@ -1,0 +1,222 @@
+// Decides, on the host, whether a copy should go through shared memory, and in what tiles.
+//
+// The copy is seen as a weave: row r of a whole holds run r of every part, side by side, and a
+// part holds its runs end to end. That is a stack on an inner dim, and also any transposition.
+//
+// The parts may be numbered along two axes. Stacking two transposed [A, B] matrices on the last dim
+// is a weave of A rows and 2B parts, in which part 2b + i is column b of matrix i.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "cuda/copy/vector.cuh"
+#include "cuda/copy/walk.cuh"
+
+namespace ext::cuda {
+
+inline constexpr int kTileBytes = kBlockItems * kVectorBytes;
+
+// The least that the memory system moves.
+inline constexpr int kSectorBytes = 32;
+
+// A tile takes all the parts if each can then give this much, and is square otherwise. Rows of the
+// whole that are shorter than this, and apart, are lengthened by a second axis of parts.
+inline constexpr int kGoodSegmentBytes = 128;
+
+// Aligned runs of this length are read and written as well without a tile.
+inline constexpr int kDirectRunBytes = 128;
+
+// A smaller weave leaves most of a block idle.
+inline constexpr int kLeastWeaveBytes = 2 << 10;
+
+// A smaller copy is all latency, which a barrier only adds to.
+inline constexpr int kLeastTiledBytes = 64 << 10;
+
+// The weaves that have kernels of their own. Each count and run adds to the time of a build.
+inline constexpr int kMostFewParts = 8, kLongestFewPartsRun = 8;
+
+// One extent of a weave, cut into tiles.
+struct Cut {
+  int64_t total;
+  int tile;
+  Divisor<uint32_t> tiles;
+
+  void set_tile(int64_t most) {
+    tile = static_cast<int>(lesser(total, most));
+    tiles = Divisor<uint32_t>(divide_up(total, tile));
+  }
+  bool is_whole() const { return tile == total; }
+  bool keeps_alignment(int64_t stride) const {
+    return is_whole() || tile * stride % kVectorBytes == 0;
+  }
+};
+
+// An axis along which the parts are numbered.
+struct PartAxis {
+  int64_t stride;  // from one part to the next, in the parts' memory
+  bool selects;    // whether it is the Transfer's selector
+};
+
+// A segment is adjacent bytes of a tile in global memory, and a slot one aligned vector over it.
+struct Tiling {
+  Cut rows, parts, run;  // the run is cut only if a tile has one row and one part
+  int64_t pitch;         // from one row of the whole to the next
+  PartAxis inner, outer;
+  Divisor<uint32_t> inner_parts;  // splits a part's number into its places along those two
+  bool is_one_segment;            // whether the rows of a tile are adjacent in the whole
+  int image_pitch;                // from one row to the next in shared memory
+  Divisor<uint32_t> tile_run, part_slots, row_slots;
+  uint32_t run_starts;  // bit b is set if a vector that starts with a run has one start at byte b
+  bool to_whole;
+  bool has_few_parts;  // if so, there is no outer axis, and segments and slots are not set
+  int granule;         // divides every address, stride and run
+
+  int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
+};
+
+// Fills in what follows from the tile's extents. False if a block cannot hold such a tile.
+inline bool lay_out(Tiling& tiling, bool starts_aligned) {
+  const Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
+  const auto slots = [](int64_t bytes, bool aligned) {
+    return divide_up(bytes + (aligned ? 0 : kVectorBytes - 1), kVectorBytes);
+  };
+  const int row_bytes = parts.tile * run.tile;
+  const bool one_segment = rows.tile == 1 || tiling.pitch == row_bytes;
+  starts_aligned = starts_aligned && run.keeps_alignment(1);
+  const bool parts_aligned = starts_aligned && rows.keeps_alignment(run.total);
+  const bool rows_aligned =
+      starts_aligned && parts.keeps_alignment(run.total) &&
+      (one_segment ? rows.keeps_alignment(tiling.pitch) : tiling.pitch % kVectorBytes == 0);
+  const int64_t part_slots = slots(rows.tile * run.tile, parts_aligned);
+  const int64_t row_slots = slots(row_bytes * (one_segment ? rows.tile : 1), rows_aligned);
+
+  // Each row lies in the image as it does among the vectors of global memory, and shares none.
+  tiling.is_one_segment = one_segment;
+  tiling.image_pitch =
+      one_segment ? row_bytes
+                  : static_cast<int>(row_slots * kVectorBytes + tiling.pitch % kVectorBytes);
+  const int64_t image_bytes =
+      one_segment ? row_slots * kVectorBytes : rows.tile * tiling.image_pitch;
+  if (parts.tile * part_slots > kBlockItems || image_bytes > kTileBytes) return false;
+  tiling.part_slots = Divisor<uint32_t>(part_slots);
+  tiling.row_slots = Divisor<uint32_t>(row_slots);
+  tiling.tile_run = Divisor<uint32_t>(run.tile);
+  for (int byte = 0; byte < kVectorBytes; byte += run.tile) tiling.run_starts |= 1u << byte;
+  for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) cut->set_tile(cut->tile);
+  return true;
+}
+
+// Starts from a full tile, and trims it until there is room for its ragged ends.
+inline void choose_tile(Tiling& tiling, bool starts_aligned) {
+  Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
+  const int64_t pieces = divide_up(run.total, kTileBytes - kSectorBytes);
+  run.tile = static_cast<int>(
+      lesser(run.total, divide_up(run.total, pieces * kSectorBytes) * kSectorBytes));
+  const int64_t cells = pieces > 1 ? 1 : kTileBytes / run.tile;
+  int64_t side = 1;
+  while (4 * side * side <= cells) side *= 2;
+  const bool all_parts = parts.total * divide_up(kGoodSegmentBytes, run.tile) <= cells;
+  parts.tile = static_cast<int>(all_parts ? parts.total
+                                          : lesser(parts.total, cells / lesser(side, rows.total)));
+  rows.tile = static_cast<int>(lesser(rows.total, cells / parts.tile));
+
+  // Tiles that end inside a sector would make two blocks write to it.
+  const int per_sector = kSectorBytes >> __builtin_ctz(run.tile | kSectorBytes);
+  const auto trim = [&](Cut& cut, int most) {
+    cut.tile = most >= per_sector ? most / per_sector * per_sector : most;
+  };
+  for (Cut* cut : {&rows, &parts}) {
+    if (!cut->is_whole()) trim(*cut, cut->tile);
+  }
+  while (!lay_out(tiling, starts_aligned)) {
+    const bool keep_parts = parts.is_whole() && rows.tile * run.tile > kGoodSegmentBytes / 2;
+    Cut& cut = rows.tile > 1 && (keep_parts || rows.tile >= parts.tile) ? rows : parts;
+    trim(cut, cut.tile - 1);
+  }
+}
+
+// The axis that has `stride` on one side, or -1.
+inline int find_axis(const Transfer& transfer, int64_t Axis::* side, int64_t stride, int except) {
+  for (int d = transfer.rank - 1; d >= 0; --d) {
+    if (d != except && transfer.axes[d].*side == stride) return d;
+  }
+  return -1;
+}
+
+// The axis that continues a short row of the whole, which holds a run of each of `parts`, or -1.
+inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_side, int64_t parts,
+                                int rows_at) {
+  const int64_t row_bytes = parts * transfer.run;
+  if (rows_at < 0 || parts == 1 || row_bytes >= kGoodSegmentBytes ||
+      transfer.axes[rows_at].*whole_side == row_bytes) {
+    return -1;
+  }
+  const int d = find_axis(transfer, whole_side, row_bytes, rows_at);
+  const bool fits_divisor = d >= 0 && transfer.axes[d].size <= INT32_MAX / parts;
+  return fits_divisor ? d : -1;
+}
+
+// If tiles pay, takes the weave's axes out of `transfer`, and leaves those that repeat it.
+// `end_bits` is the or of the pointers that offsets are added to.
+inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
+                                        bool may_have_few_parts) {
+  const int64_t run = transfer.run;
+  if (transfer.runs() * run < kLeastTiledBytes) return std::nullopt;
+  const int dst_dense = find_axis(transfer, &Axis::dst_stride, run, -1);
+  const int src_dense = find_axis(transfer, &Axis::src_stride, run, dst_dense);
+  const int unit = widest_access(end_bits | transfer.stride_bits() | run);
+  if (unit == kVectorBytes && (run >= kDirectRunBytes || dst_dense < 0 || src_dense < 0)) {
+    return std::nullopt;
+  }
+
+  // The selector cannot supply the rows. Otherwise few parts let a tile be one segment.
+  const auto axis = [&](int d) { return d < 0 ? Axis{1, 0, 0} : transfer.axes[d]; };
+  const auto selects = [&](int d) { return d >= 0 && d == transfer.selector; };
+  const bool to_whole =
+      selects(dst_dense) || (!selects(src_dense) && axis(dst_dense).size <= axis(src_dense).size);
+  const auto whole_side = to_whole ? &Axis::dst_stride : &Axis::src_stride;
+  const auto part_side = to_whole ? &Axis::src_stride : &Axis::dst_stride;
+  const int inner_at = to_whole ? dst_dense : src_dense, rows_at = to_whole ? src_dense : dst_dense;
+  const int outer_at = find_outer_part_axis(transfer, whole_side, axis(inner_at).size, rows_at);
+  const Axis inner = axis(inner_at), outer = axis(outer_at), rows = axis(rows_at);
+  const int64_t parts = inner.size * outer.size, row_bytes = parts * run;
+
+  Tiling tiling = {};
+  tiling.rows.total = rows.size;
+  tiling.parts.total = parts;
+  tiling.run.total = run;
+  tiling.pitch = rows.*whole_side;
+  tiling.inner = {inner.*part_side, selects(inner_at)};
+  tiling.outer = {outer.*part_side, selects(outer_at)};
+  tiling.inner_parts = Divisor<uint32_t>(inner.size);
+  tiling.to_whole = to_whole;
+  tiling.granule = unit;
+  if (rows.size * run < kSectorBytes || (row_bytes < kSectorBytes && tiling.pitch != row_bytes) ||
+      rows.size * row_bytes < kLeastWeaveBytes) {
+    return std::nullopt;
+  }
+
+  int taken[] = {inner_at, outer_at, rows_at};
+  std::sort(taken, taken + 3, std::greater<>());  // taking an axis renumbers the later ones
+  for (const int d : taken) {
+    if (d >= 0) transfer.take(d);
+  }
+  const uint64_t start_bits =
+      end_bits | transfer.stride_bits() | tiling.inner.stride | tiling.outer.stride;
+  const bool aligned = start_bits % kVectorBytes == 0;
+  tiling.has_few_parts = may_have_few_parts && outer_at < 0 && aligned &&
+                         tiling.pitch == row_bytes && 2 <= parts && parts <= kMostFewParts &&
+                         kLongestFewPartsRun % run == 0;
+  if (tiling.has_few_parts) {
+    tiling.rows.set_tile(kThreads * kVectorBytes / run);
+    tiling.parts.set_tile(parts);
+    tiling.run.set_tile(run);
+  } else {
+    choose_tile(tiling, aligned);
+  }
+  return tiling;
+}
+
+}  // namespace ext::cuda

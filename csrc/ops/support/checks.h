@@ -1,0 +1,94 @@
+// Checks that several operators share. `op` is the qualified name that starts each message.
+// torch_ext/ops/checks.py words the same refusals for the meta kernels.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <ostream>
+#include <string>
+
+#include "ops/support/device.h"
+#include "ops/support/plain.h"
+
+namespace ext {
+
+// An argument's name, or that of one element of a list. Formatted only on failure.
+struct Arg {
+  const char* name;
+  int64_t position = -1;
+
+  Arg(const char* name, int64_t position = -1) : name(name), position(position) {}
+};
+
+std::ostream& operator<<(std::ostream& stream, Arg arg);
+
+// As Python spells it, without "torch.".
+std::string dtype_name(at::ScalarType dtype);
+
+// Refuses sparse, nested and quantized tensors.
+inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.defined(), op, ": ", arg, " is None; it must be a tensor");
+  TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(), op,
+              ": ", arg, " is ",
+              tensor.is_quantized() ? "quantized" : (tensor.is_nested() ? "nested" : "not strided"),
+              "; it must be a dense tensor");
+}
+
+// Also refuses a device without kernels, and a storage freed or shrunk under its tensor, as by
+// FSDP.
+void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
+
+// Bytes from the start of the storage to the end of the last element, which must exist. A failed
+// `set_` leaves any offset and strides behind, so an overflow gives the largest value.
+inline uint64_t storage_needed(const c10::TensorImpl& impl) {
+  uint64_t end = impl.numel();
+  bool overflows = false;
+  if (!impl.is_contiguous()) {
+    const at::IntArrayRef sizes = impl.sizes(), strides = impl.strides();
+    end = 1;
+    for (size_t d = 0; d < sizes.size(); ++d) {
+      uint64_t reach;
+      overflows |= __builtin_mul_overflow(sizes[d] - 1, strides[d], &reach);
+      overflows |= __builtin_add_overflow(end, reach, &end);
+    }
+  }
+  overflows |= __builtin_add_overflow(end, static_cast<uint64_t>(impl.storage_offset()), &end);
+  overflows |= __builtin_mul_overflow(end, impl.dtype().itemsize(), &end);
+  return overflows ? UINT64_MAX : end;
+}
+
+// True only if check_readable would pass, and quick enough for every element of a long list.
+inline bool is_plainly_readable(const at::Tensor& tensor) {
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  return is_plain(tensor) && (kHasCuda || impl->is_cpu()) && impl->unsafe_storage() &&
+         storage_needed(*impl) <= impl->unsafe_storage().nbytes();
+}
+
+// Also refuses a tensor two of whose elements share memory.
+void check_writable(const char* op, Arg arg, const at::Tensor& tensor);
+
+inline void check_same_device(const char* op, Arg arg, const at::Tensor& tensor, Arg leader_arg,
+                              const at::Tensor& leader) {
+  TORCH_CHECK(tensor.device() == leader.device(), op, ": ", arg, " is on ", tensor.device(),
+              "; it must be on ", leader.device(), ", like ", leader_arg);
+}
+
+inline void check_has_kernel(const char* op, at::Device device) {
+  TORCH_CHECK(has_kernels(device), op, ": there is no kernel for device ", device,
+              device.is_cuda()
+                  ? ", because this build has only CPU kernels. To get them, use a "
+                    "CUDA build of torch, install the CUDA toolkit of the same major "
+                    "version, and import again; `python -m torch_ext` says what is missing"
+                  : "; it must be cpu, cuda, mps, xpu, hpu, mtia or a PrivateUse1 backend");
+}
+
+// The non-negative form of `dim`, among `rank` dims.
+inline int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
+  TORCH_CHECK_INDEX(rank > 0, op, ": dim is ", dim, ", but a 0-dim tensor has no dims");
+  TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": dim is ", dim, ", outside [", -rank, ", ",
+                    rank, ")");
+  return dim < 0 ? dim + rank : dim;
+}
+
+}  // namespace ext

@@ -1,0 +1,85 @@
+#include "ops/support/memory.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <sys/mman.h>
+
+#include "ops/support/checks.h"
+
+namespace ext {
+namespace {
+
+constexpr uintptr_t kHugePage = 2 << 20;
+
+// Filling fresh 4 KiB pages costs more in faults than in copying. From this size on, a buffer
+// holds a whole huge page wherever it starts.
+constexpr size_t kHugePagesFrom = 2 * kHugePage;
+
+// Asking the system costs a few microseconds, which a job of this size does not notice.
+constexpr double kTriedFrom = 16 << 20;
+
+void advise_huge_pages(void* data, size_t bytes) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (address + bytes) & ~(kHugePage - 1);
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice: may fail
+}
+
+}  // namespace
+
+at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
+                    at::Device device) {
+  const auto explain = [&](const c10::Error& error) {
+    return c10::str(op, ": cannot allocate an output of shape ", sizes, " and dtype ",
+                    dtype_name(dtype), ": ", error.what_without_backtrace());
+  };
+  try {
+    if constexpr (kHasCuda) {
+      if (device.is_cuda()) return empty_on_gpu(sizes, dtype, device);
+    }
+    if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
+    at::Tensor tensor = at::detail::empty_cpu(sizes, dtype);
+    if (tensor.nbytes() >= kHugePagesFrom) advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
+    return tensor;
+  } catch (const c10::OutOfMemoryError& error) {
+    TORCH_CHECK_WITH(OutOfMemoryError, false, explain(error));  // callers retry on this type
+  } catch (const c10::Error& error) {
+    TORCH_CHECK(false, explain(error));
+  }
+}
+
+bool has_room_for(double bytes) {
+  if (bytes < kTriedFrom) return true;
+  if (bytes >= 0x1p62) return false;
+  void* const trial =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
+
+at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {
+  const at::Tensor dense = source.contiguous();
+  at::Tensor copy = allocate(op, dense.sizes(), dense.scalar_type(), device);
+  if constexpr (kHasCuda) copy_to_gpu(op, copy, dense.const_data_ptr());
+  return copy;
+}
+
+void copy_values(const at::Tensor& destination, const at::Tensor& source) {
+  const at::Tensor values = source.dtype() == destination.dtype() ? source : source.resolve_neg();
+  // Between contiguous 16-bit floats and float32, a casting copy_ ignores the bit altogether.
+  destination.copy_(destination.is_neg() ? values.to(destination.scalar_type()) : values);
+}
+
+at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model) {
+  at::Tensor copy = allocate(op, source.sizes(), model.scalar_type(), source.device());
+  copy._set_conj(model.is_conj());
+  copy._set_neg(model.is_neg());
+  copy_values(copy, source);
+  return copy;
+}
+
+void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied) {
+  if (source.is_conj()) copied.conj_physical_();
+  if (source.is_neg()) copied.neg_();
+}
+
+}  // namespace ext

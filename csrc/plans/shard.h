@@ -1,0 +1,35 @@
+// The plan and the kernels of the shard operators.
+#pragma once
+
+#include <cstdint>
+
+#include "plans/copy.h"
+#include "plans/queue.h"
+
+namespace ext {
+
+// The ids that exist, the ids that one shard owns, and what the others become.
+struct ShardRule {
+  uint64_t id_count;
+  uint64_t start;
+  uint64_t size;
+  int64_t fill;
+};
+
+// Maps strided ids to a contiguous output. `rule` is clamped to what an id of `width` can hold.
+struct ShardPlan {
+  CopyPlan ids;  // `src` is the input and `dst` the output
+  ShardRule rule;
+  bool* foreign;  // if not null, it marks the ids of other shards, and no id is an error
+};
+
+namespace cpu {
+// False if an id is outside [0, id_count); the output is then of no use.
+bool shard(const ShardPlan& plan);
+}  // namespace cpu
+
+namespace cuda {
+void shard(const ShardPlan& plan, Queue queue);
+}  // namespace cuda
+
+}  // namespace ext
