@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch._functorch import config as functorch_config
 
 from benchmarks import report
 from benchmarks.cases import CASES
@@ -56,8 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--rounds must be at least 2, and --threads at least 1")
     args.out.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(args.threads)
-    # That cache does not know when one of our decompositions has changed.
-    functorch_config.enable_autograd_cache = False
 
     run, machine = Run(cases), report.describe_machine(args.device)
     plot = args.out / "speedup.png"

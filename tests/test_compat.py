@@ -117,7 +117,7 @@ print(function(torch.tensor([0, 5])).tolist())
     (tmp_path / "csrc").symlink_to(ROOT / "csrc")
     options = {"cwd": tmp_path, "TORCHINDUCTOR_FX_GRAPH_CACHE": 1}
     assert run_python("-c", program, **options).stdout.strip() == "[1, 0]"
-    decomposition = tmp_path / "torch_ext/_stock/shards.py"
+    decomposition = tmp_path / "torch_ext/ops/shard.py"
     decomposition.write_text(decomposition.read_text().replace("foreign, fill)", "foreign, -77)"))
     assert run_python("-c", program, **options).stdout.strip() == "[1, -77]"
 

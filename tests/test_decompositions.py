@@ -16,7 +16,7 @@ from tests.test_range import FINITE, INT64, REALS
 from tests.without_kernels import without_a_kernel
 from torch_ext._compat.writes import TWINS
 from torch_ext._integrations import other_devices
-from torch_ext._stock import lengths
+from torch_ext.ops.support import range_lengths as lengths
 
 ext = torch.ops.ext
 
@@ -122,7 +122,7 @@ def kernel_length(*bounds):
         return len(ext.range(*bounds, dtype=torch.double, device="meta"))
     except RuntimeError as error:
         assert "elements allowed" in str(error)
-        return lengths.MOST + 1
+        return lengths.MAX_LENGTH + 1
 
 
 @given(INT64, INT64, INT64.filter(bool) | st.sampled_from([-1, 1, -2, 2, 2**11, -(2**11)]))

@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tests import oracles
 from tests.opinfos import name_of
 from tests.test_decompositions import kernel_length
-from torch_ext._stock import lengths
+from torch_ext.ops.support import range_lengths as lengths
 
 STEP_DTYPES = (torch.double, torch.float, torch.bfloat16, torch.half, torch.int64)
 MIXES = [x for x in itertools.product([torch.int64, torch.double], repeat=3) if torch.double in x]
@@ -29,7 +29,7 @@ def double(value):
 
 def assert_one_length(rows):
     """Each row is a start, an end and a step, with the dtypes of the first row's."""
-    expected = [min(oracles.range_length(*row), lengths.MOST + 1) for row in rows]
+    expected = [min(oracles.range_length(*row), lengths.MAX_LENGTH + 1) for row in rows]
     decomposed = lengths.real_lengths(*map(torch.stack, zip(*rows, strict=True))).tolist()
     for row, length, ours in zip(rows, expected, decomposed, strict=True):
         assert (kernel_length(*row), ours) == (length, length), [x.item() for x in row]

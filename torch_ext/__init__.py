@@ -8,9 +8,8 @@ results with less overhead per call.
 from torch_ext import _native  # noqa: F401
 
 # isort: split
-from torch_ext import _integrations  # noqa: F401
-from torch_ext._stock import decompositions
 from torch_ext.collation import collate
+from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
@@ -18,6 +17,12 @@ from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind, unbind_copy
 from torch_ext.tensor_array import TensorArray
+
+# isort: split
+# Last, since the integrations register whatever the families above have put in the registry.
+from torch_ext._integrations.export import decompositions
+
+__version__ = "0.2.0"
 
 __all__ = [
     "TensorArray",

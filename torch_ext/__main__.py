@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from torch_ext import __version__
 from torch_ext._build import recipe
 from torch_ext._native import direct
 
@@ -13,6 +14,7 @@ def main() -> None:
     gpus = record.get("gpus", recipe.NO_GPUS)
     cuda = recipe.choose_toolkit()[1] if gpus == recipe.NO_GPUS else f"CUDA ({gpus})"
     report = {
+        "torch_ext": __version__,
         "binary": direct.__file__,
         **recipe.environment(),
         "kernels": f"CPU ({direct.cpu_isa()}), {cuda}",

@@ -17,6 +17,17 @@ def collate(batch: Sequence[Any]) -> Any:
 
     In a worker it stacks straight into shared memory, and mixed dtypes are promoted there too.
     Types that were added to PyTorch's `default_collate_fn_map` keep their own functions.
+
+    Returns:
+        One sample's structure, with each leaf stacked along a new dim 0.
+
+    Raises:
+        RuntimeError: The samples differ in a leaf's shape or a sequence's length.
+        TypeError: A leaf is of a type that PyTorch cannot collate.
+
+    Example:
+        >>> torch_ext.collate([{"id": torch.tensor(1)}, {"id": torch.tensor(2)}])
+        {'id': tensor([1, 2])}
     """
     functions = {
         kind: _collate_tensors if function is stock.collate_tensor_fn else function

@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._compat.scopes import is_fake, traced_depth
-from torch_ext.ops import arguments, checks
-from torch_ext.ops.array import array_read, array_write
-from torch_ext.ops.record import array_record
+from torch_ext.ops.array import array_read, array_record, array_write
 from torch_ext.ops.stack import stack
+from torch_ext.ops.support import arguments, checks
 
 Index = Tensor | int
 
@@ -30,6 +29,16 @@ class TensorArray:
         element_shape: The shape of every element.
         capacity: The number of slots. An index past it is an error.
         dtype, device: As for `torch.zeros`.
+
+    Raises:
+        RuntimeError: A size or the capacity is negative, or no int.
+
+    Example:
+        >>> history = torch_ext.TensorArray((2,), capacity=8)
+        >>> history.append(torch.tensor([1.0, 2.0]))
+        >>> history.write(torch.tensor(2), history.read(0) * 2)
+        >>> history.stack().tolist()
+        [[1.0, 2.0], [0.0, 0.0], [2.0, 4.0]]
     """
 
     # How deep in traced code the array was made. Arrays that were pickled earlier lack it.
@@ -62,7 +71,11 @@ class TensorArray:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, capacity: int | None = None) -> "TensorArray":
-        """An array that holds a copy of each slice of `tensor` along dim 0."""
+        """An array that holds a copy of each slice of `tensor` along dim 0.
+
+        Raises:
+            RuntimeError: `tensor` has no dims, needs a gradient, or exceeds `capacity`.
+        """
         op = f"{_NAME}.from_tensor"
         _check_is_tensor(op, "tensor", tensor)
         checks.check_dense(op, "tensor", tensor)
@@ -98,7 +111,12 @@ class TensorArray:
         return self._fixed_length.clamp(min=0)
 
     def write(self, index: Index, value: Tensor) -> None:
-        """Copies `value` into a slot. If that fails, the array is as it was."""
+        """Copies `value` into a slot. If that fails, the array is as it was.
+
+        Raises:
+            IndexError: `index` is negative, or not below the capacity.
+            RuntimeError: `value` does not have the elements' shape, dtype and device.
+        """
         op = f"{_NAME}.write"
         _check_is_tensor(op, "value", value)
         if self._grows:
@@ -107,7 +125,7 @@ class TensorArray:
         array_record(self._buffer, self._fixed_length, self._as_tensor(op, index), value)
 
     def append(self, value: Tensor) -> None:
-        """Writes at `length`, in amortised constant time."""
+        """Writes at `length`, in amortised constant time. It raises what `write` raises."""
         op = f"{_NAME}.append"
         _check_is_tensor(op, "value", value)
         if self._grows:
@@ -116,7 +134,11 @@ class TensorArray:
         array_record(self._buffer, self._fixed_length, self._fixed_length, value)
 
     def read(self, index: Index) -> Tensor:
-        """A copy of a slot: any below the capacity, or without one, any below `length`."""
+        """A copy of a slot.
+
+        Raises:
+            IndexError: `index` is not below the capacity or, without one, below `length`.
+        """
         op = f"{_NAME}.read"
         slots = self.stack() if self._grows else self._buffer
         return array_read(slots, self._as_tensor(op, index))

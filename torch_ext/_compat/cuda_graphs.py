@@ -10,6 +10,7 @@ import functools
 import torch
 
 from torch_ext._compat import private
+from torch_ext.ops.support.registry import OPERATORS
 
 
 def keep_host_reads_out_of_cuda_graphs() -> None:
@@ -26,7 +27,8 @@ def keep_host_reads_out_of_cuda_graphs() -> None:
 def _needs_the_host(node: torch.fx.Node) -> bool:
     if getattr(node.target, "namespace", None) != "ext":
         return False
-    if node.target is torch.ops.ext.ranges.default and node.kwargs.get("output_size") is None:
+    operator = OPERATORS.get(node.target)
+    if operator and operator.needs_host and operator.needs_host(node):
         return True
     return any(getattr(each.meta.get("val"), "is_cpu", False) for each in node.all_input_nodes)
 

@@ -69,10 +69,13 @@ class Twin:
         return self.results([x.new_empty_strided(x.shape, w.base_strides) for x, w in bases])
 
 
+def written_positions(write: Any) -> tuple[int, ...]:
+    return tuple(at for at, each in enumerate(write._schema.arguments) if each.alias_info)
+
+
 def define_twin(write: Any, wrap_meta: Callable[[Any], Any]) -> Twin:
     """Saved programs name the twins, so the schemas that this derives are fixed."""
-    arguments = write._schema.arguments
-    written = tuple(at for at, each in enumerate(arguments) if each.alias_info is not None)
+    arguments, written = write._schema.arguments, written_positions(write)
     windows = "".join(f"SymInt[] {arguments[at].name}_window, " for at in written)
     parameters = re.sub(r"\(\w!\)", "", str(write._schema)).partition("(")[2].rpartition(" ->")[0]
     name = "_" + write._opname.lstrip("_") + "_functional"

@@ -44,9 +44,9 @@ def functionalize(write: Any, check: Callable[..., Any]) -> None:
         _failures.append(failure)
 
 
-def decompose_under_transforms(name: str, decomposition: Callable[..., Any]) -> None:
+def decompose_under_transforms(op: Any, decomposition: Callable[..., Any]) -> None:
     """For an `out=` form, whose returned alias neither `vmap` nor `functionalize` can follow."""
-    _library.impl(name, decomposition, _TRANSFORMS_KEY)
+    _library.impl(op, decomposition, _TRANSFORMS_KEY)
 
 
 def check_traceable(destination: Tensor) -> None:

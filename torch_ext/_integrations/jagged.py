@@ -1,6 +1,5 @@
-"""Jagged tensors pass the shard operators, and the others refuse them. Their class is private."""
+"""An operator maps a jagged tensor's values, or refuses it. The tensor's class is private."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,26 +8,17 @@ from torch.nested._internal.nested_tensor import NestedTensor
 from torch.nested._internal.ops import extract_kwargs
 from torch.utils._pytree import tree_map
 
-from torch_ext._integrations.other_devices import CHECKS
+from torch_ext.ops.support.registry import OPERATORS, Kind, operators_of
 
 
-def _map_values(op: str, *, validates: bool) -> None:
-    """Makes `op` act on a jagged input's values, and give results with its offsets.
-
-    An operator that `validates` ids must not see what lies between the rows.
-    """
-
-    def rule(
-        cls: type, func: Any, types: Sequence[type], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        jagged, *rest = args
-        values = jagged._values
-        if validates and jagged.lengths() is not None:
-            values = values.masked_fill(_holes(jagged), 0)
-        results = func(values, *rest, **kwargs)
-        return tree_map(lambda result: NestedTensor(result, **extract_kwargs(jagged)), results)
-
-    torch.library.register_torch_dispatch(op, NestedTensor, rule)
+def _map_values(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """The results have the very offsets of the first argument."""
+    jagged, *rest = args
+    values = jagged._values
+    if OPERATORS[func].on_jagged == "map_rows" and jagged.lengths() is not None:
+        values = values.masked_fill(_holes(jagged), 0)
+    results = func(values, *rest, **kwargs)
+    return tree_map(lambda result: NestedTensor(result, **extract_kwargs(jagged)), results)
 
 
 def _holes(jagged: NestedTensor) -> Tensor:
@@ -43,12 +33,10 @@ def _holes(jagged: NestedTensor) -> Tensor:
 
 def _refuse(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """The checks name the argument, where PyTorch would raise a bare `NotImplementedError`."""
-    CHECKS[func](*args, **kwargs)
+    OPERATORS[func].check(*args, **kwargs)
     return NotImplemented
 
 
-for _op in CHECKS:
-    if not _op.name().startswith("ext::shard"):
-        torch.library.register_torch_dispatch(_op, NestedTensor, _refuse)
-_map_values("ext::shard_index", validates=True)
-_map_values("ext::shard_range", validates=False)
+for _operator in operators_of(Kind.FUNCTION, Kind.WRITE):
+    _rule = _refuse if _operator.on_jagged == "refuse" else _map_values
+    torch.library.register_torch_dispatch(_operator.op, NestedTensor, _rule)

@@ -1,1 +1,1 @@
-"""One module per operator family: its typed functions and meta kernels."""
+"""One module for each operator family: its functions, checks, decompositions and rules."""

@@ -1,16 +1,21 @@
 """Reads and writes of the slots of a tensor, chosen by a tensor: one in all, or one in each row."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
-from torch_ext._compat import writes
-from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import arguments, checks
+from torch_ext.ops.support import arguments, checks
+from torch_ext.ops.support.batching import batch_first, written_batch_first
+from torch_ext.ops.support.decomposing import dense, require, select_bits
+from torch_ext.ops.support.overlap import may_overlap_itself
+from torch_ext.ops.support.registry import register
 
 OutOfRange = Literal["error", "drop"]
 
@@ -25,7 +30,21 @@ def array_write(
         index: One int32 or int64 element, of any rank. Nothing wraps: -1 is out of range.
         value: Has a slot's shape and the array's dtype. It may be a view of the array.
         dim: The dim that `index` selects along.
-        out_of_range: `"error"` raises `IndexError`; `"drop"` skips the write.
+        out_of_range: `"drop"` skips a write whose slot does not exist.
+
+    Returns:
+        None: the result is in `array`.
+
+    Raises:
+        IndexError: There is no such slot or `dim`.
+        RuntimeError: An argument has the wrong shape, dtype or device, or needs a gradient.
+        ValueError: `out_of_range` is neither `"error"` nor `"drop"`.
+
+    Example:
+        >>> array = torch.zeros(3)
+        >>> torch_ext.array_write(array, torch.tensor(1), torch.tensor(5.0))
+        >>> array
+        tensor([0., 5., 0.])
     """
     if (
         is_dynamo_compiling()
@@ -37,10 +56,17 @@ def array_write(
 def array_read(
     array: Tensor, index: Tensor, dim: int = 0, *, out_of_range: OutOfRange = "error"
 ) -> Tensor:
-    """A contiguous copy of slot `index` of `array`.
+    """Copies slot `index` out of `array`. The arguments are those of `array_write`.
 
-    The arguments are those of `array_write`. With `out_of_range="drop"`, a slot that does not
-    exist reads as zeros.
+    Returns:
+        A contiguous tensor. With `out_of_range="drop"`, a slot that does not exist gives zeros.
+
+    Raises:
+        IndexError, RuntimeError, ValueError: As for `array_write`.
+
+    Example:
+        >>> torch_ext.array_read(torch.tensor([[1, 2], [3, 4]]), torch.tensor(1))
+        tensor([3, 4])
     """
     if not is_dynamo_compiling():
         result = direct.array_read(array, index, dim, out_of_range)
@@ -59,8 +85,20 @@ def array_write_rows(
         index: 1-D, int32 or int64, with one element for each row. Nothing wraps.
         value: Has the array's dtype, and its shape without `dim`. It may be a view of the array.
         dim: Any dim but the first.
-        out_of_range: `"error"` raises `IndexError` before any row is written; `"drop"` skips the
-            rows whose slot does not exist.
+        out_of_range: `"drop"` skips the rows whose slot does not exist.
+
+    Returns:
+        None: the result is in `array`.
+
+    Raises:
+        IndexError, RuntimeError, ValueError: As for `array_write`, before any row is written.
+
+    Example:
+        >>> cache = torch.zeros(2, 3)
+        >>> torch_ext.array_write_rows(cache, torch.tensor([2, 0]), torch.tensor([7.0, 8.0]))
+        >>> cache
+        tensor([[0., 0., 7.],
+                [8., 0., 0.]])
     """
     if (
         is_dynamo_compiling()
@@ -72,10 +110,18 @@ def array_write_rows(
 def array_read_rows(
     array: Tensor, index: Tensor, dim: int = 1, *, out_of_range: OutOfRange = "error"
 ) -> Tensor:
-    """A contiguous tensor whose row `r` is slot `index[r]` of row `r` of `array`.
+    """Copies slot `index[r]` out of each row `r`. The arguments are those of `array_write_rows`.
 
-    The arguments are those of `array_write_rows`. With `out_of_range="drop"`, a row whose slot
-    does not exist reads as zeros.
+    Returns:
+        A contiguous tensor with the array's shape without `dim`. With `out_of_range="drop"`, a
+        row whose slot does not exist gives zeros.
+
+    Raises:
+        IndexError, RuntimeError, ValueError: As for `array_write`.
+
+    Example:
+        >>> torch_ext.array_read_rows(torch.tensor([[1, 2], [3, 4]]), torch.tensor([1, 0]))
+        tensor([2, 3])
     """
     if not is_dynamo_compiling():
         result = direct.array_read_rows(array, index, dim, out_of_range)
@@ -84,11 +130,23 @@ def array_read_rows(
     return _call("array_read_rows", dim, out_of_range, array=array, index=index)
 
 
+def array_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
+    """For `TensorArray`: `array_write` along dim 0, after which `length` exceeds `index`.
+
+    As two operators, compiled code could fail between them and leave the length behind.
+    """
+    if is_dynamo_compiling() or direct.array_record(array, length, index, value) is NotImplemented:
+        torch.ops.ext._array_record.default(array, length, index, value)
+
+
 def _call(name: str, dim: int, out_of_range: str, **tensors: Tensor) -> Any:
     arguments.check_tensors(f"ext::{name}", **tensors)
     dim = arguments.as_fixed_int(f"ext::{name}", "dim", dim)
     op = getattr(torch.ops.ext, name).default
     return arguments.call(op, *tensors.values(), dim, out_of_range=out_of_range)
+
+
+# Checks and the meta kernel. `per_row` tells the forms for rows from those with one index.
 
 
 def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> None:
@@ -114,6 +172,7 @@ def _check_slots(
 ) -> int:
     if out_of_range not in ("error", "drop"):
         raise ValueError(f"{op}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'")
+    # The dispatcher leaves out a `dim` that is the default.
     slot_dim = checks.wrap_dim(op, int(per_row) if dim is None else dim, array.dim())
     if per_row and slot_dim == 0:
         raise IndexError(f"{op}: dim is {dim}, which holds the rows; it must be a later dim")
@@ -121,7 +180,7 @@ def _check_slots(
     return slot_dim
 
 
-def check_write(
+def _check_write(
     array: Tensor,
     index: Tensor,
     value: Tensor,
@@ -130,7 +189,7 @@ def check_write(
     out_of_range: str = "error",
     per_row: bool,
 ) -> int:
-    """The dim of the slots, not negative. The dispatcher leaves out a `dim` that is the default."""
+    """Validates a write's arguments, and returns the non-negative slot dim."""
     op = "ext::array_write" + "_rows" * per_row
     checks.check_writable(op, "array", array)
     dim = _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
@@ -146,7 +205,7 @@ def check_write(
     return dim
 
 
-def check_read(
+def _check_read(
     array: Tensor,
     index: Tensor,
     dim: int | None = None,
@@ -160,21 +219,251 @@ def check_read(
     return _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
 
 
-@readies_compiler
-def _write_meta(array: Tensor, *args: Any, **options: Any) -> None:
-    writes.check_traceable(array)
-    check_write(array, *args, **options)
+def _check_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
+    _check_write(array, index, value, per_row=False)
 
 
-@readies_compiler
 def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
-    return array.new_empty(checks.without_dim(array.shape, check_read(array, *args, **options)))
+    return array.new_empty(checks.without_dim(array.shape, _check_read(array, *args, **options)))
 
 
-for _suffix, _per_row in (("", False), ("_rows", True)):
-    torch.library.register_fake(
-        f"ext::array_write{_suffix}", partial(_write_meta, per_row=_per_row)
+# Decompositions
+
+# index_put_ lacks these. No other dtype is written through a view: Inductor would convert the bits
+# as if they were values.
+_WRITTEN_AS = {
+    torch.uint16: torch.int16,
+    torch.uint32: torch.int32,
+    torch.uint64: torch.int64,
+    torch.float8_e8m0fnu: torch.int8,
+}
+
+
+class _ClampedSlots:
+    """The slots that `index` names, clamped so that no stock operator wraps or overruns."""
+
+    def __init__(self, array: Tensor, index: Tensor, dim: int | None, *, per_row: bool) -> None:
+        self.dim = (int(per_row) if dim is None else dim) % array.dim()
+        self.per_row = per_row
+        count = array.shape[self.dim]
+        self.array_has_none = guard_or_false(count == 0)
+        asked = index.reshape(-1).to(array.device, torch.int64)
+        self.exist = (asked >= 0) & (asked < count)
+        self.indices: list[Tensor | None] = [*[None] * self.dim, asked.clamp(0, count - 1)]
+        if per_row:
+            self.indices[0] = torch.arange(array.shape[0], device=array.device)
+
+    def check(self, op: str) -> None:
+        require(self.exist, f"{op}{'_rows' * self.per_row}: index is outside [0, slots)")
+
+    def gather(self, array: Tensor) -> Tensor:
+        found = torch.ops.aten.index(array, self.indices)
+        return found if self.per_row else found.squeeze(self.dim)
+
+    def choose(self, if_exists: Tensor, otherwise: Tensor) -> Tensor:
+        shape = [-1] + [1] * (if_exists.dim() - 1) if self.per_row else []
+        return select_bits(self.exist.view(shape), if_exists, otherwise)
+
+
+def _decompose_read(
+    array: Tensor,
+    index: Tensor,
+    dim: int | None = None,
+    *,
+    out_of_range: str = "error",
+    per_row: bool,
+) -> Tensor:
+    slots = _ClampedSlots(array, index, dim, per_row=per_row)
+    if out_of_range == "error":
+        slots.check("ext::array_read")
+    shape = checks.without_dim(array.shape, slots.dim)
+    if slots.array_has_none:
+        return array.new_zeros(shape)
+    found = slots.gather(array)
+    return dense(slots.choose(found, array.new_zeros(shape)) if out_of_range == "drop" else found)
+
+
+def _decompose_write(
+    array: Tensor,
+    index: Tensor,
+    value: Tensor,
+    dim: int | None = None,
+    *,
+    out_of_range: str = "error",
+    per_row: bool,
+) -> None:
+    slots = _ClampedSlots(array, index, dim, per_row=per_row)
+    if out_of_range == "error":
+        slots.check("ext::array_write")
+    if slots.array_has_none:
+        return
+    # A write that has no slot puts back what the nearest one holds.
+    value = slots.choose(value, slots.gather(array))
+    if stand_in := _WRITTEN_AS.get(array.dtype):
+        array, value = array.view(stand_in), value.view(stand_in)
+    torch.ops.aten.index_put_(
+        array, slots.indices, value if per_row else value.unsqueeze(slots.dim)
     )
-    torch.library.register_fake(f"ext::array_read{_suffix}", partial(_read_meta, per_row=_per_row))
-    _write = getattr(torch.ops.ext, f"array_write{_suffix}").default
-    writes.functionalize(_write, partial(check_write, per_row=_per_row))
+
+
+def _decompose_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
+    end = (
+        index.reshape(()).to(length.device, torch.int64) + 1
+    )  # first, since the write may change `index`
+    _decompose_write(array, index, value, per_row=False)
+    length.copy_(torch.maximum(length, end))
+
+
+# Rules for Inductor
+
+# Compiled code widens other floats as it loads them, which can change a NaN's payload.
+_SELECTED_EXACTLY = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float, torch.double),
+)
+
+
+def _slots_fuse(array: Tensor, index: Tensor, *others: Any, out_of_range: str = "error") -> bool:
+    # Our kernel transposes better, and torch 2.11 cannot compile an indexed transposition.
+    moved = [x for x in (array, *others) if isinstance(x, Tensor) and x.dim() > 0]
+    return (
+        out_of_range == "drop"
+        and array.dtype in _SELECTED_EXACTLY
+        and index.device == array.device
+        and all(statically_known_true(tensor.stride(-1) == 1) for tensor in moved)
+    )
+
+
+def _write_fuses(array: Tensor, *others: Any, **options: Any) -> bool:
+    return _slots_fuse(array, *others, **options) and not may_overlap_itself(array)
+
+
+def _read_fuses(node: Node, *, ask_consumers: bool) -> bool:
+    tensors = [arg.meta["val"] for arg in node.args if isinstance(arg, Node)]
+    options: Any = node.kwargs
+    return _slots_fuse(*tensors, **options)
+
+
+# Rules for vmap
+
+
+def _vmap_slots(
+    op: Any, info: Any, in_dims: Any, *args: Any, writes: bool, per_row: bool, **options: Any
+) -> tuple[Any, int | None]:
+    """Serves all four operators. `values` holds a write's value, and nothing for a read."""
+    (array, index, *values), dims = args[: 2 + writes], args[2 + writes :]
+    examples = [_one_example(x, d) for x, d in zip((array, index, *values), in_dims, strict=False)]
+    check: Any = _check_write if writes else _check_read
+    dim = 1 + check(*examples, *dims, **options, per_row=per_row)
+    if writes:
+        arrays = written_batch_first(op.name(), "array", array, in_dims[0])
+    else:
+        arrays = batch_first(info, array, in_dims[0])
+    values = [batch_first(info, value, in_dims[2]) for value in values]
+
+    if in_dims[1] is None:
+        # One index serves the batch, which then goes behind the rows.
+        arrays, *values = (x.movedim(0, int(per_row)) for x in (arrays, *values))
+        return op(arrays, index, *values, dim, **options), None if writes else int(per_row)
+    indices = index.movedim(in_dims[1], 0)
+    by_rows = torch.ops.ext.array_write_rows if writes else torch.ops.ext.array_read_rows
+    if per_row:
+        result = _by_batched_rows(by_rows.default, arrays, indices, values, dim, options)
+    else:
+        result = by_rows(arrays, indices.reshape(info.batch_size), *values, dim, **options)
+    return result, None if writes else 0
+
+
+def _one_example(tensor: Tensor, batch_dim: int | None) -> Tensor:
+    """The shape and dtype of one example, for the checks, even if the batch is empty."""
+    shape = tensor.shape if batch_dim is None else checks.without_dim(tensor.shape, batch_dim)
+    return torch.empty(shape, dtype=tensor.dtype, device="meta")
+
+
+def _by_batched_rows(
+    op: Any, arrays: Tensor, indices: Tensor, values: Sequence[Tensor], dim: int, options: Any
+) -> Tensor | None:
+    """One call if the batch and the rows flatten into one dim, and else one for each example."""
+    batch, rows = indices.shape
+    if batch * rows == 0 or 1 in (batch, rows) or arrays.stride(0) == rows * arrays.stride(1):
+        result = op(*(x.flatten(0, 1) for x in (arrays, indices, *values)), dim - 1, **options)
+        return None if values else result.unflatten(0, (batch, rows))
+    if options.get("out_of_range") != "drop":
+        refuse_bad_slots(op._opname, indices.flatten(), arrays.shape[dim])
+    # An earlier example's write must not change a later one's arguments.
+    operands = zip(arrays, *(x.clone() for x in (indices, *values)), strict=True)
+    results = [op(*each, dim - 1, **options) for each in operands]
+    return None if values else torch.ops.ext.stack(results)
+
+
+def refuse_bad_slots(name: str, index: Tensor, slots: int) -> None:
+    """Has the array operator `name` check a 1-D index, on an array that holds no data."""
+    array = index.new_empty((len(index), slots, 0))
+    value = [index.new_empty((len(index), 0))] if "write" in name else []
+    getattr(torch.ops.ext, name)(array, index, *value, 1)
+
+
+# Rules for DTensor. The array keeps its placements, and the other arguments are moved to suit.
+
+
+def _local_index(index: Tensor, array: Any, placements: Sequence[Any], per_row: bool) -> Tensor:
+    from torch.distributed.tensor import Replicate
+
+    from torch_ext.ops.support import sharding
+
+    wanted = [each if per_row and each.is_shard(0) else Replicate() for each in placements]
+    return sharding.local_part(index, array, wanted)
+
+
+def _write_dtensor(op: Any, *args: Any, per_row: bool, **options: Any) -> None:
+    from torch.distributed.tensor import Shard
+
+    from torch_ext.ops.support import sharding
+
+    dim = _check_write(*args, **options, per_row=per_row)
+    array = sharding.check_is_distributed(op.name(), "array", args[0])
+    placements = array.placements
+    if not all(x.is_replicate() or (type(x) is Shard and x.dim != dim) for x in placements):
+        raise RuntimeError(
+            f"{op.name()}: array has placements {placements}; it is written, so each must be "
+            f"replicated, or sharded on another dim than {dim}"
+        )
+    value = sharding.local_part(args[2], array, sharding.without_sharded_dim(placements, dim)[1])
+    op(array.to_local(), _local_index(args[1], array, placements, per_row), value, dim, **options)
+
+
+def _read_dtensor(op: Any, *args: Any, per_row: bool, **options: Any) -> Tensor:
+    from torch_ext.ops.support import sharding
+
+    dim = _check_read(*args, **options, per_row=per_row)
+    array = sharding.check_is_distributed(op.name(), "array", args[0])
+    kept, renumbered = sharding.without_sharded_dim(array.placements, dim)
+    local = sharding.local_part(array, array, kept)
+    part = op(local, _local_index(args[1], array, kept, per_row), dim, **options)
+    return sharding.from_slices(part, array, renumbered, checks.without_dim(array.shape, dim))
+
+
+def _register_pair(write: Any, read: Any, *, per_row: bool) -> None:
+    register(
+        write,
+        check=partial(_check_write, per_row=per_row),
+        decomposition=partial(_decompose_write, per_row=per_row),
+        write_fuses=_write_fuses,
+        vmap=partial(_vmap_slots, write, writes=True, per_row=per_row),
+        on_dtensor=partial(_write_dtensor, write, per_row=per_row),
+    )
+    register(
+        read,
+        check=partial(_check_read, per_row=per_row),
+        meta=partial(_read_meta, per_row=per_row),
+        decomposition=partial(_decompose_read, per_row=per_row),
+        fuses=_read_fuses,
+        vmap=partial(_vmap_slots, read, writes=False, per_row=per_row),
+        on_dtensor=partial(_read_dtensor, read, per_row=per_row),
+    )
+
+
+_ext = torch.ops.ext
+_register_pair(_ext.array_write.default, _ext.array_read.default, per_row=False)
+_register_pair(_ext.array_write_rows.default, _ext.array_read_rows.default, per_row=True)
+register(_ext._array_record.default, check=_check_record, decomposition=_decompose_record)

@@ -9,10 +9,12 @@ from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
 from torch_ext._compat.constants import evaluate_on_constants
-from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import arguments, bounds, checks, sized_range
-from torch_ext.ops.bounds import Bound
+from torch_ext.ops.support import arguments, bounds, checks, sized_range
+from torch_ext.ops.support.bounds import Bound
+from torch_ext.ops.support.decomposing import read_size
+from torch_ext.ops.support.range_rows import CheckedRows, elements
+from torch_ext.ops.support.registry import register
 
 _OP = "ext::range"
 _NAMES = ("start", "end", "step")
@@ -37,6 +39,16 @@ def range(
         dtype: int32, int64, float16, bfloat16, float32 or float64. By default int64, or the
             promotion of the real bounds, where a Python float counts as torch's default dtype.
         device: Where the result goes. By default the bounds' device.
+
+    Returns:
+        A new 1-D tensor.
+
+    Raises:
+        RuntimeError: The step is 0, a bound is not finite, or an element does not fit `dtype`.
+
+    Example:
+        >>> torch_ext.range(torch.tensor(2), 11, 3)
+        tensor([2, 5, 8])
     """
     if end is None:
         start, end = 0, start
@@ -62,7 +74,7 @@ def range(
 
 
 def _range_of_known_length(
-    given: Sequence[bounds.Given], length: int, dtype: torch.dtype, device: torch.device
+    given: Sequence[bounds.ParsedBound], length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """`ext::range` has no argument that could tell the tracer its length, and `ranges` has."""
     values = sized_range.fusible_range([bound.value for bound in given], length, dtype, device)
@@ -85,7 +97,7 @@ def _check_bound(name: str, bound: Tensor) -> None:
     torch._check(bound.numel() == 1, message)
 
 
-def check_range(
+def _check_range(
     start: Tensor,
     end: Tensor,
     step: Tensor,
@@ -93,21 +105,43 @@ def check_range(
     dtype: torch.dtype | None = None,
     device: torch.device | None = None,
 ) -> tuple[torch.dtype, torch.device]:
-    """The result's dtype and device."""
-    given, home = (start, end, step), start.device
+    """Validates the arguments, and returns the result's dtype and device."""
+    given, common = (start, end, step), start.device
     for name, bound in zip(_NAMES, given, strict=True):
         _check_bound(name, bound)
-        home = bounds.join_home(_OP, name, bound, home)
-    return bounds.result_dtype(_OP, dtype, given), device or home
+        common = bounds.common_device(_OP, name, bound, common)
+    return bounds.result_dtype(_OP, dtype, given), device or common
 
 
-@torch.library.register_fake("ext::range")
-@readies_compiler
 def _range_meta(*given: Tensor, **options: Any) -> Tensor:
-    dtype, device = check_range(*given, **options)
+    dtype, device = _check_range(*given, **options)
     length: IntLikeType | None = evaluate_on_constants(
         lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), given
     )
     if length is None:
         length = torch.library.get_ctx().new_dynamic_size()
     return given[0].new_empty((length,), dtype=dtype, device=device)
+
+
+def _decompose_range(
+    start: Tensor,
+    end: Tensor,
+    step: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | None = None,
+) -> Tensor:
+    rows = CheckedRows(_OP, (start, end, step), dtype)
+    length = read_size(rows.lengths[0])
+    if device is not None and device.type == "meta":
+        return torch.empty(length, dtype=rows.dtype, device=device)
+    values = elements(rows.starts, rows.steps, torch.arange(length, device=rows.device))
+    return values.to(rows.dtype).to(device or rows.device)
+
+
+register(
+    torch.ops.ext.range.default,
+    check=_check_range,
+    meta=_range_meta,
+    decomposition=_decompose_range,
+)

@@ -10,10 +10,13 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.types import IntLikeType
 
 from torch_ext._compat.constants import evaluate_on_constants
-from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import arguments, bounds, checks, sized_range
-from torch_ext.ops.bounds import Bound
+from torch_ext.ops.support import arguments, bounds, checks, sized_range
+from torch_ext.ops.support.bounds import Bound
+from torch_ext.ops.support.decomposing import read_size, require
+from torch_ext.ops.support.range_lengths import MAX_LENGTH
+from torch_ext.ops.support.range_rows import CheckedRows, elements
+from torch_ext.ops.support.registry import register
 
 _OP = "ext::ranges"
 _NAMES = ("starts", "ends", "steps")
@@ -29,9 +32,7 @@ def ranges(
     dtype: torch.dtype | None = None,
     on_overflow: Literal["error", "drop"] = "error",
 ) -> tuple[Tensor, Tensor]:
-    """One `range` for each row, as `(values, offsets)`.
-
-    Row `r` is `values[offsets[r]:offsets[r + 1]]`; `offsets` is int64.
+    """One `range` for each row, end to end.
 
     Args:
         starts, ends, steps: 1-D tensors of one length. A Python number or a tensor of one
@@ -41,6 +42,18 @@ def ranges(
         dtype: As for `range`.
         on_overflow: If the rows need more than `output_size`, `"error"` raises, and `"drop"`
             cuts `values` short while `offsets` stays true.
+
+    Returns:
+        `(values, offsets)`. Row `r` is `values[offsets[r]:offsets[r + 1]]`; `offsets` is int64.
+
+    Raises:
+        RuntimeError: `range` would refuse a row, the bounds differ in length, `fill` does not fit
+            the dtype, or the rows need more than `output_size`.
+        ValueError: `on_overflow` is neither of its two strings.
+
+    Example:
+        >>> torch_ext.ranges(torch.tensor([5, 0]), torch.tensor([7, 3]))
+        (tensor([5, 6, 0, 1, 2]), tensor([0, 2, 5]))
     """
     if not is_dynamo_compiling():
         result = direct.ranges(starts, ends, steps, output_size, fill, dtype, on_overflow)
@@ -61,12 +74,12 @@ def ranges(
         output_size = arguments.as_int(_OP, "output_size", output_size)
     # Compiled code makes its numbers on the GPU, since a CPU tensor would end a CUDA graph.
     gpus = [x.device for x in (starts, ends, steps) if isinstance(x, Tensor) and x.is_cuda]
-    home = gpus[0] if gpus and torch.compiler.is_compiling() else "cpu"
+    device = gpus[0] if gpus and torch.compiler.is_compiling() else "cpu"
     return arguments.call(
         torch.ops.ext.ranges.default,
-        given[0].to_tensor(home),
-        given[1].to_tensor(home),
-        None if steps is None else given[2].to_tensor(home),
+        given[0].to_tensor(device),
+        given[1].to_tensor(device),
+        None if steps is None else given[2].to_tensor(device),
         output_size=output_size,
         fill=fill.item() if arguments.is_numpy(fill) else fill,  # type: ignore[union-attr]
         dtype=dtype,
@@ -111,7 +124,7 @@ def _check_fill(fill: complex, dtype: torch.dtype) -> None:
         raise RuntimeError(f"{_OP}: fill is {text}, which does not fit {checks.dtype_name(dtype)}")
 
 
-def check_ranges(
+def _check_ranges(
     starts: Tensor,
     ends: Tensor,
     steps: Tensor | None = None,
@@ -121,14 +134,14 @@ def check_ranges(
     dtype: torch.dtype | None = None,
     on_overflow: str = "error",
 ) -> tuple[int, torch.dtype, torch.device]:
-    """The number of rows, and the dtype and device of the values."""
+    """Validates the arguments, and returns the number of rows and the values' dtype and device."""
     if on_overflow not in ("error", "drop"):
         raise ValueError(f"{_OP}: on_overflow is '{on_overflow}'; it must be 'error' or 'drop'")
     given = [starts, ends] if steps is None else [starts, ends, steps]
-    home, rows, leader = starts.device, 1, None
+    device, rows, leader = starts.device, 1, None
     for name, bound in zip(_NAMES, given, strict=False):
         _check_bound(name, bound)
-        home = bounds.join_home(_OP, name, bound, home)
+        device = bounds.common_device(_OP, name, bound, device)
         if guard_or_false(bound.numel() == 1):
             continue
         if leader is None:
@@ -141,13 +154,11 @@ def check_ranges(
         )
     dtype = bounds.result_dtype(_OP, dtype, given)
     _check_fill(fill, dtype)
-    return rows, dtype, home
+    return rows, dtype, device
 
 
-@torch.library.register_fake("ext::ranges")
-@readies_compiler
 def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, Tensor]:
-    rows, dtype, home = check_ranges(starts, *others, **options)
+    rows, dtype, device = _check_ranges(starts, *others, **options)
     given = [bound for bound in (starts, *others) if bound is not None]
     output_size: IntLikeType | None = options.get("output_size")
 
@@ -160,6 +171,49 @@ def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, 
     if output_size is None:
         output_size = torch.library.get_ctx().new_dynamic_size()
     return (
-        starts.new_empty((output_size,), dtype=dtype, device=home),
-        starts.new_empty((rows + 1,), dtype=torch.int64, device=home),
+        starts.new_empty((output_size,), dtype=dtype, device=device),
+        starts.new_empty((rows + 1,), dtype=torch.int64, device=device),
     )
+
+
+def _decompose_ranges(
+    starts: Tensor,
+    ends: Tensor,
+    steps: Tensor | None = None,
+    *,
+    output_size: int | None = None,
+    fill: float = 0,
+    dtype: torch.dtype | None = None,
+    on_overflow: str = "error",
+) -> tuple[Tensor, Tensor]:
+    steps = starts.new_ones((), dtype=torch.int64) if steps is None else steps
+    rows = CheckedRows(_OP, (starts, ends, steps), dtype)
+    offsets = torch.cat([rows.lengths.new_zeros(1), rows.lengths.cumsum(0)])
+    require(offsets <= MAX_LENGTH, f"{_OP}: the rows have more elements than are allowed")
+    if output_size is None:
+        output_size = read_size(offsets[-1].clamp(0, MAX_LENGTH))
+    elif on_overflow == "error":
+        require(offsets[-1] <= output_size, f"{_OP}: the rows need more than output_size")
+
+    positions = torch.arange(output_size, device=rows.device)
+    row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail
+    firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
+    values = elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
+    return values.masked_fill(positions >= offsets[-1], _as_element(fill, rows.dtype)), offsets
+
+
+def _as_element(fill: float, dtype: torch.dtype) -> float:
+    """masked_fill refuses a value that only rounds to the dtype's largest."""
+    if not dtype.is_floating_point:
+        return int(fill) if isinstance(fill, float) else fill
+    largest = torch.finfo(dtype).max
+    return max(-largest, min(fill, largest)) if abs(fill) < float("inf") else fill
+
+
+register(
+    torch.ops.ext.ranges.default,
+    check=_check_ranges,
+    meta=_ranges_meta,
+    decomposition=_decompose_ranges,
+    needs_host=lambda node: node.kwargs.get("output_size") is None,
+)

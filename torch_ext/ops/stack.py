@@ -1,16 +1,21 @@
 """`stack` and its `out=` form."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from torch_ext._compat import writes
-from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import arguments, checks
+from torch_ext.ops.support import arguments, checks, fusing
+from torch_ext.ops.support.batching import batch_first, written_batch_first
+from torch_ext.ops.support.decomposing import dense
+from torch_ext.ops.support.registry import register
 
 _OP = "ext::stack"
 
@@ -28,6 +33,19 @@ def stack(
         out: Receives the result and is returned. It may be strided and may overlap an input.
             It is resized only if it is empty, and gives no gradient.
         axis: Another name for `dim`.
+
+    Returns:
+        `out`, or else a new contiguous tensor.
+
+    Raises:
+        IndexError: The result has no such `dim`.
+        RuntimeError: There are no tensors, they differ in shape or device, or `out` does not
+            suit the result.
+
+    Example:
+        >>> torch_ext.stack([torch.tensor([1, 2]), torch.tensor([3, 4])], dim=1)
+        tensor([[1, 3],
+                [2, 4]])
     """
     if axis is None and not is_dynamo_compiling():
         result = direct.stack(tensors, dim) if out is None else direct.stack_out(tensors, dim, out)
@@ -51,8 +69,11 @@ def stack(
     return torch.ops.ext.stack.out(tensors, dim, out=out)
 
 
-def check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
-    """The result's shape and dtype."""
+# Checks and the meta kernel
+
+
+def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
+    """Validates the inputs, and returns the result's shape and dtype."""
     if not tensors:
         raise RuntimeError(f"{_OP}: tensors is empty; it must hold at least one tensor")
     first = tensors[0]
@@ -74,9 +95,9 @@ def check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], to
     return [*first.shape[:dim], len(tensors), *first.shape[dim:]], dtype
 
 
-def check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
-    """The result's shape."""
-    shape, dtype = check_inputs(tensors, dim)
+def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
+    """Validates the inputs and `out`, and returns the result's shape."""
+    shape, dtype = _check_inputs(tensors, dim)
     checks.check_dense(_OP, "out", out)
     checks.check_same_device(_OP, "out", out, "tensors[0]", tensors[0])
     if not torch.can_cast(dtype, out.dtype):
@@ -90,29 +111,120 @@ def check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
     return shape
 
 
-@torch.library.register_fake("ext::stack")
-@readies_compiler
 def _stack_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    shape, dtype = check_inputs(tensors, dim)
+    shape, dtype = _check_inputs(tensors, dim)
     return tensors[0].new_empty(shape, dtype=dtype)
 
 
-@torch.library.register_fake("ext::_stack_into")
-@readies_compiler
-def _stack_into_meta(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    writes.check_traceable(out)
-    check_out(tensors, dim, out)
+# Decompositions
 
 
-def _stack_out_decomposition(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+def _decompose_stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    dtype = functools.reduce(torch.promote_types, {tensor.dtype: None for tensor in tensors})
+    return _stack_as(dtype, tensors, dim)
+
+
+def _decompose_stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    out.copy_(_stack_as(out.dtype, tensors, dim))
+
+
+def _decompose_stack_out(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
-    shape = check_out(tensors, dim, out)
+    shape = _check_out(tensors, dim, out)
     if guard_or_false(out.numel() == 0) and list(out.shape) != shape:
         out.resize_(shape)
     torch.ops.ext._stack_into(tensors, dim, out)
     return out
 
 
-torch.library.impl("ext::stack.out", "CompositeImplicitAutograd", _stack_out_decomposition)
-writes.decompose_under_transforms("stack.out", _stack_out_decomposition)
-writes.functionalize(torch.ops.ext._stack_into.default, check_out)
+def _stack_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
+    kind = tensors[0].device.type
+    # Autocast would promote halves, or refuse them.
+    is_casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    with torch.autocast(kind, enabled=False) if is_casting else contextlib.nullcontext():
+        return dense(torch.stack([tensor.to(dtype) for tensor in tensors], dim))
+
+
+# Rules for Inductor, vmap and DTensor
+
+
+def _stack_fuses(node: Node, *, ask_consumers: bool) -> bool:
+    parts: Any = node.args[0]
+    result = node.meta["val"]
+    if len(parts) == 1:
+        return False  # Inductor would drop the copy, and return a view of the input
+    if result.is_cpu and result.dtype in (torch.int8, torch.uint8):
+        return False  # Inductor would only call ATen's cat
+    if 2 * sum(map(fusing.is_computed, parts)) >= len(parts):
+        return True
+    into_consumers = ask_consumers and not result.is_cpu and fusing.feeds_only_generated_code(node)
+    return len(parts) <= fusing.FEW_PARTS and (fusing.is_small(result) or into_consumers)
+
+
+def _batched_inputs(
+    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int
+) -> tuple[list[Tensor], int]:
+    parts = [batch_first(info, *each) for each in zip(tensors, in_dims[0], strict=True)]
+    return parts, 1 + checks.wrap_dim(_OP, dim, parts[0].dim())
+
+
+def _vmap_stack(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) -> Any:
+    return torch.ops.ext.stack(*_batched_inputs(info, in_dims, tensors, dim)), 0
+
+
+def _vmap_stack_into(
+    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
+) -> tuple[None, None]:
+    whole = written_batch_first(_OP, "out", out, in_dims[2])
+    torch.ops.ext._stack_into(*_batched_inputs(info, in_dims, tensors, dim), whole)
+    return None, None
+
+
+def _stack_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
+    """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    rank, count = tensors[0].ndim, len(tensors)
+    dim = checks.wrap_dim(_OP, dim, rank + 1)
+    rules: list[Any] = [([Replicate()], [Replicate()] * count)]
+    rules += [([Shard(d + (d >= dim))], [Shard(d)] * count) for d in range(rank)]
+    if len({spec.tensor_meta.dtype for spec in tensors}) == 1:  # a cast does not commute with a sum
+        rules += [([Partial(kind)], [Partial(kind)] * count) for kind in ("sum", "avg")]
+    return rules
+
+
+def _stack_into_dtensor(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    """`out` keeps its placements."""
+    from torch_ext.ops.support import sharding
+
+    _check_out(tensors, dim, sharding.check_is_distributed(_OP, "out", out))
+    out.copy_(torch.ops.ext.stack([tensor.to(out.dtype) for tensor in tensors], dim))
+
+
+def _stack_out_dtensor(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+    _stack_into_dtensor(tensors, dim, out)
+    return out
+
+
+register(
+    torch.ops.ext.stack.default,
+    check=_check_inputs,
+    meta=_stack_meta,
+    decomposition=_decompose_stack,
+    fuses=_stack_fuses,
+    vmap=_vmap_stack,
+    sharding=_stack_sharding,
+)
+register(
+    torch.ops.ext._stack_into.default,
+    check=_check_out,
+    decomposition=_decompose_stack_into,
+    vmap=_vmap_stack_into,
+    on_dtensor=_stack_into_dtensor,
+)
+register(
+    torch.ops.ext.stack.out,
+    check=lambda tensors, dim=0, *, out: _check_out(tensors, dim, out),
+    decomposition=_decompose_stack_out,
+    on_dtensor=_stack_out_dtensor,
+)

@@ -1,12 +1,15 @@
 """`unbind` and `unbind_copy`."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext._compat.meta import readies_compiler
 from torch_ext._native import direct
-from torch_ext.ops import arguments, checks
+from torch_ext.ops.support import arguments, checks, fusing
+from torch_ext.ops.support.registry import register
 
 
 def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tensor]:
@@ -14,6 +17,20 @@ def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tens
 
     Autograd and inference mode treat them as they treat the views of `torch.unbind`, to which a
     type with a `__torch_function__` of its own is handed. `axis` is another name for `dim`.
+
+    Returns:
+        A list with one view for each position along `dim`.
+
+    Raises:
+        IndexError: `input` has no such `dim`.
+        RuntimeError: `input` is not a dense tensor, or memory cannot hold that many views.
+
+    Example:
+        >>> square = torch.tensor([[1, 2], [3, 4]])
+        >>> left, right = torch_ext.unbind(square, dim=1)
+        >>> left += 10
+        >>> square.tolist()
+        [[11, 2], [13, 4]]
     """
     if axis is None and not is_dynamo_compiling():
         views = direct.unbind(input, dim)
@@ -23,7 +40,19 @@ def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tens
 
 
 def unbind_copy(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tensor]:
-    """The slices of `input` along `dim`, as contiguous tensors that share no memory."""
+    """The slices of `input` along `dim`, as copies. The arguments are those of `unbind`.
+
+    Returns:
+        A list of contiguous tensors that share no memory.
+
+    Raises:
+        IndexError: `input` has no such `dim`.
+        RuntimeError: `input` is not a dense tensor, or memory cannot hold that many tensors.
+
+    Example:
+        >>> torch_ext.unbind_copy(torch.tensor([[1, 2], [3, 4]]), dim=1)
+        [tensor([1, 3]), tensor([2, 4])]
+    """
     if axis is None and not is_dynamo_compiling():
         copies = direct.unbind_copy(input, dim)
         if copies is not NotImplemented:
@@ -39,19 +68,60 @@ def _call(name: str, input: Tensor, dim: int, axis: int | None) -> list[Tensor]:
     return getattr(torch.ops.ext, name).default(input, dim)
 
 
-def check_unbind(op: str, tensor: Tensor, dim: int = 0) -> int:
+def _check_unbind(op: str, tensor: Tensor, dim: int = 0) -> int:
+    """Validates the arguments, and returns the non-negative dim."""
     checks.check_dense(op, "self", tensor)
     return checks.wrap_dim(op, dim, tensor.dim())
 
 
-@torch.library.register_fake("ext::unbind")
 def _unbind_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
-    dim = check_unbind("ext::unbind", self, dim)
+    return _decompose_unbind(self, _check_unbind("ext::unbind", self, dim))
+
+
+def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
+    dim = _check_unbind("ext::unbind_copy", self, dim)
+    return [self.new_empty(checks.without_dim(self.shape, dim)) for _ in range(self.shape[dim])]
+
+
+def _decompose_unbind(self: Tensor, dim: int = 0) -> list[Tensor]:
     return [self.select(dim, index) for index in range(self.shape[dim])]
 
 
-@torch.library.register_fake("ext::unbind_copy")
-@readies_compiler
-def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
-    dim = check_unbind("ext::unbind_copy", self, dim)
-    return [self.new_empty(checks.without_dim(self.shape, dim)) for _ in range(self.shape[dim])]
+def _decompose_unbind_copy(self: Tensor, dim: int = 0) -> list[Tensor]:
+    views = _decompose_unbind(self, dim)
+    return [view.clone(memory_format=torch.contiguous_format) for view in views]
+
+
+def _vmap_unbind(op: Any, info: Any, in_dims: Any, self: Tensor, dim: int = 0) -> Any:
+    whole = self.movedim(in_dims[0], 0)
+    return op(whole, 1 + checks.wrap_dim(op.name(), dim, whole.dim() - 1)), 0
+
+
+def _unbind_copy_dtensor(whole: Any, dim: int = 0) -> list[Tensor]:
+    """By hand, since a sharding rule has a fixed number of outputs."""
+    from torch_ext.ops.support import sharding
+
+    dim = checks.wrap_dim("ext::unbind_copy", dim, whole.dim())
+    kept, renumbered = sharding.without_sharded_dim(whole.placements, dim)
+    shape = checks.without_dim(whole.shape, dim)
+    parts = torch.ops.ext.unbind_copy.default(sharding.local_part(whole, whole, kept), dim)
+    return [sharding.from_slices(part, whole, renumbered, shape) for part in parts]
+
+
+# On a DTensor, as on any subclass, unbind makes stock views, and so needs no rule.
+register(
+    torch.ops.ext.unbind.default,
+    check=partial(_check_unbind, "ext::unbind"),
+    meta=_unbind_meta,
+    decomposition=_decompose_unbind,
+    vmap=partial(_vmap_unbind, torch.ops.ext.unbind.default),
+)
+register(
+    torch.ops.ext.unbind_copy.default,
+    check=partial(_check_unbind, "ext::unbind_copy"),
+    meta=_unbind_copy_meta,
+    decomposition=_decompose_unbind_copy,
+    fuses=fusing.one_to_many_fuses,
+    vmap=partial(_vmap_unbind, torch.ops.ext.unbind_copy.default),
+    on_dtensor=_unbind_copy_dtensor,
+)

@@ -1,4 +1,4 @@
-"""Whether two elements of one tensor share memory. The search is in `csrc/ops/support/overlap.cpp`."""
+"""Whether two elements of one tensor share memory. The search itself is in C++."""
 
 import torch
 from torch import Tensor

@@ -14,7 +14,7 @@ from torch.fx import Proxy
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from torch_ext._compat.constants import constant_while_tracing
-from torch_ext.ops import checks
+from torch_ext.ops.support import checks
 
 _LONGEST_QUOTE = 40
 

@@ -9,30 +9,30 @@ import math
 import torch
 from torch import Tensor
 
-MOST = 2**53
+MAX_LENGTH = 2**53
 
 # Beside a step in [1, 2), all else that decides a length is a multiple of 2^-165. So a bound that
-# is fainter than this can only break a tie, and only its sign counts.
-_FAINT = 2.0**-170
+# is smaller than this can only break a tie, and only its sign counts.
+_NEGLIGIBLE = 2.0**-170
 
 # The digits of an exact sum cover 2^68 down to 2^-300, the last bit of a product of such a bound.
 _DIGIT_BASE, _FIRST_DIGIT_UNIT, _DIGITS = 2.0**46, 2.0**22, 8
-_MOST_TERMS = 32
+_MAX_TERMS = 32
 
 
 def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    """For int64 bounds and steps other than 0. More than `MOST` comes back as `MOST + 1`."""
+    """For int64 bounds and steps other than 0. Any length past the limit is `MAX_LENGTH + 1`."""
     # The distance may not fit int64, so the two bounds are divided instead.
     backwards = step == -1  # whose quotient can overflow
     divisor = step.masked_fill(backwards, 1)
     start_rest, end_rest = start.remainder(divisor), end.remainder(divisor)
     whole = end.div(divisor, rounding_mode="floor") - start.div(divisor, rounding_mode="floor")
     whole = torch.where(backwards, -whole, whole)
-    length = whole.clamp(max=MOST + 1) + torch.where(
+    length = whole.clamp(max=MAX_LENGTH + 1) + torch.where(
         step > 0, end_rest > start_rest, end_rest < start_rest
     )
     runs = torch.where(step > 0, start < end, start > end)
-    return length.clamp(max=MOST + 1).masked_fill(whole < 0, MOST + 1) * runs
+    return length.clamp(max=MAX_LENGTH + 1).masked_fill(whole < 0, MAX_LENGTH + 1) * runs
 
 
 def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
@@ -45,9 +45,9 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
     # With the step in [1, 2), only an impossible length overflows.
     scaled = _ldexp(torch.stack([high, low, bounds[2]]), -_ilogb(high[2]))
-    is_faint = scaled[0].abs() < _FAINT
-    high = torch.where(is_faint, high.sign() * _FAINT, scaled[0])
-    low, ulp = scaled[1:].masked_fill(is_faint, 0)
+    is_negligible = scaled[0].abs() < _NEGLIGIBLE
+    high = torch.where(is_negligible, high.sign() * _NEGLIGIBLE, scaled[0])
+    low, ulp = scaled[1:].masked_fill(is_negligible, 0)
 
     distance = list(_exact_sum(high[1], -high[0]))
     if not (start.is_floating_point() and end.is_floating_point()):
@@ -61,7 +61,7 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     # 2^50, the rounded quotient may have missed it.
     rough, rest = _exact_sum(distance[0], distance[1] + (low[1] - low[0]))
     quotient = rough / high[2]
-    possible = quotient < 2.0 * MOST
+    possible = quotient < 2.0 * MAX_LENGTH
     nearest = quotient.where(possible, 1).round()
     product, product_error = _exact_product(nearest, high[2])
     missed = ((rough - product) - product_error) + (rest - nearest * low[2])
@@ -78,8 +78,8 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     step_error = torch.stack(distance).unsqueeze(1) * -errors[2]
     is_past = _is_sum_positive(torch.cat([*terms, step_error])).any(0)
 
-    length = (nearest.clamp(0, 2.0 * MOST).long() + is_past).clamp(1, MOST + 1)
-    return length.where(possible, MOST + 1) * runs
+    length = (nearest.clamp(0, 2.0 * MAX_LENGTH).long() + is_past).clamp(1, MAX_LENGTH + 1)
+    return length.where(possible, MAX_LENGTH + 1) * runs
 
 
 def _as_real(bound: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ def _is_sum_positive(terms: Tensor) -> Tensor:
     for _ in range(_DIGITS):
         digits = rest.trunc()
         # Later digits cannot outweigh a total this large, so it need not grow out of exactness.
-        total = total.clamp(-2 * _MOST_TERMS, 2 * _MOST_TERMS) * _DIGIT_BASE + digits.sum(0)
+        total = total.clamp(-2 * _MAX_TERMS, 2 * _MAX_TERMS) * _DIGIT_BASE + digits.sum(0)
         rest = (rest - digits) * _DIGIT_BASE
     return total > 0
 

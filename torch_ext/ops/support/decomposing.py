@@ -32,5 +32,12 @@ def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
 
 
 def dense(tensor: Tensor) -> Tensor:
-    """With the strides that a meta kernel gives, also along dims of size 1."""
+    """A contiguous form with the very strides of a new tensor, also along dims of size 1."""
     return tensor.reshape(-1).contiguous().view(tensor.shape)
+
+
+def read_size(count: Tensor) -> int:
+    """Waits for the device, and tells a tracer that the number can be a size."""
+    size = count.item()
+    torch._check(size >= 0)
+    return size  # type: ignore[return-value]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.types import IntLikeType
 
-from torch_ext.ops.overlap import overlap_refusal
+from torch_ext.ops.support.overlap import overlap_refusal
 
 
 def dtype_name(dtype: torch.dtype) -> str:

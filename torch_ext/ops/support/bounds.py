@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from torch_ext.ops import arguments, checks
+from torch_ext.ops.support import arguments, checks
 
 Bound = Tensor | int | float
 
@@ -19,7 +19,7 @@ _INTEGERS = (
 )
 
 
-class Given(NamedTuple):
+class ParsedBound(NamedTuple):
     """A bound as the caller gave it."""
 
     value: Any  # a tensor, an int, a float, or a symbol for one
@@ -32,9 +32,9 @@ class Given(NamedTuple):
         return torch.scalar_tensor(self.value, dtype=dtype, device=device)
 
 
-def parse(op: str, name: str, bound: Any) -> Given:
+def parse(op: str, name: str, bound: Any) -> ParsedBound:
     if isinstance(bound, Tensor):
-        return Given(bound, bound.dtype)
+        return ParsedBound(bound, bound.dtype)
     if arguments.is_numpy(bound):
         return _parse_numpy(op, name, bound)
     if isinstance(bound, bool) or not isinstance(
@@ -43,15 +43,15 @@ def parse(op: str, name: str, bound: Any) -> Given:
         raise _not_a_bound(op, name, bound)
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
         real = bound if isinstance(bound, (float, torch.SymFloat)) else float(bound)
-        return Given(real, torch.get_default_dtype())
+        return ParsedBound(real, torch.get_default_dtype())
     # Tracing must not guard on a bound that may depend on data.
     integer = arguments.as_int(op, name, bound)
     if has_static_value(integer) and not -(2**63) <= integer < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")
-    return Given(integer, torch.int64)
+    return ParsedBound(integer, torch.int64)
 
 
-def _parse_numpy(op: str, name: str, bound: Any) -> Given:
+def _parse_numpy(op: str, name: str, bound: Any) -> ParsedBound:
     """A narrow float stays a tensor of its own dtype, whose rounding the length forgives."""
     if isinstance(bound, numbers.Integral):
         return parse(op, name, int(bound))
@@ -60,7 +60,9 @@ def _parse_numpy(op: str, name: str, bound: Any) -> Given:
     if isinstance(bound, (str, bytes)) or bound.ndim != 0:
         raise _not_a_bound(op, name, bound)
     tensor = torch.as_tensor(bound, device="cpu")
-    return Given(tensor, torch.get_default_dtype() if tensor.is_floating_point() else torch.int64)
+    return ParsedBound(
+        tensor, torch.get_default_dtype() if tensor.is_floating_point() else torch.int64
+    )
 
 
 def _not_a_bound(op: str, name: str, bound: object) -> RuntimeError:
@@ -92,10 +94,10 @@ def is_bound_dtype(dtype: torch.dtype) -> bool:
     return dtype in _INTEGERS or (dtype.is_floating_point and dtype != torch.float4_e2m1fn_x2)
 
 
-def join_home(op: str, name: str, bound: Tensor, home: torch.device) -> torch.device:
-    """The one device other than the CPU that the bounds so far are on, or else the CPU."""
-    if home.type == "cpu":
+def common_device(op: str, name: str, bound: Tensor, device: torch.device) -> torch.device:
+    """The device of `bound` and of the earlier bounds, which are on `device` or the CPU."""
+    if device.type == "cpu":
         return bound.device
-    if bound.device.type != "cpu" and bound.device != home:
-        raise RuntimeError(f"{op}: {name} is on {bound.device}; it must be on cpu or {home}")
-    return home
+    if bound.device.type != "cpu" and bound.device != device:
+        raise RuntimeError(f"{op}: {name} is on {bound.device}; it must be on cpu or {device}")
+    return device

@@ -1,0 +1,16 @@
+"""Operators that no call is traced into, and that programs saved by a release still name."""
+
+import torch
+from torch import Tensor
+
+from torch_ext.ops.array import refuse_bad_slots
+
+
+@torch.library.custom_op("ext::_checked_index", mutates_args=())
+def _checked_index(index: Tensor, slots: int, per_row: bool) -> Tensor:
+    """The index, once a write would accept it."""
+    refuse_bad_slots("array_write_rows" if per_row else "array_write", index, slots)
+    return index.clone()
+
+
+_checked_index.register_fake(lambda index, slots, per_row: torch.empty_like(index))

@@ -1,0 +1,46 @@
+"""What the DTensor rules share.
+
+A build of torch may lack DTensor, so a rule imports this module, and DTensor's, when it is called.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+
+
+def check_is_distributed(op: str, name: str, tensor: Tensor) -> DTensor:
+    if not isinstance(tensor, DTensor):
+        raise RuntimeError(f"{op}: {name} is a plain tensor; it must be a DTensor, like the others")
+    return tensor
+
+
+def local_part(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> Tensor:
+    """This rank's part of `tensor` under `placements`. A plain tensor counts as replicated."""
+    if not isinstance(tensor, DTensor):
+        if all(each.is_replicate() for each in placements):
+            return tensor
+        tensor = DTensor.from_local(tensor, like.device_mesh)
+    return tensor.redistribute(like.device_mesh, placements).to_local()
+
+
+def without_sharded_dim(
+    placements: Sequence[Placement], dim: int
+) -> tuple[list[Placement], list[Placement]]:
+    """The nearest placements that give a rank every slice along `dim`, and those of a slice."""
+    # Subclasses of Shard cannot be renumbered for a slice, so they are replicated too.
+    kept = [
+        each if each.is_partial() or (type(each) is Shard and each.dim != dim) else Replicate()
+        for each in placements
+    ]
+    return kept, [Shard(x.dim - (x.dim > dim)) if isinstance(x, Shard) else x for x in kept]
+
+
+def from_slices(
+    part: Tensor, whole: DTensor, placements: Sequence[Placement], shape: Sequence[int]
+) -> DTensor:
+    """The contiguous slice of `whole` of which this rank holds `part`."""
+    strides = torch.empty(shape, device="meta").stride()
+    mesh = whole.device_mesh
+    return DTensor.from_local(part, mesh, placements, shape=torch.Size(shape), stride=strides)
