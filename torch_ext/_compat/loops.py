@@ -2,6 +2,8 @@
 
 Older versions of Inductor forget that, and so may drop the loop or read the array too early. Only
 records that are missing are added. Without the hook there is a warning, or such a loop is refused.
+
+Reported as pytorch/pytorch#195327. A torch for which `_record` finds nothing missing has the fix.
 """
 
 import functools

@@ -3,6 +3,9 @@
 PyTorch's own wrapper for a custom write records where a view lies as an absolute storage offset.
 That is wrong once Inductor has dropped a copy of the base, or a later call passes a tensor with
 another offset. A twin takes the base, and a `Window` that is relative to it.
+
+Reported as pytorch/pytorch#197489 and #198068. The twins serve every version of torch. To see
+whether one still needs them, run `tests/test_compiled_writes.py` without `writes.functionalize`.
 """
 
 import dataclasses
