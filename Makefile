@@ -7,8 +7,11 @@ VENV ?= .venv
 ARGS ?=
 SANITIZER ?= compute-sanitizer
 GPU_SECONDS ?=
+# How many processes run the tests. Each needs up to 3 GiB; 0 runs them in pytest's own.
+JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores : 8)))
 
 RUN := $(VENV)/bin/python
+PYTEST = $(RUN) -m pytest --numprocesses=$(JOBS) --dist=loadgroup
 INSTALL := $(RUN) -m pip install --quiet
 TORCH_READY := $(VENV)/.torch-$(or $(TORCH_VERSION),any)
 FIND_TORCH := import importlib.util, pathlib; spec = importlib.util.find_spec("torch"); \
@@ -24,11 +27,10 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRELOAD $(CXX)" \
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
-SANITIZED_TESTS := generated_calls isa kernels range ranges shard array unbind errors overlap held_tensors
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test sanitize fuzz install-check bench sweep gpt2 lint gpu-check gpu-test gpu-bench clean
+.PHONY: demo test test-slow sanitize fuzz install-check bench sweep gpt2 lint gpu-check gpu-test gpu-bench clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -36,11 +38,15 @@ demo: $(VENV)/.extra-demo
 
 test: $(VENV)/.extra-test
 	$(RUN) -m torch_ext
-	$(RUN) -m pytest $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.extra-test
+	$(RUN) -m torch_ext
+	$(PYTEST) -m slow $(ARGS)
 
 sanitize: $(VENV)/.extra-test
 	$(SANITIZED) $(RUN) -m torch_ext
-	$(SANITIZED) $(RUN) -m pytest --capture=sys -k "not compile" $(SANITIZED_TESTS:%=tests/test_%.py) $(ARGS)
+	$(SANITIZED) $(PYTEST) --capture=sys -m sanitized $(ARGS)
 
 fuzz: $(VENV)/.extra-test
 	$(if $(WITH_SANITIZERS),$(SANITIZED)) $(RUN) -m tests.fuzz $(ARGS)

@@ -1,8 +1,11 @@
+import os
+
 import hypothesis
 import pytest
 import torch
 
 import torch_ext  # noqa: F401  (registers the operators)
+from tests.helpers import ROOT
 from tests.without_kernels import decompositions_as_cpu_kernels
 
 hypothesis.settings.register_profile(
@@ -23,7 +26,20 @@ def _fresh_state():
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "kernel_only: not run again through the decomposition")
+    """Parallel workers inherit these. Each keeps two threads, so kernels still split their work."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "2")
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # a spinning thread takes a core
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if ROOT / "tests/ops" in item.path.parents and not item.get_closest_marker("unsanitized"):
+            item.add_marker("sanitized")
+        if item.path.name == "test_cuda_on_host.py":
+            item.add_marker("slow")
 
 
 def pytest_generate_tests(metafunc):

@@ -1,5 +1,6 @@
-"""Random bits in awkward layouts, and exact comparison."""
+"""Random bits in awkward layouts, exact comparison, and Python in a new process."""
 
+import functools
 import math
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -24,6 +26,7 @@ PROMOTABLE = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble),
 )
+INDEX_DTYPES = (torch.int32, torch.int64)
 DTYPE_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.cdouble}
 WRITABLE_LAYOUTS = ("contiguous", "offset", "permuted", "channels_last", "cropped", "stepped")
 LAYOUTS = (*WRITABLE_LAYOUTS, "expanded")
@@ -133,6 +136,29 @@ def assert_same_up_to_a_rounding(actual, expected):
             continue
         rounding = torch.finfo(theirs.dtype).eps
         torch.testing.assert_close(ours, theirs, rtol=rounding, atol=1e3 * 2**-53)
+
+
+def refusal(function, args, kwargs, *, has_data=True):
+    """The error, having checked that the call changed none of its arguments."""
+    tensors = [x for x in tensors_in((args, kwargs)) if has_data and not x.is_meta]
+    before = [(tensor.clone(), tensor._version) for tensor in tensors]
+    with pytest.raises((RuntimeError, IndexError, ValueError)) as caught:
+        function(*args, **kwargs)
+    assert_same_bits([(tensor, tensor._version) for tensor in tensors], before)
+    return f"{caught.type.__name__}: {caught.value}"
+
+
+def name_of(value):
+    """A test's id."""
+    return getattr(value, "name", str(value).removeprefix("torch."))
+
+
+@functools.cache
+def stock_opinfo(name):
+    """PyTorch's own OpInfo. Its table takes seconds to import, so only those who ask pay."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return next(info for info in op_db if info.name == name and not info.variant_test_name)
 
 
 def start_python(*args, cwd=ROOT, python=sys.executable, **environment):

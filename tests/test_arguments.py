@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import tensor as t
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ext
 from tests.helpers import assert_same_bits
+from tests.tracing import TRACERS, compiled
 
 pytestmark = [
     pytest.mark.usefixtures("no_cached_graphs"),
@@ -19,72 +19,6 @@ pytestmark = [
 
 IDS = torch.arange(10)
 SQUARE = torch.arange(4).view(2, 2)
-
-# Each argument that is an int, in a call where 1 is a valid value.
-TAKE_AN_INT = {
-    "stack: dim": lambda n: torch_ext.stack([IDS, IDS + 1], n),
-    "stack: axis": lambda n: torch_ext.stack([IDS, IDS + 1], axis=n),
-    "unbind: dim": lambda n: torch_ext.unbind(SQUARE, n),
-    "unbind_copy: dim": lambda n: torch_ext.unbind_copy(SQUARE, n),
-    "array_read: dim": lambda n: torch_ext.array_read(SQUARE, t(0), n),
-    "array_read_rows: dim": lambda n: torch_ext.array_read_rows(SQUARE, t([1, 0]), n),
-    "array_write: dim": lambda n: torch_ext.array_write(SQUARE + 0, t(0), IDS[:2], n),
-    "array_write_rows: dim": lambda n: torch_ext.array_write_rows(SQUARE + 0, IDS[:2], IDS[:2], n),
-    "shard_index: index_num": lambda n: torch_ext.shard_index(IDS[:1], n, 1, 0),
-    "shard_index: nshards": lambda n: torch_ext.shard_index(IDS, 10, n, 0),
-    "shard_index: shard_id": lambda n: torch_ext.shard_index(IDS, 10, 2, n),
-    "shard_index: ignore_value": lambda n: torch_ext.shard_index(IDS, 10, 2, 0, n),
-    "shard_range: start": lambda n: torch_ext.shard_range(IDS, n, 5),
-    "shard_range: end": lambda n: torch_ext.shard_range(IDS, 0, n),
-    "shard_range: fill": lambda n: torch_ext.shard_range(IDS, 2, 5, n),
-    "shard_bounds: shard_id": lambda n: torch_ext.shard_bounds(10, 3, n),
-    "ranges: output_size": lambda n: torch_ext.ranges(0, IDS[:2], output_size=n),
-}
-
-
-def compiled(function, backend="aot_eager", **options):
-    return torch.compile(function, fullgraph=True, backend=backend, **options)
-
-
-def exported(function, *args, **options):
-    class Module(torch.nn.Module):
-        def forward(self, *args):
-            return function(*args)
-
-    return torch.export.export(Module(), args, **options)
-
-
-def exported_with_any_sizes(function, *args, strict=False):
-    """A named dim may take no guard."""
-    shapes = tuple({0: torch.export.Dim(f"size{at}")} for at in range(len(args)))
-    return exported(function, *args, dynamic_shapes={"args": shapes}, strict=strict).module()
-
-
-TRACERS = {
-    "compile": lambda function, *args: compiled(function, dynamic=True),
-    "export": exported_with_any_sizes,
-    "strict export": lambda function, *args: exported_with_any_sizes(function, *args, strict=True),
-    "make_fx": lambda function, *args: make_fx(function, tracing_mode="symbolic")(*args),
-    "jit.trace": lambda function, *args: torch.jit.trace(function, args),
-    "symbolic_trace": lambda function, *args: torch.fx.symbolic_trace(function),
-}
-if not hasattr(torch.jit, "trace"):
-    del TRACERS["jit.trace"]
-
-
-@pytest.mark.parametrize("argument", TAKE_AN_INT)
-def test_integer_of_any_kind_is_an_int(argument):
-    function = TAKE_AN_INT[argument]
-    for one in (np.int64(1), np.uint8(1), np.array(1), t(1), t([1], dtype=torch.int32)):
-        assert_same_bits(function(one), function(1))
-    assert_same_bits(compiled(function)(np.int64(1)), function(1))
-
-
-@pytest.mark.parametrize("argument", TAKE_AN_INT)
-def test_real_number_is_no_int(argument):
-    for real in (t(1.7), t(1.0), np.float32(1.7), np.array(1.7), 1.7, t([1, 1]), "1"):
-        with pytest.raises(RuntimeError, match=f"^ext::{argument} is .*; it must be an int$"):
-            TAKE_AN_INT[argument](real)
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
@@ -255,22 +189,3 @@ def test_what_is_no_tensor_is_named_in_a_few_words(call, message):
     with pytest.raises(RuntimeError) as caught:
         call([torch.ones(100)] * 255)
     assert str(caught.value) == f"{message}; it must be a tensor"
-
-
-@pytest.mark.parametrize("ops", [torch_ext, torch.ops.ext], ids=["function", "operator"])
-def test_jagged_tensor_is_refused_by_name(ops):
-    jagged = torch.nested.nested_tensor([IDS[:2], IDS[:3]], layout=torch.jagged)
-    for name, call in {
-        r"stack: tensors\[0\]": lambda: ops.stack([jagged, jagged]),
-        r"stack: tensors\[1\]": lambda: ops.stack([IDS, jagged]),
-        "stack: out": lambda: ops.stack([IDS], out=jagged),
-        "unbind: self": lambda: ops.unbind(jagged),
-        "unbind_copy: self": lambda: ops.unbind_copy(jagged),
-        "range: end": lambda: ops.range(t(0), jagged, t(1)),
-        "ranges: ends": lambda: ops.ranges(t(0), jagged),
-        "array_read: array": lambda: ops.array_read(jagged, t(0)),
-        "array_write: value": lambda: ops.array_write(IDS + 0, t(0), jagged),
-        "array_read_rows: index": lambda: ops.array_read_rows(SQUARE, jagged),
-    }.items():
-        with pytest.raises(RuntimeError, match=f"^ext::{name} is nested; it must be a dense"):
-            call()

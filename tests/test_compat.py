@@ -57,6 +57,7 @@ for size in (2, 3):
     ],
     ids=["functionalization", "tracer", "optional"],
 )
+@pytest.mark.slow
 def test_lost_private_name_warns_once_or_refuses(names, outcome, warnings):
     finished = run_python("-c", HIDING, *names, **UNCACHED)
     assert finished.stdout.splitlines() == ["[[0.0, 0.0], [5.0, 0.0]]", outcome, outcome]
@@ -65,6 +66,7 @@ def test_lost_private_name_warns_once_or_refuses(names, outcome, warnings):
     assert all(any(warning in line for line in said) for warning in warnings)
 
 
+@pytest.mark.slow
 def test_compiling_stock_code_installs_nothing():
     program = """
 import torch, torch_ext
@@ -77,6 +79,7 @@ print(ours, ir.WhileLoop.create.__module__, utils.is_cudagraph_unsafe_fx_node.__
     assert printed.strip() == "[] torch._inductor.ir torch._inductor.utils"
 
 
+@pytest.mark.slow
 def test_lowering_that_torch_provides_is_kept():
     program = """
 import torch, torch_ext
@@ -107,6 +110,7 @@ def test_only_loops_that_hold_our_writes_are_patched(monkeypatch):
         assert len(patched) == 1
 
 
+@pytest.mark.slow
 def test_changed_source_misses_the_compile_caches(tmp_path):
     program = """
 import torch, torch_ext

@@ -1,7 +1,6 @@
-"""Every operator under torch.compile with Inductor, and under torch.export."""
+"""Programs that mix the operators with views, sizes and errors, under Inductor."""
 
 import contextlib
-import io
 
 import pytest
 import torch
@@ -11,17 +10,14 @@ from torch._inductor.utils import run_and_get_code
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
-from tests.helpers import assert_same_bits, make, random_values
-from tests.opinfos import OPS, name_of
+from tests.helpers import assert_same_bits, make
 from torch_ext._compat import cuda_graphs
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
-each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
 each_mode = pytest.mark.parametrize(
     "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
 )
@@ -36,60 +32,6 @@ VIEWS = {
 
 def compiled(function, **options):
     return torch.compile(function, fullgraph=True, **options)
-
-
-@each_op
-@each_mode
-@each_dynamism
-def test_compiled_matches_reference(info, mode, dynamic):
-    with mode():
-        for ours, theirs in list(zip(info.samples(), info.samples(), strict=True))[:5]:
-            torch.compiler.reset()
-            assert_same_bits(
-                ours.run(compiled(info.function, dynamic=dynamic)), theirs.run(info.reference)
-            )
-
-
-@pytest.mark.parametrize("info", [info for info in OPS if torch.uint16 in info.dtypes], ids=name_of)
-@pytest.mark.parametrize(
-    "dtype",
-    [torch.bfloat16, torch.float8_e5m2, torch.uint16, torch.cfloat],
-    ids=name_of,
-)
-def test_compiled_operator_keeps_the_bits(info, dtype):
-    for layout, operator in (("contiguous", info.op), ("cropped", info.function)):
-        function = compiled(lambda *args, operator=operator, **kwargs: operator(*args, **kwargs))
-        ours, theirs = info.samples(dtype, layout)[0], info.samples(dtype, layout)[0]
-        assert_same_bits(ours.run(function), theirs.run(info.reference))
-
-
-@each_op
-@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
-def test_exported_program_survives_saving_and_decomposing(info, strict):
-    class Module(torch.nn.Module):
-        def forward(self, *args, **kwargs):
-            return info.function(*args, **kwargs)
-
-    def sample():
-        return info.samples(layout="contiguous")[0]
-
-    program = torch.export.export(Module(), sample().args, sample().kwargs, strict=strict)
-    assert info.op in [node.target for node in program.graph.nodes]
-    saved = io.BytesIO()
-    torch.export.save(program, saved)
-    for each in (torch.export.load(saved), program.run_decompositions()):
-        assert_same_bits(sample().run(each.module()), sample().run(info.reference))
-
-
-@pytest.mark.parametrize("info", [info for info in OPS if info.differentiable], ids=name_of)
-def test_compiled_gradients(info):
-    def gradients(operator):
-        tensors, dim = info.samples(fill=random_values)[0].args
-        inputs = [tensor.requires_grad_() for tensor in tree_leaves(tensors)]
-        outputs = tree_leaves(operator(tensors, dim))[:2]
-        return torch.autograd.grad(outputs, inputs, [output.detach() for output in outputs])
-
-    assert_same_bits(gradients(compiled(info.function, dynamic=True)), gradients(info.reference))
 
 
 @each_mode

@@ -9,8 +9,7 @@ from torch._inductor.utils import run_and_get_code
 
 import torch_ext
 from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits
-from tests.test_arguments import compiled, exported
-from torch_ext._compat.writes import TWINS
+from tests.tracing import compiled, exported
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -164,16 +163,3 @@ def test_loop_writes_a_layer_of_a_cache_at_any_offset(dynamic):
         traced(caches[0], seen), traced(caches[1], seen)
     assert seen.tolist() == [0, 1, 9]
     assert caches[:, :, :, 0].tolist() == [[[1, 1, 1], [1, 2, 1]]] * 2
-
-
-def test_schemas_of_the_twins_are_stable():
-    assert sorted(str(twin.op._schema) for twin in TWINS) == [
-        "ext::_array_record_functional(SymInt[] array_window, SymInt[] length_window, "
-        "Tensor array, Tensor length, Tensor index, Tensor value) -> (Tensor, Tensor)",
-        "ext::_array_write_functional(SymInt[] array_window, Tensor array, Tensor index, "
-        'Tensor value, int dim=0, *, str out_of_range="error") -> Tensor',
-        "ext::_array_write_rows_functional(SymInt[] array_window, Tensor array, Tensor index, "
-        'Tensor value, int dim=1, *, str out_of_range="error") -> Tensor',
-        "ext::_stack_into_functional(SymInt[] out_window, Tensor[] tensors, int dim, Tensor out) "
-        "-> Tensor",
-    ]

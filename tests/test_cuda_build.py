@@ -27,6 +27,7 @@ def run(*command):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_kernels_compile_without_a_warning_or_a_spill(tmp_path):
     cuda = toolkit.probe("nvcc")
     flags = [*rules.NVCC_FLAGS.split(), *cuda.architecture_flags("8.0 9.0"), f"-I{CSRC}"]
@@ -41,6 +42,7 @@ def test_kernels_compile_without_a_warning_or_a_spill(tmp_path):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_glue_compiles_with_cuda():
     flags = [
         *f"{rules.COMPILE_FLAGS} {rules.CUDA_GLUE_FLAGS} -Werror -fsyntax-only".split(),

@@ -88,6 +88,7 @@ def test_intact_objects_are_reused_also_after_a_killed_build(sources, capfd):
     assert "answer.cpp.o" in log and rules.HOT_LOOPS not in log
 
 
+@pytest.mark.xdist_group("real cache")
 def test_import_survives_the_real_library_cut_in_half(tmp_path):
     found = loader.find_or_build()
     copy = shutil.copytree(found, tmp_path / recipe.folder_name(recipe.read_record(found)))

@@ -14,6 +14,7 @@ def torchrun(ranks, *args):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.slow
 def test_vocabulary_parallel_training_matches_one_process(ranks):
     printed = torchrun(ranks, "examples/vocabulary_parallel.py", "--steps=3", "--tokens=64")
     assert f"match on {ranks} ranks" in printed

@@ -1,16 +1,19 @@
-"""Exported programs: saved, loaded in another process, and decomposed into stock operators."""
+"""Exported programs: those that releases saved, and new ones, loaded in another process."""
+
+import pickle
 
 import pytest
 import torch
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import ROOT, assert_same_bits, assert_same_up_to_a_rounding, run_python
-from tests.opinfos import OPS, name_of
+from tests.helpers import assert_same_bits, run_python
+from tests.opinfos import FAMILIES
+from tests.save_release import DATA, FORMS, RESULTS
+from tests.tracing import assert_only_stock_operators
 
-# EveryOperator, saved by torch_ext 0.1.0 on torch 2.11. Never write it again: it stands for what
-# users have stored.
-RELEASED_PROGRAM = ROOT / "tests/data/every_operator.pt2"
+FIRST_RELEASE = DATA / "0.1.0"
+
 
 RUN_SAVED = """
 import sys, torch
@@ -22,7 +25,9 @@ torch.save((torch.export.load(program).module()(*args), args), outputs)
 HIDE_PACKAGE = "sys.modules['torch_ext'] = None"
 
 
-class EveryOperator(torch.nn.Module):
+class FirstOperators(torch.nn.Module):
+    """The source of 0.1.0's every_operator.pt2, so it must not change."""
+
     def forward(self, ids, cursors, cache, pairs):
         ext = torch.ops.ext
         local, foreign = ext.shard_range(ids, 2, 7, -1)
@@ -43,7 +48,7 @@ def inputs(ids=(3, 9, 5), cursors=(2, -1, 1)):
 
 
 def run_eagerly(args):
-    return EveryOperator()(*args), args
+    return FirstOperators()(*args), args
 
 
 def run_in_a_new_process(program, args, prelude, folder, check=True):
@@ -54,35 +59,10 @@ def run_in_a_new_process(program, args, prelude, folder, check=True):
     return torch.load(paths[2]) if check else finished
 
 
-def assert_only_stock_operators(program):
-    assert "torch.ops.ext" not in program.graph_module.print_readable(print_output=False)
-
-
 @pytest.fixture(scope="module")
 def program():
     shapes = [{0: torch.export.Dim.DYNAMIC}] * 4
-    return torch.export.export(EveryOperator(), inputs(), dynamic_shapes=shapes)
-
-
-def test_program_saved_by_a_release_still_runs():
-    loaded, args = torch.export.load(RELEASED_PROGRAM), inputs()
-    assert {info.op for info in OPS} <= {node.target for node in loaded.graph.nodes}
-    assert_same_bits((loaded.module()(*args), args), run_eagerly(inputs()))
-
-
-def test_decomposed_program_saved_by_a_release_still_runs():
-    """It holds PyTorch's wrapper for a custom write, which today's programs do not."""
-    program = torch.export.load(ROOT / "tests/data/decomposed_writes.pt2").module()
-    for function in (program, torch.compile(program, fullgraph=True)):
-        cache = torch.zeros(2, 2, 3)
-        result = function(cache, t(1), torch.full((3,), 5.0))
-        assert cache[..., 0].tolist() == [[5, 6], [0, 5]] and torch.equal(result, cache + 1)
-
-
-def test_operator_that_a_release_saved_in_loops_still_checks():
-    assert torch.ops.ext._checked_index(t([2]), 3, False).tolist() == [2]
-    with pytest.raises(IndexError, match=r"array_write_rows: index\[1\] is 3"):
-        torch.ops.ext._checked_index(t([2, 3]), 3, True)
+    return torch.export.export(FirstOperators(), inputs(), dynamic_shapes=shapes)
 
 
 def test_saved_program_runs_in_a_new_process(program, tmp_path):
@@ -106,15 +86,45 @@ def test_decomposed_program_runs_without_the_package(program, tmp_path):
             stock.module()(*inputs(cursors=(cursor, 0, 0)))
 
 
-@pytest.mark.parametrize("info", OPS, ids=name_of)
-def test_each_operator_decomposes(info):
-    class Module(torch.nn.Module):
-        def forward(self, *args, **kwargs):
-            return info.function(*args, **kwargs)
+def test_program_saved_by_the_first_release_still_runs():
+    loaded, args = torch.export.load(FIRST_RELEASE / "every_operator.pt2"), inputs()
+    assert_same_bits((loaded.module()(*args), args), run_eagerly(inputs()))
 
-    for ours, kernel in list(zip(info.samples(), info.samples(), strict=True))[:3]:
-        exported = torch.export.export(Module(), ours.args, ours.kwargs)
-        stock = exported.run_decompositions(torch_ext.decompositions())
-        assert_only_stock_operators(stock)
-        same = assert_same_up_to_a_rounding if info.name.startswith("range") else assert_same_bits
-        same(ours.run(stock.module()), kernel.run(info.op))
+
+def test_decomposed_program_saved_by_the_first_release_still_runs():
+    """It holds PyTorch's wrapper for a custom write, which today's programs do not."""
+    program = torch.export.load(FIRST_RELEASE / "decomposed_writes.pt2").module()
+    for function in (program, torch.compile(program, fullgraph=True)):
+        cache = torch.zeros(2, 2, 3)
+        result = function(cache, t(1), torch.full((3,), 5.0))
+        assert cache[..., 0].tolist() == [[5, 6], [0, 5]] and torch.equal(result, cache + 1)
+
+
+@pytest.mark.usefixtures("no_cached_graphs")
+def test_arrays_pickled_by_the_first_release_still_work():
+    """One with a capacity and one without, each holding [1, 2]."""
+    for array in pickle.loads((FIRST_RELEASE / "tensor_arrays.pkl").read_bytes()):
+        array.append(t([3.0, 4.0]))
+        torch.compile(array.append, fullgraph=True, backend="aot_eager")(t([5.0, 6.0]))
+        assert array.stack().tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("results", sorted(DATA.glob(f"*/{RESULTS}")), ids=lambda x: x.parent.name)
+def test_program_saved_by_a_later_release_gives_the_results_saved_with_it(results, form):
+    tensors, expected = torch.load(results)
+    program = torch.export.load(results.with_name(form)).module()
+    assert_same_bits((program(*tensors), tensors), expected)
+
+
+def test_saved_programs_cover_every_operator():
+    saved = set()
+    for path in DATA.glob("*/*.pt2"):
+        for node in torch.export.load(path).graph.nodes:
+            # PyTorch's wrapper for a custom write takes the write as its first argument.
+            saved.update(map(str, (node.target, *node.args[:1])))
+    missing = sorted({str(op) for family in FAMILIES for op in family.all_ops()} - saved)
+    assert not missing, (
+        f"no saved program calls {missing}. Run `python -m tests.save_release VERSION` for the "
+        "coming release, with the oldest supported torch; add --replace if it has a folder already"
+    )

@@ -10,7 +10,6 @@ from torch.utils._pytree import tree_map_only
 
 import torch_ext
 from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python
-from tests.opinfos import OPS, name_of
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -115,6 +114,7 @@ def test_fused_graph_has_dynamic_shapes_and_gradients():
         assert_same_bits(ours, eager)
 
 
+@pytest.mark.slow
 def test_call_stays_opaque_if_inductor_lacks_the_hook():
     program = """
 import torch, torch_ext
@@ -168,17 +168,6 @@ def test_long_chain_of_our_operators_compiles():
 
     pairs = values(2, 9000)
     assert_same_bits(torch.compile(chain, fullgraph=True)(pairs), pairs)
-
-
-@pytest.mark.parametrize("info", [info for info in OPS if "array" in info.name], ids=name_of)
-def test_fused_slots_match_their_reference(info):
-    def samples():
-        return [x for x in info.samples(layout="cropped") if x.kwargs == DROP][::3]
-
-    for ours, theirs in zip(samples(), samples(), strict=True):
-        torch.compiler.reset()
-        function = torch.compile(info.function, fullgraph=True, dynamic=True)
-        assert_same_bits(ours.run(function), theirs.run(info.reference))
 
 
 @pytest.mark.parametrize("rows", [0, 1])

@@ -11,42 +11,29 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torch_ext
 from tests.helpers import assert_same_bits, run_python
 
+pytestmark = pytest.mark.sanitized
+
 # Each swap frees the tensor that was swapped out.
 SWAPPED_MEANWHILE = """
 import contextlib, threading, torch
-from torch_ext import *
-from builtins import range as times
+from tests.helpers import tensors_in
+from tests.opinfos import FAMILIES
 torch.set_num_threads(1)
-N = 2**18
-def ones(*shape): return torch.ones(shape, dtype=torch.int64)
-def as_tensor(result): return torch.cat([x.flatten() for x in result])
-CALLS = [
-    (lambda *xs: stack(xs), [(N,)] * 3),
-    (lambda *xs: stack(xs), [(2**15,)] * 20),
-    (lambda x, out: stack([x, x], out=out), [(N,), (2, N)]),
-    (lambda x: as_tensor(unbind(x)), [(2**10, 2**5)]),
-    (lambda x: as_tensor(unbind_copy(x)), [(2, N)]),
-    (lambda start, step: range(start, N, step), [(), ()]),
-    (lambda starts, steps: ranges(starts, 3, steps)[0], [(N,), (N,)]),
-    (lambda ids: shard_index(ids, 4, 2, 0), [(N,)]),
-    (lambda ids: shard_range(ids, 0, 2)[0], [(N,)]),
-    (lambda *xs: array_write(*xs) or ones(), [(2, N), (), (N,)]),
-    (array_read, [(2, N), ()]),
-    (lambda *xs: array_write_rows(*xs) or ones(), [(N, 2), (N,), (N,)]),
-    (array_read_rows, [(N, 2), (N,)]),
-]
-def swap(args, shapes, stop):
-    while not stop.is_set():
-        for arg, shape in zip(args, shapes):
+def total(result):
+    parts = [x.flatten() for x in tensors_in(result)]
+    return parts and torch.cat(parts).sum()
+def swap(pairs, stop):
+    while pairs and not stop.is_set():
+        for argument, original in pairs:
             with contextlib.suppress(RuntimeError):
-                torch.utils.swap_tensors(arg, ones(*shape))
-for function, shapes in CALLS:
-    args, stop = [ones(*shape) for shape in shapes], threading.Event()
-    expected = function(*args).clone()
-    swapper = threading.Thread(target=swap, args=(args, shapes, stop), daemon=True)
+                torch.utils.swap_tensors(argument, original.clone())
+for each in (each for family in FAMILIES for each in family.long_calls(2**18)):
+    expected, stop = total(each.run()), threading.Event()
+    pairs = [(x, x.clone()) for x in set(tensors_in(each))]
+    swapper = threading.Thread(target=swap, args=(pairs, stop), daemon=True)
     swapper.start()
-    for _ in times(10):
-        assert function(*args).sum() == expected.sum()
+    for _ in range(10):
+        assert total(each.run()) == expected
     stop.set()
     swapper.join()
 """

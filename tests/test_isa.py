@@ -8,6 +8,8 @@ import pytest
 from tests.helpers import run_python
 from torch_ext._native import direct
 
+pytestmark = pytest.mark.sanitized
+
 NEEDED_FLAGS = {
     "baseline": set(),
     "avx2": {"avx2", "fma", "f16c"},
@@ -16,12 +18,12 @@ NEEDED_FLAGS = {
 
 
 @pytest.mark.parametrize("isa", NEEDED_FLAGS)
+@pytest.mark.slow
 def test_kernels_are_right_on(isa):
     if not NEEDED_FLAGS[isa] <= set(Path("/proc/cpuinfo").read_text().split()):
         pytest.skip(f"this {platform.machine()} processor has no {isa}")
     capability = {"ATEN_CPU_CAPABILITY": "default" if isa == "baseline" else isa}
     assert f"CPU ({isa})" in run_python("-m", "torch_ext", **capability).stdout
     if isa != direct.cpu_isa():  # which this process tests
-        run_python(
-            "-m", "pytest", "-qx", "-p", "no:cacheprovider", "tests/test_kernels.py", **capability
-        )
+        options = ["-qx", "-p", "no:cacheprovider", "-m", "each_isa", "tests/ops"]
+        run_python("-m", "pytest", *options, **capability)

@@ -8,8 +8,10 @@ import torch
 from torch import tensor as t
 
 import torch_ext
-from tests.bad_inputs import refusal
+from tests.helpers import refusal
 from torch_ext._native import direct
+
+pytestmark = pytest.mark.sanitized
 
 OVERLAPS = "; it is written, so it must not overlap itself"
 UNDECIDED = (

@@ -18,6 +18,9 @@ import pytest
 from tests.helpers import ROOT, run_python, start_python
 from torch_ext._build import recipe, rules
 
+# These build in the real cache, or copy it, so they must not overlap.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real cache")]
+
 USE = (
     "import torch, torch_ext; print(torch_ext.range(3).tolist(), torch_ext._native.direct.__file__)"
 )

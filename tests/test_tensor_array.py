@@ -10,8 +10,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 
 import torch_ext
-from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make
-from tests.opinfos import OPS, name_of
+from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make, name_of
+from tests.tracing import allocates_the_buffer
 from torch_ext import TensorArray
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
@@ -21,12 +21,6 @@ each_kind = pytest.mark.parametrize("capacity", [None, 4], ids=["growing", "fixe
 
 def state(array):
     return array.buffer.clone(), array.length
-
-
-def allocates_the_buffer(code):
-    """For a buffer of 7 slots of 33."""
-    lines = [line for line in code.splitlines() if "= empty_strided_cpu(" in line]
-    return any("(7, 33" in line or "(231, )" in line for line in lines)
 
 
 @given(
@@ -216,27 +210,6 @@ class TestWhileLoop:
                 function(arrays[1], t(9))
         assert [array.stack()[:, 5].tolist() for array in arrays] == [[0, 1, 2, 3], [*range(7)]]
         assert not allocates_the_buffer(code)
-
-    @pytest.mark.parametrize("info", [x for x in OPS if "array_write" in x.name], ids=name_of)
-    @pytest.mark.parametrize(
-        "dtype", [torch.bfloat16, torch.float8_e5m2, torch.uint16], ids=name_of
-    )
-    def test_writes_match_their_reference(self, info, dtype):
-        def once(*args, **kwargs):
-            def body(count):
-                info.function(*args, **kwargs)
-                return (count + 1,)
-
-            torch.while_loop(lambda count: count < 1, body, (t(0),))
-
-        def samples():
-            return info.samples(dtype, "contiguous")[:3]
-
-        for ours, theirs in zip(samples(), samples(), strict=True):
-            torch.compiler.reset()
-            with torch.no_grad():
-                result = ours.run(torch.compile(once, fullgraph=True))
-            assert_same_bits(result, theirs.run(info.reference))
 
     @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
     def test_code_around_a_loop_sees_the_right_contents(self, dynamic):

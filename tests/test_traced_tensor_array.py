@@ -1,7 +1,5 @@
 """A TensorArray keeps its length and contents in step, under every tracer and after any error."""
 
-import pickle
-
 import pytest
 import torch
 from torch import tensor as t
@@ -9,9 +7,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ext
-from tests.helpers import ROOT
-from tests.test_arguments import TRACERS, exported
-from tests.test_tensor_array import allocates_the_buffer
+from tests.tracing import TRACERS, allocates_the_buffer, exported
 from torch_ext import TensorArray
 
 pytestmark = [
@@ -93,14 +89,6 @@ def test_traced_length_follows_the_index(tracer):
             program.run_decompositions().run_decompositions(torch_ext.decompositions()).module()
         )
     assert traced(t(2)).tolist() == [0, 0, 1]
-
-
-def test_arrays_pickled_by_a_release_still_work():
-    """One with a capacity and one without, each holding [1, 2]. Never write the file again."""
-    for array in pickle.loads((ROOT / "tests/data/tensor_arrays.pkl").read_bytes()):
-        array.append(t([3.0, 4.0]))
-        torch.compile(array.append, fullgraph=True, backend="aot_eager")(t([5.0, 6.0]))
-        assert array.stack().tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
 def two_appends(array, row):

@@ -7,20 +7,27 @@ import warnings
 import torch
 
 import torch_ext
+from tests.entries import Sample
+from tests.opinfos import FAMILIES, OPS
 
-ext = torch.ops.ext
+_ENTRIES = {info.op: info for info in OPS}
 
 
 def without_a_kernel(op, key="XPU"):
     """Calls what the dispatcher holds for another device, with CPU tensors."""
-    if op is ext.unbind.default:  # its kernel serves every device
+    info = _ENTRIES.get(op)
+    if info and info.returns_views:  # its kernel serves every device
         return torch_ext.decompositions()[op]
-    if op is ext.stack.out:
-        into = without_a_kernel(ext._stack_into.default, key)
-        return lambda tensors, dim=0, *, out: (into(tensors, dim, out), out)[1]
+    if info and info.traced_as:
+        return functools.partial(_out_form, op, without_a_kernel(info.traced_as, key))
     # The dispatcher would fall back on the kernel, which a test would then compare with itself.
     assert op.has_kernel_for_dispatch_key(key), f"{op} has no decomposition registered for {key}"
     return functools.partial(op.redispatch, torch.DispatchKeySet(getattr(torch.DispatchKey, key)))
+
+
+def _out_form(op, write, *args, **kwargs):
+    write(**Sample(args, kwargs).by_name(op))
+    return kwargs["out"]
 
 
 @contextlib.contextmanager
@@ -33,9 +40,10 @@ def decompositions_as_cpu_kernels():
         return decomposition(*args, **kwargs)
 
     with torch.library._scoped_library("ext", "IMPL") as library:
-        for op in torch_ext.decompositions():
+        for op in (op for family in FAMILIES for op in family.decomposed_ops()):
             library.impl(op, functools.partial(run, op, without_a_kernel(op)), "CPU")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that this replaces a kernel
-            library.impl(ext.stack.out, ext.stack.out.decompose, "CPU", allow_override=True)
+            for op in (info.op for info in OPS if info.traced_as):
+                library.impl(op, op.decompose, "CPU", allow_override=True)
         yield called

@@ -9,7 +9,8 @@ from pathlib import Path
 from benchmarks.gpu_check.processes import ROOT, Step
 
 TEST, BENCH = "test", "bench"
-TEST_FILES = sorted(path.stem for path in ROOT.glob("tests/gpu/test_*.py"))
+# Each is a file, or a folder with a file for each family.
+TEST_FILES = {path.stem: path.relative_to(ROOT) for path in sorted(ROOT.glob("tests/gpu/test_*"))}
 USUAL_SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
 PARTS = [TEST, BENCH, *TEST_FILES, *USUAL_SANITIZER_TOOLS, "initcheck"]
 
@@ -77,7 +78,7 @@ def build_settings(gpus_found: str) -> dict[str, str]:
 
 
 def _tests(stem: str) -> Step:
-    options = ["-q", "-p", "no:cacheprovider", "--tb=short", f"tests/gpu/{stem}.py"]
+    options = ["-q", "-p", "no:cacheprovider", "--tb=short", str(TEST_FILES[stem])]
     return Step(stem, [sys.executable, "-m", "pytest", *options], _FEW_THREADS)
 
 

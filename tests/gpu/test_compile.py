@@ -7,12 +7,12 @@ from torch._dynamo.utils import counters
 
 import torch_ext
 from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits
-from tests.opinfos import OPS, name_of
+from tests.opinfos import each_op
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
 
-@pytest.mark.parametrize("info", OPS, ids=name_of)
+@each_op
 def test_compiled_matches_reference(info):
     sample = info.samples()[0]
     function = torch.compile(info.function, fullgraph=True, dynamic=True)

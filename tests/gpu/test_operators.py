@@ -1,4 +1,4 @@
-"""The OpInfo table and the table of bad inputs, on CUDA."""
+"""The families' samples and bad inputs, on CUDA."""
 
 import pytest
 import torch
@@ -6,11 +6,15 @@ from torch import tensor as t
 from torch.autograd import gradcheck
 
 import torch_ext
-from tests.bad_inputs import bad_values, bad_without_data, refusal
-from tests.helpers import LAYOUTS, assert_same_bits, moved, random_values, tensors_in
-from tests.opinfos import OPS, name_of, with_lazy_bits
-
-each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
+from tests.helpers import LAYOUTS, assert_same_bits, moved, random_values, refusal, tensors_in
+from tests.opinfos import (
+    each_family,
+    each_op,
+    each_op_and_dtype,
+    each_op_where,
+    entry_for,
+    with_lazy_bits,
+)
 
 
 def assert_matches_reference(info, samples):
@@ -20,9 +24,7 @@ def assert_matches_reference(info, samples):
         assert_same_bits(ours, sample.run(info.reference))
 
 
-@pytest.mark.parametrize(
-    ("info", "dtype"), [(info, dtype) for info in OPS for dtype in info.dtypes], ids=name_of
-)
+@each_op_and_dtype
 def test_matches_reference_in_every_layout(info, dtype):
     for layout in LAYOUTS:
         assert_matches_reference(info, info.samples(dtype, layout))
@@ -35,25 +37,28 @@ def test_honours_lazy_bits(info, which, bit):
     assert_matches_reference(info, with_lazy_bits(info, which, bit))
 
 
-@pytest.mark.parametrize(
-    "info", [x for x in OPS if x.name.startswith(("array", "range"))], ids=name_of
-)
-def test_second_argument_may_stay_on_the_cpu(info):
-    for sample in info.samples():
-        mixed = sample.to("cuda")
-        mixed.args = (mixed.args[0], sample.args[1], *mixed.args[2:])
-        assert_same_bits(mixed.run(info.function), sample.run(info.reference))
+@each_op_where(lambda info: info.may_stay_on_cpu)
+def test_index_or_bound_may_stay_on_the_cpu(info):
+    for position in info.may_stay_on_cpu:
+        for sample in info.samples():
+            mixed = sample.to("cuda")
+            mixed.args = (
+                *mixed.args[:position],
+                sample.args[position],
+                *mixed.args[position + 1 :],
+            )
+            assert_same_bits(mixed.run(info.function), sample.run(info.reference))
 
 
 @each_op
-def test_opcheck(info):
+def test_passes_opcheck(info):
     sample = info.samples(fill=random_values)[0].to("cuda")
     for tensor in tensors_in(sample.args):
         tensor.requires_grad_(info.differentiable)
     assert set(torch.library.opcheck(info.op, sample.args, sample.kwargs).values()) == {"SUCCESS"}
 
 
-def test_gradients():
+def test_gradients_match_finite_differences():
     def function(whole, part):
         first, second = torch_ext.unbind(whole, 1)
         return tuple(torch_ext.unbind_copy(torch_ext.stack([first * part, second], -1), 0))
@@ -90,14 +95,13 @@ def test_range_goes_where_it_is_sent():
     assert torch_ext.range(t(3, device="cuda"), device="cpu").is_cpu
 
 
-def test_refuses_in_the_same_words_as_the_cpu():
-    # These operators read their bounds on the host, so they can refuse values too.
+@each_family
+def test_refuses_in_the_same_words_as_the_cpu(family):
+    # A call that waits for a size has its values on the host, so it can refuse those too.
     waiting = [
-        (function, args, kwargs)
-        for function, args, kwargs in bad_values()
-        if function in (torch_ext.range, torch_ext.ranges) and "output_size" not in kwargs
+        x for x in family.bad_values() if (info := entry_for(x)) and not info.has_known_shape(x)
     ]
-    for function, args, kwargs in [*bad_without_data(), *waiting]:
+    for function, args, kwargs in [*family.bad_without_data(), *waiting]:
         assert refusal(function, *moved((args, kwargs), "cuda")) == refusal(function, args, kwargs)
 
 
@@ -128,13 +132,14 @@ def kernels_launched_by(call):
     return [x.name for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA]
 
 
-@pytest.mark.parametrize("info", [x for x in OPS if x.name != "unbind"], ids=name_of)
+@each_op_where(lambda info: info.launches)
 def test_launches_only_its_own_kernel(info):
-    sample = info.samples()[info.name == "ranges"].to("cuda")
+    samples = info.samples()
+    sample = next(filter(info.has_known_shape, samples), samples[0]).to("cuda")
     names = kernels_launched_by(lambda: sample.run(info.function))
     ours = [name for name in names if "ext::cuda::" in name]
-    assert len(ours) == (2 if info.name.startswith("range") else 1)
-    assert len(names) - len(ours) == (info.name == "range")  # the transfer of its bounds
+    assert len(ours) == info.launches
+    assert len(names) - len(ours) == (not info.has_known_shape(sample))  # a transfer to the host
 
 
 @pytest.mark.parametrize("dim", [0, 3, -1])

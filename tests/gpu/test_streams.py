@@ -10,12 +10,7 @@ from torch import tensor as t
 
 import torch_ext
 from tests.helpers import assert_same_bits, storage_bytes, tensors_in
-from tests.opinfos import OPS, name_of
-
-each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
-each_capturable_op = pytest.mark.parametrize(
-    "info", [x for x in OPS if x.name != "range"], ids=name_of
-)
+from tests.opinfos import OPS, each_op, each_op_where
 
 SLEEP_CYCLES = 200_000_000  # about a tenth of a second
 
@@ -50,7 +45,7 @@ def test_waits_once_if_the_size_depends_on_gpu_data_and_otherwise_never(info):
 def test_returns_while_the_gpu_is_busy():
     """The debug mode sees only the waits that PyTorch knows of."""
     array, parts = torch.ones(900, 4, device="cuda"), list(torch.ones(3000, 2, device="cuda"))
-    samples = [(x, capturable_sample(x).to("cuda")) for x in OPS if x.name != "range"]
+    samples = [(x, capturable_sample(x).to("cuda")) for x in OPS if x.can_be_captured]
 
     def calls():
         for info, sample in samples:
@@ -110,7 +105,7 @@ def test_runs_on_the_current_stream(info):
     assert_same_bits(result, sample.run(info.reference))
 
 
-@each_capturable_op
+@each_op_where(lambda info: info.can_be_captured)
 def test_replayed_graph_reads_its_inputs_again(info):
     sample = capturable_sample(info)
     ready, captured = sample.to("cuda"), sample.to("cuda")
@@ -158,12 +153,13 @@ def test_graph_keeps_what_came_from_the_host():
     assert_same_bits(results, expected)
 
 
-@pytest.mark.parametrize("function", [torch_ext.range, torch_ext.ranges])
-def test_capturing_a_wait_is_refused_and_spoils_nothing(function):
-    end, graph = t(3, device="cuda"), torch.cuda.CUDAGraph()
+@each_op_where(lambda info: info.shape_depends_on_data)
+def test_capturing_a_wait_is_refused_and_spoils_nothing(info):
+    sample = next(x for x in info.samples() if not info.has_known_shape(x)).to("cuda")
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        with pytest.raises(RuntimeError, match=r"ext::range.*cannot be captured"):
-            function(0, end)
+        with pytest.raises(RuntimeError, match=f"{info.op.name()}: .*cannot be captured"):
+            sample.run(info.function)
         result = torch_ext.range(3, device="cuda")
     graph.replay()
     assert result.tolist() == [0, 1, 2]

@@ -1,0 +1,1 @@
+"""What every operator must do, over the entries of every family."""

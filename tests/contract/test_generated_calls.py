@@ -1,0 +1,42 @@
+"""The first seeds of tests/fuzz; `make fuzz` runs a million."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from tests.fuzz.check import check_seeds
+from tests.opinfos import OPS, each_op
+
+pytestmark = pytest.mark.sanitized
+
+
+@each_op
+def test_each_call_matches_its_oracle_or_is_refused(info):
+    outcomes = check_seeds(seeds_of(info))
+    assert outcomes[info.name, "right"] > 250 and outcomes[info.name, "refused"] > 50
+
+
+def seeds_of(info):
+    return range(OPS.index(info), 1000 * len(OPS), len(OPS))
+
+
+def writes_and_then_refuses(array, *args, **kwargs):
+    array.untyped_storage().fill_(1)
+    torch.ops.ext.array_write(array, *args, **kwargs)
+
+
+FAULTS = {
+    "another result": ("shard_range", lambda *args: torch.ops.ext.shard_range(*args)[::-1]),
+    "invalid call returned": ("unbind", lambda x, dim: torch.ops.ext.unbind(x, dim % x.dim())),
+    "unclear": ("unbind_copy", lambda x, dim: list(torch.unbind_copy(x, dim))),
+    "refused call wrote|other arguments": ("array_write", writes_and_then_refuses),
+}
+
+
+@pytest.mark.parametrize("complaint", FAULTS)
+def test_planted_fault_is_found(complaint):
+    name, faulty = FAULTS[complaint]
+    (info,) = [info for info in OPS if info.name == name]
+    with pytest.raises(AssertionError, match=complaint):
+        check_seeds(seeds_of(info), [dataclasses.replace(info, function=faulty)])
