@@ -153,6 +153,11 @@ def name_of(value):
     return getattr(value, "name", str(value).removeprefix("torch."))
 
 
+def slow(*values, **options):
+    """A case that `make test` leaves to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 @functools.cache
 def stock_opinfo(name):
     """PyTorch's own OpInfo. Its table takes seconds to import, so only those who ask pay."""

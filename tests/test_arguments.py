@@ -10,7 +10,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_ext
 from tests.helpers import assert_same_bits
-from tests.tracing import TRACERS, compiled
+from tests.tracing import TRACERS, compiled, each_dynamism
 
 pytestmark = [
     pytest.mark.usefixtures("no_cached_graphs"),
@@ -88,7 +88,8 @@ def test_range_of_a_size_makes_an_attention_mask(tracer):
         torch.testing.assert_close(traced(query), attend(query))
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_dynamism
+@pytest.mark.slow
 def test_range_of_sizes_and_constants_breaks_no_graph(dynamic):
     def function(x):
         n = x.shape[0]

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import torch_ext
-from tests.helpers import assert_same_bits, make, tensors_in
+from tests.helpers import assert_same_bits, make, slow, tensors_in
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -38,7 +38,7 @@ def collate_and_say_if_shared(batch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("start_method", [None, "fork", "spawn"])
+@pytest.mark.parametrize("start_method", [None, "fork", slow("spawn")])
 def test_data_loader_gives_the_default_batches(start_method):
     data = samples()
     torch_ext.stack([torch.ones(1 << 20)] * 2)  # a fork must survive our threads having run

@@ -94,6 +94,7 @@ print(lowering.lowerings[twin] is theirs)
 
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
 @pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.slow
 def test_only_loops_that_hold_our_writes_are_patched(monkeypatch):
     def loop(write, array):
         def body(index):

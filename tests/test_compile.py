@@ -13,15 +13,15 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
-from tests.helpers import assert_same_bits, make
+from tests.helpers import assert_same_bits, make, slow
+from tests.tracing import each_dynamism
 from torch_ext._compat import cuda_graphs
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
 each_mode = pytest.mark.parametrize(
-    "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
+    "mode", [contextlib.nullcontext, slow(torch.inference_mode)], ids=["default", "inference"]
 )
-each_dynamism = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 VIEWS = {
     "select": lambda cache: cache[1],
@@ -72,12 +72,12 @@ def test_operators_write_through_views_of_unbind():
 
 @each_mode
 @each_dynamism
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("view", ["select", slow("slice"), slow("unbind")])
 def test_writes_land_in_the_right_view(mode, dynamic, view):
     """Whatever storage offset the input has, when traced or in a later call."""
 
     def write(cache, index, value):
-        target = view(cache)
+        target = VIEWS[view](cache)
         torch_ext.array_write(target, index, value.expand(target.shape[1:]))
         torch_ext.stack([target[1] + 1] * 2, out=target[2:4])
 
@@ -109,7 +109,7 @@ def test_one_graph_writes_a_layer_of_any_cache_in_place():
 
 
 @each_mode
-@pytest.mark.parametrize("base", ["input", "computed", "slice"])
+@pytest.mark.parametrize("base", ["input", slow("computed"), slow("slice")])
 def test_write_through_a_view_of_another_dtype(mode, base):
     def write(raw, index, value):
         raw = {"input": lambda: raw, "computed": lambda: raw + 1, "slice": lambda: raw[1:]}[base]()
@@ -147,6 +147,7 @@ def test_inductor_keeps_calls_that_need_the_host_out_of_cuda_graphs():
     assert unsafe == [False, False, True, True, True]
 
 
+@pytest.mark.slow
 def test_write_into_the_real_part_of_a_complex_input():
     array = torch.zeros(2, 1, dtype=torch.cfloat)
     compiled(lambda z: torch_ext.array_write(z.real, t(1), t([3.0])))(array)
@@ -186,6 +187,7 @@ def test_range_of_tensors_made_in_the_graph():
     assert torch.export.export(Module(), ()).run_decompositions().module()().tolist() == [0, 2, 4]
 
 
+@pytest.mark.slow
 def test_range_inside_activation_checkpointing():
     def loss(weight, end):
         return (torch_ext.range(end)[:, None] * weight).sin().sum()
@@ -204,6 +206,7 @@ def test_one_graph_serves_every_range_length():
 
 
 @each_dynamism
+@pytest.mark.slow
 def test_range_of_python_numbers(dynamic):
     def ranges(x, start, step):
         return (

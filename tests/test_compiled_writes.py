@@ -8,8 +8,8 @@ from torch import tensor as t
 from torch._inductor.utils import run_and_get_code
 
 import torch_ext
-from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits
-from tests.tracing import compiled, exported
+from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits, slow
+from tests.tracing import compiled, each_dynamism, exported
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -35,7 +35,7 @@ def test_write_into_a_copy_that_inductor_drops(write):
 
 
 @each_write
-@pytest.mark.parametrize("tracer", ["aot_eager", "export", "export, then Inductor"])
+@pytest.mark.parametrize("tracer", ["aot_eager", slow("export"), slow("export, then Inductor")])
 def test_later_call_may_have_another_offset(write, tracer):
     def function(layer):
         write(layer[1])
@@ -77,7 +77,7 @@ def test_view_at_an_absolute_offset_or_one_from_data():
         assert_same_bits(ours, eager)
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_dynamism
 def test_decode_step_clones_no_cache_at_any_offset(dynamic):
     def step(cache, index, value):
         for layer in cache[1:]:
@@ -110,6 +110,7 @@ def test_copies_from_before_and_after_a_write_stay_copies():
     assert [x.tolist() for x in results] == [[7, 3], [6, 2], [5, 1]]
 
 
+@pytest.mark.slow
 def test_error_does_not_leave_a_write_to_a_copy_in_the_original():
     def function(cache, index):
         later, copy = cache + 1, cache.clone()
@@ -147,7 +148,8 @@ def test_write_into_a_part_of_a_concatenation_leaves_that_alone():
 
 
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_dynamism
+@pytest.mark.slow
 def test_loop_writes_a_layer_of_a_cache_at_any_offset(dynamic):
     def function(cache, seen):
         def body(index):

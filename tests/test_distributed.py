@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(ranks, *args):
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -14,7 +16,6 @@ def torchrun(ranks, *args):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.slow
 def test_vocabulary_parallel_training_matches_one_process(ranks):
     printed = torchrun(ranks, "examples/vocabulary_parallel.py", "--steps=3", "--tokens=64")
     assert f"match on {ranks} ranks" in printed

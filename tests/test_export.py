@@ -65,11 +65,13 @@ def program():
     return torch.export.export(FirstOperators(), inputs(), dynamic_shapes=shapes)
 
 
+@pytest.mark.slow
 def test_saved_program_runs_in_a_new_process(program, tmp_path):
     result = run_in_a_new_process(program, inputs(), "import torch_ext", tmp_path)
     assert_same_bits(result, run_eagerly(inputs()))
 
 
+@pytest.mark.slow
 def test_decomposed_program_runs_without_the_package(program, tmp_path):
     table = torch.export.default_decompositions()
     table.update(torch_ext.decompositions())

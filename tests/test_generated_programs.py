@@ -6,6 +6,8 @@ from tests.fuzz.tracers import TRACERS, VARIANTS, check_programs
 from torch_ext._compat import windows
 from torch_ext._compat.twins import Window
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_program_gives_eager_results_under_its_tracer():
     outcomes = check_programs(range(len(VARIANTS) // 2, len(VARIANTS)))

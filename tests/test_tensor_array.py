@@ -10,8 +10,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 
 import torch_ext
-from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make, name_of
-from tests.tracing import allocates_the_buffer
+from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make, name_of, slow
+from tests.tracing import allocates_the_buffer, each_dynamism
 from torch_ext import TensorArray
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
@@ -193,7 +193,9 @@ def test_made_and_stacked_inside_a_graph(capacity):
 
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
 class TestWhileLoop:
-    @pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16, torch.int64], ids=name_of)
+    @pytest.mark.parametrize(
+        "dtype", [torch.float, slow(torch.bfloat16), slow(torch.int64)], ids=name_of
+    )
     def test_decodes_in_place(self, dtype):
         def count_up(array, end):
             def body(index):
@@ -211,7 +213,8 @@ class TestWhileLoop:
         assert [array.stack()[:, 5].tolist() for array in arrays] == [[0, 1, 2, 3], [*range(7)]]
         assert not allocates_the_buffer(code)
 
-    @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+    @each_dynamism
+    @pytest.mark.slow
     def test_code_around_a_loop_sees_the_right_contents(self, dynamic):
         def count_up(array, end, while_loop):
             def body(index):

@@ -1,7 +1,12 @@
 """The tracers behind one signature, and checks of the code that they give."""
 
+import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from tests.helpers import slow
+
+each_dynamism = pytest.mark.parametrize("dynamic", [slow(False), True], ids=["static", "dynamic"])
 
 
 def compiled(function, backend="aot_eager", **options):

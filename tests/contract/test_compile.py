@@ -6,7 +6,14 @@ import pytest
 import torch
 from torch import tensor as t
 
-from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits, name_of, random_values, tensors_in
+from tests.helpers import (
+    LOOPS_CAN_WRITE,
+    assert_same_bits,
+    name_of,
+    random_values,
+    slow,
+    tensors_in,
+)
 from tests.opinfos import each_op, each_op_where
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
@@ -22,10 +29,10 @@ def compiled(function, **options):
 @pytest.mark.parametrize(
     ("mode", "dynamic"),
     [
-        pytest.param(contextlib.nullcontext, False, id="static-default", marks=pytest.mark.slow),
+        slow(contextlib.nullcontext, False, id="static-default"),
         pytest.param(contextlib.nullcontext, True, id="dynamic-default"),
-        pytest.param(torch.inference_mode, False, id="static-inference", marks=pytest.mark.slow),
-        pytest.param(torch.inference_mode, True, id="dynamic-inference", marks=pytest.mark.slow),
+        slow(torch.inference_mode, False, id="static-inference"),
+        slow(torch.inference_mode, True, id="dynamic-inference"),
     ],
 )
 def test_compiled_matches_reference(info, mode, dynamic):
@@ -63,6 +70,7 @@ def test_compiled_gradients_match_the_references(info):
 
 
 @each_op_where(lambda info: any(sample.kwargs == DROP for sample in info.samples()))
+@pytest.mark.slow
 def test_fused_slots_match_their_reference(info):
     def samples():
         return [x for x in info.samples(layout="cropped") if x.kwargs == DROP][::3]
@@ -76,6 +84,7 @@ def test_fused_slots_match_their_reference(info):
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
 @each_op_where(lambda info: info.writes and not info.traced_as)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e5m2, torch.uint16], ids=name_of)
+@pytest.mark.slow
 def test_write_in_a_while_loop_matches_its_reference(info, dtype):
     def once(*args, **kwargs):
         def body(count):

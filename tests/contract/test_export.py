@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_ext
-from tests.helpers import assert_same_bits, assert_same_up_to_a_rounding
+from tests.helpers import assert_same_bits, assert_same_up_to_a_rounding, slow
 from tests.opinfos import each_op
 from tests.tracing import assert_only_stock_operators
 
@@ -22,7 +22,7 @@ def export(info, sample, **options):
 
 
 @each_op
-@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
+@pytest.mark.parametrize("strict", [False, slow(True)], ids=["traced", "strict"])
 def test_exported_program_survives_saving_and_decomposing(info, strict):
     def sample():
         return info.samples(layout="contiguous")[0]
@@ -36,8 +36,9 @@ def test_exported_program_survives_saving_and_decomposing(info, strict):
 
 
 @each_op
-def test_each_operator_decomposes(info):
-    for ours, kernel in list(zip(info.samples(), info.samples(), strict=True))[:3]:
+@pytest.mark.parametrize("chosen", [slice(1), slow(slice(1, 3))], ids=["first", "next"])
+def test_each_operator_decomposes(info, chosen):
+    for ours, kernel in zip(info.samples()[chosen], info.samples()[chosen], strict=True):
         stock = export(info, ours).run_decompositions(torch_ext.decompositions())
         assert_only_stock_operators(stock)
         same = assert_same_up_to_a_rounding if info.decomposition_rounds else assert_same_bits

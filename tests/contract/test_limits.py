@@ -80,6 +80,7 @@ def growth_over(rounds, calls):
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
+@pytest.mark.slow
 def test_a_million_calls_leak_nothing():
     calls = [
         call(function, *sample.args, **sample.kwargs)

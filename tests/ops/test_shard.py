@@ -13,7 +13,7 @@ from torch import tensor as t
 from torch.nested import nested_tensor_from_jagged
 
 import torch_ext
-from tests.helpers import LAYOUTS, assert_same_bits, make, refusal
+from tests.helpers import LAYOUTS, assert_same_bits, make, refusal, slow
 from tests.ops.shard_entries import (
     FAMILY,
     shard_bounds_oracle,
@@ -139,7 +139,7 @@ def test_jagged_ids_keep_their_offsets(kind, mode):
         assert_rows_are_sharded(both_shard_operators, JAGGED[kind]())
 
 
-@pytest.mark.parametrize("kind", ["flat", "padding between rows"])
+@pytest.mark.parametrize("kind", ["flat", slow("padding between rows")])
 @pytest.mark.usefixtures("no_cached_graphs")
 @pytest.mark.kernel_only
 @pytest.mark.unsanitized

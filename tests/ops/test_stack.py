@@ -61,8 +61,9 @@ def test_autocast_leaves_halves_alone():
 
 
 @pytest.mark.kernel_only  # the decomposition would need gigabytes more
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [0, 1])
-def test_past_32_bits(dim):
+def test_stacks_more_elements_than_32_bits_count(dim):
     length = 2**30 + 1
     # Untouched zero pages cost no memory.
     first, second = (torch.from_numpy(np.zeros(length, np.int8)) for _ in range(2))
