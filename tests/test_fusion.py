@@ -171,7 +171,7 @@ def test_long_chain_of_our_operators_compiles():
 
 
 @pytest.mark.parametrize("rows", [0, 1])
-def test_list_of_one_or_none(rows):
+def test_list_of_one_slice_or_none_compiles(rows):
     def function(x):
         return [*torch_ext.unbind_copy(x), *torch_ext.unbind_copy(x + 1), torch_ext.stack([x])]
 

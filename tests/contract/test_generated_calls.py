@@ -13,12 +13,20 @@ pytestmark = pytest.mark.sanitized
 
 @each_op
 def test_each_call_matches_its_oracle_or_is_refused(info):
-    outcomes = check_seeds(seeds_of(info))
+    outcomes = check_seeds(range(OPS.index(info), 1000 * len(OPS), len(OPS)))
     assert outcomes[info.name, "right"] > 250 and outcomes[info.name, "refused"] > 50
 
 
-def seeds_of(info):
-    return range(OPS.index(info), 1000 * len(OPS), len(OPS))
+def wraps_any_dim(x, dim):
+    is_typed = isinstance(x, torch.Tensor) and x.dim() and isinstance(dim, int)
+    return torch.ops.ext.unbind(x, dim % x.dim() if is_typed else dim)
+
+
+def refuses_without_a_name(x, dim):
+    try:
+        return torch.ops.ext.unbind_copy(x, dim)
+    except IndexError:
+        raise IndexError("no such dim") from None
 
 
 def writes_and_then_refuses(array, *args, **kwargs):
@@ -28,8 +36,8 @@ def writes_and_then_refuses(array, *args, **kwargs):
 
 FAULTS = {
     "another result": ("shard_range", lambda *args: torch.ops.ext.shard_range(*args)[::-1]),
-    "invalid call returned": ("unbind", lambda x, dim: torch.ops.ext.unbind(x, dim % x.dim())),
-    "unclear": ("unbind_copy", lambda x, dim: list(torch.unbind_copy(x, dim))),
+    "invalid call returned": ("unbind", wraps_any_dim),
+    "unclear": ("unbind_copy", refuses_without_a_name),
     "refused call wrote|other arguments": ("array_write", writes_and_then_refuses),
 }
 
@@ -39,4 +47,4 @@ def test_planted_fault_is_found(complaint):
     name, faulty = FAULTS[complaint]
     (info,) = [info for info in OPS if info.name == name]
     with pytest.raises(AssertionError, match=complaint):
-        check_seeds(seeds_of(info), [dataclasses.replace(info, function=faulty)])
+        check_seeds(range(1000), [dataclasses.replace(info, function=faulty)])

@@ -14,9 +14,10 @@ def check_seeds(seeds, ops=OPS):
     """How many calls of each operator were "right", "refused" or "skipped"."""
     outcomes = collections.Counter()
     for seed in seeds:
-        info = ops[seed % len(ops)]
+        # An operator's calls stay the same when another operator is added.
+        turn, info = seed // len(ops), ops[seed % len(ops)]
         try:
-            outcomes[info.name, _check(info, Arguments(seed))] += 1
+            outcomes[info.name, _check(info, Arguments(turn))] += 1
         except Exception as error:
             raise AssertionError(f"seed {seed}, {info.name}: {error!r}") from error
     return outcomes

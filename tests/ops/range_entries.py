@@ -197,9 +197,7 @@ def to_range_sample(call):
 
 
 def impossible_sizes(vast):
-    return [
-        call(range_, 2**53),
-    ]
+    return [call(range_, 2**53)]
 
 
 def too_large(n):

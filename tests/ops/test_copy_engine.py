@@ -39,7 +39,7 @@ def test_every_part_count_on_the_last_dim(dtype):
             check_both_directions(make((rows, count), dtype, "offset"), 1)
 
 
-def test_every_run_length():
+def test_runs_of_every_length_are_copied():
     for run in [*range(1, 140), 255, 256, 257, 1023, 1024, 1025, 4097]:
         for rows, count in ((1, 3), (9, 2), (7, 21), (300, 3)):
             check_both_directions(make((rows, count, run), torch.uint8, "offset"), 1)
@@ -199,7 +199,7 @@ def test_data_that_is_not_aligned_to_its_dtype(dtype):
         assert_same_bits(torch_ext.stack(parts, 1), aligned.view(count, -1).T)
 
 
-def test_rank_above_64():
+def test_stacks_inputs_of_a_rank_above_64():
     parts = [make((2, 3), layout="permuted")[(slice(None), *[None] * 70)] for _ in range(2)]
     stacked = torch_ext.stack(parts, -1)
     assert stacked.dim() == 73

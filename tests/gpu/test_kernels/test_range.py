@@ -7,7 +7,7 @@ from tests.ops.range_entries import RANGE_DTYPES
 
 
 @pytest.mark.parametrize("dtype", RANGE_DTYPES)
-def test_long_ranges(dtype):
+def test_long_ranges_match_the_cpu(dtype):
     cases = [(-30_000, 30_001, 1), (60_000.0, -7.0, -2.0)]
     if dtype.is_floating_point:
         cases += [(-3.3, 4.1, 3.14159e-4), (-1e-4, 1e-4, 2**-27), (0.0, 1e-38, 1e-42)]

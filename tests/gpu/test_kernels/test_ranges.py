@@ -7,7 +7,7 @@ from tests.ops.range_entries import RANGE_DTYPES
 
 
 @pytest.mark.parametrize("dtype", RANGE_DTYPES)
-def test_many_ranges(dtype):
+def test_many_rows_match_the_cpu(dtype):
     for rows in (1, 1024, 5003):
         starts, lengths = torch.randint(-999, 999, (rows,)), torch.randint(-3, 9, (rows,))
         lengths[rows // 2] = 20_001

@@ -8,7 +8,7 @@ from tests.helpers import LAYOUTS, make
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_shards(dtype, layout):
+def test_every_size_and_layout_matches_the_cpu(dtype, layout):
     for shape in [(1, 1), (3, 11), (301, 103)]:
         ids = make(shape, dtype, layout, lambda sizes, _: torch.randint(999, sizes, dtype=dtype))
         assert_devices_agree(torch_ext.shard_index, ids, 999, 4, 2)

@@ -7,7 +7,7 @@ from tests.gpu.test_large import noise
 
 @pytest.mark.parametrize("length", [2**31 + 16, 2**31 + 1], ids=["aligned", "odd"])
 @pytest.mark.parametrize("dim", [0, 1])
-def test_stack_and_unbind_copy(length, dim):
+def test_unbind_copy_undoes_stack(length, dim):
     parts = [noise(length), noise(length)]
     whole = torch_ext.stack(parts, dim)
     assert all(map(torch.equal, whole.unbind(dim), parts))
@@ -19,7 +19,7 @@ def test_stack_of_strided_inputs():
     assert all(map(torch.equal, torch_ext.stack(parts).unbind(), parts))
 
 
-def test_arrays():
+def test_arrays_read_back_what_was_written():
     array, value = noise(3, 2**31 + 1), noise(2**31 + 1)
     last = torch.tensor(2, device="cuda")
     torch_ext.array_write(array, last, value)

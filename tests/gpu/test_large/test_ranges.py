@@ -3,7 +3,7 @@ import torch
 import torch_ext
 
 
-def test_ranges():
+def test_offsets_and_values_pass_32_bits():
     ends = torch.tensor([3, 2**31, 0, 2], device="cuda")
     values, offsets = torch_ext.ranges(0, ends, dtype=torch.int32)
     assert offsets.tolist() == [0, 3, 2**31 + 3, 2**31 + 3, 2**31 + 5]
@@ -11,7 +11,7 @@ def test_ranges():
     assert torch.equal(values[3:-2], torch_ext.range(2**31, dtype=torch.int32, device="cuda"))
 
 
-def test_ten_million_rows():
+def test_ten_million_rows_match_the_cpu():
     lengths = torch.randint(5, (10**7,))
     for ours, theirs in zip(
         *(torch_ext.ranges(0, x) for x in (lengths.cuda(), lengths)), strict=True

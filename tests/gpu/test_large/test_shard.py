@@ -3,7 +3,7 @@ import torch
 import torch_ext
 
 
-def test_range_and_shards():
+def test_last_ids_of_a_long_range_are_sharded():
     count = 2**31 + 5
     ids = torch_ext.range(-9, count - 9, dtype=torch.int32, device="cuda")
     for first in range(0, count, 2**27):
