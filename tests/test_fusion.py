@@ -9,7 +9,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._pytree import tree_map_only
 
 import torch_ext
-from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python
+from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python, slow
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -132,7 +132,9 @@ print(result.tolist(), "torch.ops.ext.stack.default(" in code)
     assert finished.stderr.count("torch_ext: compiled code calls its kernels") == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float, torch.double])
+@pytest.mark.parametrize(
+    "dtype", [slow(torch.half), torch.bfloat16, torch.float, slow(torch.double)]
+)
 def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
     def nans(*shape):
         bits = torch.full(shape, torch.inf, dtype=dtype).view(DTYPE_OF_WIDTH[dtype.itemsize])

@@ -39,6 +39,7 @@ for each in (each for family in FAMILIES for each in family.long_calls(2**18)):
 """
 
 
+@pytest.mark.slow
 def test_another_thread_may_try_to_swap_any_argument():
     # Freed blocks are unmapped, so a read of one is a crash.
     run_python("-c", SWAPPED_MEANWHILE, MALLOC_MMAP_THRESHOLD_=2**16)

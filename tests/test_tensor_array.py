@@ -180,6 +180,7 @@ def test_failed_compiled_write_changes_nothing(capacity):
 
 
 @each_kind
+@pytest.mark.slow
 def test_made_and_stacked_inside_a_graph(capacity):
     @torch.compile(fullgraph=True)
     def powers(x):

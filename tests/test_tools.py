@@ -21,6 +21,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.slow
 def test_demo_agrees_with_stock():
     assert "identical to stock" in run_python("examples/demo.py", PYTHONPATH=ROOT).stdout
 
