@@ -183,5 +183,7 @@ def test_commands_in_the_docs_exist():
     )
     modules = set(re.findall(r"python -m ([\w.]+)", text))
     assert modules and all(map(importlib.util.find_spec, modules))
-    paths = set(re.findall(r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/]", text))
+    # A path with a <placeholder> or a * names no one file.
+    pattern = r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/](?![\w./]*[<*])"
+    paths = set(re.findall(pattern, text))
     assert paths and [path for path in paths if not (ROOT / path).exists()] == []

@@ -139,9 +139,10 @@ def lets_another_thread_run(function, args, kwargs):
 
 @each_family
 def test_long_calls_release_the_gil(family, set_threads):
-    set_threads(1)  # leaves a core for the other thread
+    set_threads(1)
     for long_call in family.long_calls(2**21):
-        assert lets_another_thread_run(*long_call), long_call.function
+        # On busy cores the other thread may miss its chance.
+        assert any(lets_another_thread_run(*long_call) for _ in range(10)), long_call.function
 
 
 def test_short_call_keeps_the_gil():
