@@ -1,7 +1,6 @@
-"""Every operator under torch.compile with Inductor, and under torch.export."""
+"""Programs that mix the operators with views, sizes and errors, under Inductor."""
 
 import contextlib
-import io
 
 import pytest
 import torch
@@ -11,21 +10,18 @@ from torch._inductor.utils import run_and_get_code
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
-from tests.helpers import assert_same_bits, make, random_values
-from tests.opinfos import OPS, name_of
+from tests.helpers import assert_same_bits, make, slow
+from tests.tracing import each_dynamism
 from torch_ext._compat import cuda_graphs
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
-each_op = pytest.mark.parametrize("info", OPS, ids=name_of)
 each_mode = pytest.mark.parametrize(
-    "mode", [contextlib.nullcontext, torch.inference_mode], ids=["default", "inference"]
+    "mode", [contextlib.nullcontext, slow(torch.inference_mode)], ids=["default", "inference"]
 )
-each_dynamism = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 VIEWS = {
     "select": lambda cache: cache[1],
@@ -36,60 +32,6 @@ VIEWS = {
 
 def compiled(function, **options):
     return torch.compile(function, fullgraph=True, **options)
-
-
-@each_op
-@each_mode
-@each_dynamism
-def test_compiled_matches_reference(info, mode, dynamic):
-    with mode():
-        for ours, theirs in list(zip(info.samples(), info.samples(), strict=True))[:5]:
-            torch.compiler.reset()
-            assert_same_bits(
-                ours.run(compiled(info.function, dynamic=dynamic)), theirs.run(info.reference)
-            )
-
-
-@pytest.mark.parametrize("info", [info for info in OPS if torch.uint16 in info.dtypes], ids=name_of)
-@pytest.mark.parametrize(
-    "dtype",
-    [torch.bfloat16, torch.float8_e5m2, torch.uint16, torch.cfloat],
-    ids=name_of,
-)
-def test_compiled_operator_keeps_the_bits(info, dtype):
-    for layout, operator in (("contiguous", info.op), ("cropped", info.function)):
-        function = compiled(lambda *args, operator=operator, **kwargs: operator(*args, **kwargs))
-        ours, theirs = info.samples(dtype, layout)[0], info.samples(dtype, layout)[0]
-        assert_same_bits(ours.run(function), theirs.run(info.reference))
-
-
-@each_op
-@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
-def test_exported_program_survives_saving_and_decomposing(info, strict):
-    class Module(torch.nn.Module):
-        def forward(self, *args, **kwargs):
-            return info.function(*args, **kwargs)
-
-    def sample():
-        return info.samples(layout="contiguous")[0]
-
-    program = torch.export.export(Module(), sample().args, sample().kwargs, strict=strict)
-    assert info.op in [node.target for node in program.graph.nodes]
-    saved = io.BytesIO()
-    torch.export.save(program, saved)
-    for each in (torch.export.load(saved), program.run_decompositions()):
-        assert_same_bits(sample().run(each.module()), sample().run(info.reference))
-
-
-@pytest.mark.parametrize("info", [info for info in OPS if info.differentiable], ids=name_of)
-def test_compiled_gradients(info):
-    def gradients(operator):
-        tensors, dim = info.samples(fill=random_values)[0].args
-        inputs = [tensor.requires_grad_() for tensor in tree_leaves(tensors)]
-        outputs = tree_leaves(operator(tensors, dim))[:2]
-        return torch.autograd.grad(outputs, inputs, [output.detach() for output in outputs])
-
-    assert_same_bits(gradients(compiled(info.function, dynamic=True)), gradients(info.reference))
 
 
 @each_mode
@@ -130,12 +72,12 @@ def test_operators_write_through_views_of_unbind():
 
 @each_mode
 @each_dynamism
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("view", ["select", slow("slice"), slow("unbind")])
 def test_writes_land_in_the_right_view(mode, dynamic, view):
     """Whatever storage offset the input has, when traced or in a later call."""
 
     def write(cache, index, value):
-        target = view(cache)
+        target = VIEWS[view](cache)
         torch_ext.array_write(target, index, value.expand(target.shape[1:]))
         torch_ext.stack([target[1] + 1] * 2, out=target[2:4])
 
@@ -167,7 +109,7 @@ def test_one_graph_writes_a_layer_of_any_cache_in_place():
 
 
 @each_mode
-@pytest.mark.parametrize("base", ["input", "computed", "slice"])
+@pytest.mark.parametrize("base", ["input", slow("computed"), slow("slice")])
 def test_write_through_a_view_of_another_dtype(mode, base):
     def write(raw, index, value):
         raw = {"input": lambda: raw, "computed": lambda: raw + 1, "slice": lambda: raw[1:]}[base]()
@@ -205,6 +147,7 @@ def test_inductor_keeps_calls_that_need_the_host_out_of_cuda_graphs():
     assert unsafe == [False, False, True, True, True]
 
 
+@pytest.mark.slow
 def test_write_into_the_real_part_of_a_complex_input():
     array = torch.zeros(2, 1, dtype=torch.cfloat)
     compiled(lambda z: torch_ext.array_write(z.real, t(1), t([3.0])))(array)
@@ -244,6 +187,7 @@ def test_range_of_tensors_made_in_the_graph():
     assert torch.export.export(Module(), ()).run_decompositions().module()().tolist() == [0, 2, 4]
 
 
+@pytest.mark.slow
 def test_range_inside_activation_checkpointing():
     def loss(weight, end):
         return (torch_ext.range(end)[:, None] * weight).sin().sum()
@@ -262,6 +206,7 @@ def test_one_graph_serves_every_range_length():
 
 
 @each_dynamism
+@pytest.mark.slow
 def test_range_of_python_numbers(dynamic):
     def ranges(x, start, step):
         return (

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(ranks, *args):
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

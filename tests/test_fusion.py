@@ -9,8 +9,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._pytree import tree_map_only
 
 import torch_ext
-from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python
-from tests.opinfos import OPS, name_of
+from tests.helpers import DTYPE_OF_WIDTH, assert_same_bits, make, random_values, run_python, slow
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
@@ -115,6 +114,7 @@ def test_fused_graph_has_dynamic_shapes_and_gradients():
         assert_same_bits(ours, eager)
 
 
+@pytest.mark.slow
 def test_call_stays_opaque_if_inductor_lacks_the_hook():
     program = """
 import torch, torch_ext
@@ -132,7 +132,9 @@ print(result.tolist(), "torch.ops.ext.stack.default(" in code)
     assert finished.stderr.count("torch_ext: compiled code calls its kernels") == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float, torch.double])
+@pytest.mark.parametrize(
+    "dtype", [slow(torch.half), torch.bfloat16, torch.float, slow(torch.double)]
+)
 def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
     def nans(*shape):
         bits = torch.full(shape, torch.inf, dtype=dtype).view(DTYPE_OF_WIDTH[dtype.itemsize])
@@ -170,19 +172,8 @@ def test_long_chain_of_our_operators_compiles():
     assert_same_bits(torch.compile(chain, fullgraph=True)(pairs), pairs)
 
 
-@pytest.mark.parametrize("info", [info for info in OPS if "array" in info.name], ids=name_of)
-def test_fused_slots_match_their_reference(info):
-    def samples():
-        return [x for x in info.samples(layout="cropped") if x.kwargs == DROP][::3]
-
-    for ours, theirs in zip(samples(), samples(), strict=True):
-        torch.compiler.reset()
-        function = torch.compile(info.function, fullgraph=True, dynamic=True)
-        assert_same_bits(ours.run(function), theirs.run(info.reference))
-
-
 @pytest.mark.parametrize("rows", [0, 1])
-def test_list_of_one_or_none(rows):
+def test_list_of_one_slice_or_none_compiles(rows):
     def function(x):
         return [*torch_ext.unbind_copy(x), *torch_ext.unbind_copy(x + 1), torch_ext.stack([x])]
 
