@@ -1,100 +1,107 @@
-// Operators without a derivative: they refuse to lose a gradient, and count their writes.
-#include <torch/library.h>
+// The autograd kernels that follow from the table: operators without a derivative refuse to lose a
+// gradient, and bump the versions of the tensors that they write.
+#include <optional>
 
 #include "autograd/rules.h"
+#include "ops/support/registration.h"
 
-namespace ext::autograd {
+namespace ext::autograd::non_differentiable {
 namespace {
 
-using namespace handles;
-using c10::DispatchKeySet;
-using KeepTracking = at::AutoDispatchBelowAutograd;
-
-void refuse_stack_gradients(at::TensorList tensors, const Tensor& out) {
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    refuse_gradient(kStack.name, Arg("tensors", i), tensors[i], "the out= form");
+// Calls `visit(tensor, position in its list or -1)` for each tensor in an argument of any type.
+template <class Argument, class Visit>
+void for_each_tensor(const Argument& argument, const Visit& visit) {
+  if constexpr (std::is_same_v<Argument, at::Tensor>) {
+    visit(argument, -1);
+  } else if constexpr (std::is_same_v<Argument, std::optional<at::Tensor>>) {
+    if (argument) visit(*argument, -1);
+  } else if constexpr (std::is_same_v<Argument, at::TensorList>) {
+    for (size_t i = 0; i < argument.size(); ++i) visit(argument[i], i);
   }
-  refuse_gradient(kStack.name, "out", out, "the out= form");
 }
 
-// For stack.out and _stack_into, which differ in what they return.
-template <const auto& kHandle>
-decltype(auto) stack_out(DispatchKeySet keys, at::TensorList tensors, int64_t dim, Tensor& out) {
-  refuse_stack_gradients(tensors, out);
-  return below_autograd<kHandle, KeepTracking>(keys, tensors, dim, out);
-}
+template <auto kFunction, class Signature = ops::Signature<kFunction>>
+class Kernels;
 
-template <const auto& kHandle>
-void track_stack_into(DispatchKeySet keys, at::TensorList tensors, int64_t dim, Tensor& out) {
-  write_and_bump_version(kStack.name, "out", out,
-                         [&] { below_tracking<kHandle>(keys, tensors, dim, out); });
-}
+template <auto kFunction, class Result, class... Parameters>
+class Kernels<kFunction, Result(Parameters...)> {
+ public:
+  static Result refuse_gradients(c10::DispatchKeySet keys, Parameters... args) {
+    int index = 0;
+    (check_argument(index++, args), ...);
+    return below_autograd<kFunction>(keys, std::forward<Parameters>(args)...);
+  }
 
-Tensor& track_stack_out(DispatchKeySet keys, at::TensorList tensors, int64_t dim, Tensor& out) {
-  track_stack_into<kStackOut>(keys, tensors, dim, out);
-  return out;
-}
+  static Result track_writes(c10::DispatchKeySet keys, Parameters... args) {
+    int index = 0;
+    (before_write<Parameters>(index++, args), ...);
+    if constexpr (std::is_void_v<Result>) {
+      below_tracking<kFunction>(keys, args...);
+      (after_write<Parameters>(args), ...);
+    } else {
+      Result result = below_tracking<kFunction>(keys, args...);
+      (after_write<Parameters>(args), ...);
+      return result;
+    }
+  }
 
-Tensor range(DispatchKeySet keys, const Tensor& start, const Tensor& end, const Tensor& step,
-             std::optional<at::ScalarType> dtype, std::optional<at::Device> device) {
-  refuse_gradient(kRange.name, "start", start);
-  refuse_gradient(kRange.name, "end", end);
-  refuse_gradient(kRange.name, "step", step);
-  return below_autograd<kRange>(keys, start, end, step, dtype, device);
-}
+ private:
+  static constexpr ops::Operator<kFunction> kRow = ops::kOperator<kFunction>;
 
-TensorPair ranges(DispatchKeySet keys, const Tensor& starts, const Tensor& ends,
-                  const std::optional<Tensor>& steps, std::optional<c10::SymInt> output_size,
-                  const at::Scalar& fill, std::optional<at::ScalarType> dtype,
-                  std::string_view on_overflow) {
-  refuse_gradient(kRanges.name, "starts", starts);
-  refuse_gradient(kRanges.name, "ends", ends);
-  if (steps) refuse_gradient(kRanges.name, "steps", *steps);
-  return below_autograd<kRanges>(keys, starts, ends, steps, std::move(output_size), fill, dtype,
-                                 on_overflow);
-}
+  static const char* name_in_errors() { return kRow.out_form_of ? kRow.out_form_of : kRow.name; }
 
-template <const auto& kHandle>
-void array_write(DispatchKeySet keys, Tensor& array, const Tensor& index, const Tensor& value,
-                 int64_t dim, std::string_view out_of_range) {
-  refuse_gradient(kHandle.name, "array", array);
-  refuse_gradient(kHandle.name, "value", value);
-  below_autograd<kHandle, KeepTracking>(keys, array, index, value, dim, out_of_range);
-}
+  static const char* argument_name(int index) {
+    return ops::handle<kFunction>().schema().arguments()[index].name().c_str();
+  }
 
-template <const auto& kHandle>
-void track_array_write(DispatchKeySet keys, Tensor& array, const Tensor& index, const Tensor& value,
-                       int64_t dim, std::string_view out_of_range) {
-  write_and_bump_version(kHandle.name, "array", array, [&] {
-    below_tracking<kHandle>(keys, array, index, value, dim, out_of_range);
-  });
-}
+  template <class Argument>
+  static void check_argument(int index, const Argument& argument) {
+    for_each_tensor(argument, [index](const at::Tensor& tensor, int64_t position) {
+      if (has_autograd_state(tensor)) check_tensor({argument_name(index), position}, tensor);
+    });
+  }
 
-template <const auto& kHandle>
-Tensor array_read(DispatchKeySet keys, const Tensor& array, const Tensor& index, int64_t dim,
-                  std::string_view out_of_range) {
-  refuse_gradient(kHandle.name, "array", array);
-  return below_autograd<kHandle>(keys, array, index, dim, out_of_range);
+  static void check_tensor(ArgName arg, const at::Tensor& tensor) {
+    if (arg.name == kRow.integer_argument) return;
+    check_no_gradient(name_in_errors(), arg, tensor,
+                      kRow.out_form_of ? "the out= form" : "the operator");
+  }
+
+  template <class Parameter>
+  static void before_write(int index, const Parameter& argument) {
+    if constexpr (kIsWritten<Parameter>) {
+      if (is_plain(argument) && !argument.is_inference()) return;  // saves looking up the name
+      check_can_bump_version(name_in_errors(), argument_name(index), argument);
+    }
+  }
+
+  template <class Parameter>
+  static void after_write(const Parameter& argument) {
+    if constexpr (kIsWritten<Parameter>) bump_version(argument);
+  }
+};
+
+template <auto kFunction>
+void register_kernels(torch::Library& library, const ops::Operator<kFunction>& row) {
+  using enum c10::DispatchKey;
+  constexpr ops::AutogradRule kRule = ops::kOperator<kFunction>.autograd;
+  if constexpr (kRule == ops::kIntegersOnly) {
+    static_assert(!has_written_parameter(kFunction), "a write needs its version bump");
+    for (const auto key : {Autograd, AutogradNestedTensor}) {
+      ops::fall_through(library, row.name, key);
+    }
+  } else if constexpr (kRule == ops::kRefusesGradients) {
+    ops::implement_at<kFunction, Kernels<kFunction>::refuse_gradients>(library, Autograd);
+    if constexpr (has_written_parameter(kFunction)) {
+      ops::implement_at<kFunction, Kernels<kFunction>::track_writes>(library, ADInplaceOrView);
+    }
+  }
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(ext, Autograd, library) {
-  library.impl("stack.out", TORCH_FN(stack_out<kStackOut>));
-  library.impl("_stack_into", TORCH_FN(stack_out<kStackInto>));
-  library.impl("range", TORCH_FN(range));
-  library.impl("ranges", TORCH_FN(ranges));
-  library.impl("array_write", TORCH_FN(array_write<kArrayWrite>));
-  library.impl("array_read", TORCH_FN(array_read<kArrayRead>));
-  library.impl("array_write_rows", TORCH_FN(array_write<kArrayWriteRows>));
-  library.impl("array_read_rows", TORCH_FN(array_read<kArrayReadRows>));
+TORCH_LIBRARY_FRAGMENT(ext, library) {
+  ops::for_each_operator([&](const auto& row) { register_kernels(library, row); });
 }
 
-TORCH_LIBRARY_IMPL(ext, ADInplaceOrView, library) {
-  library.impl("stack.out", TORCH_FN(track_stack_out));
-  library.impl("_stack_into", TORCH_FN(track_stack_into<kStackInto>));
-  library.impl("array_write", TORCH_FN(track_array_write<kArrayWrite>));
-  library.impl("array_write_rows", TORCH_FN(track_array_write<kArrayWriteRows>));
-}
-
-}  // namespace ext::autograd
+}  // namespace ext::autograd::non_differentiable

@@ -1,4 +1,4 @@
-// What the autograd kernels share.
+// What all autograd kernels share.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -6,29 +6,44 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
-#include "ops/handles.h"
+#include <type_traits>
+#include <utility>
+
 #include "ops/support/checks.h"
+#include "ops/table.h"
 
 namespace ext::autograd {
 
-// Runs the rest of an operator, from an Autograd kernel. An operator that neither writes nor
-// returns views needs no tracking in the calls that its kernel makes either.
-template <const auto& kHandle, class Guard = at::AutoDispatchBelowADInplaceOrView, class... Args>
-decltype(auto) below_autograd(c10::DispatchKeySet keys, Args&&... args) {
-  const Guard guard;
-  return handles::typed<kHandle>().redispatch(keys & c10::after_autograd_keyset,
-                                              std::forward<Args>(args)...);
+// A `Tensor&` parameter is one that the operator writes to.
+template <class Parameter>
+inline constexpr bool kIsWritten = std::is_same_v<Parameter, at::Tensor&>;
+
+template <class Result, class... Parameters>
+constexpr bool has_written_parameter(Result (*)(Parameters...)) {
+  return (kIsWritten<Parameters> || ...);
 }
 
-// The same, from an ADInplaceOrView kernel.
-template <const auto& kHandle, class... Args>
+// Runs the rest of an operator, from its Autograd kernel. "Tracking" is the next layer,
+// ADInplaceOrView, which bumps versions and ties views to their base. An operator that neither
+// writes nor returns views skips it, also in the calls that its kernel makes.
+template <auto kFunction, bool kNeedsTracking = has_written_parameter(kFunction), class... Args>
+decltype(auto) below_autograd(c10::DispatchKeySet keys, Args&&... args) {
+  const std::conditional_t<kNeedsTracking, at::AutoDispatchBelowAutograd,
+                           at::AutoDispatchBelowADInplaceOrView>
+      guard;
+  return ops::handle<kFunction>().redispatch(keys & c10::after_autograd_keyset,
+                                             std::forward<Args>(args)...);
+}
+
+// Runs the rest of an operator, from its ADInplaceOrView kernel.
+template <auto kFunction, class... Args>
 decltype(auto) below_tracking(c10::DispatchKeySet keys, Args&&... args) {
   const at::AutoDispatchBelowADInplaceOrView guard;
-  return handles::typed<kHandle>().redispatch(keys & c10::after_ADInplaceOrView_keyset,
-                                              std::forward<Args>(args)...);
+  return ops::handle<kFunction>().redispatch(keys & c10::after_ADInplaceOrView_keyset,
+                                             std::forward<Args>(args)...);
 }
 
-// Most tensors have none, and then can neither need a gradient nor have a tangent.
+// Most tensors have no autograd state, and then can neither need a gradient nor have a tangent.
 inline bool has_autograd_state(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
 }
@@ -44,22 +59,24 @@ inline bool has_tangent(const at::Tensor& tensor) {
   return has_autograd_state(tensor) && tensor._fw_grad(kForwardLevel).defined();
 }
 
-// `form` names what has no derivative, if that is less than the whole operator.
-inline void refuse_gradient(const char* op, Arg arg, const at::Tensor& tensor,
-                            const char* form = "the operator") {
-  TORCH_CHECK(!needs_grad(tensor), op, ": ", arg, " requires grad, but ", form,
+// Raises if `tensor` needs a gradient or has a tangent. `subject` is what has no derivative.
+inline void check_no_gradient(const char* op, ArgName arg, const at::Tensor& tensor,
+                              const char* subject = "the operator") {
+  TORCH_CHECK(!needs_grad(tensor), op, ": ", arg, " requires grad, but ", subject,
               " is not differentiable; detach it or use torch.no_grad()");
-  TORCH_CHECK(!has_tangent(tensor), op, ": ", arg, " has a forward-mode tangent, but ", form,
+  TORCH_CHECK(!has_tangent(tensor), op, ": ", arg, " has a forward-mode tangent, but ", subject,
               " is not differentiable; detach it");
 }
 
-// Makes a write visible to autograd. A refused call leaves the version as it was.
-template <class Write>
-void write_and_bump_version(const char* op, Arg arg, const at::Tensor& tensor, const Write& write) {
+// Call before a write, so that bump_version cannot fail once the data has changed.
+inline void check_can_bump_version(const char* op, ArgName arg, const at::Tensor& tensor) {
   check_dense(op, arg, tensor);
   TORCH_CHECK(!tensor.is_inference() || c10::InferenceMode::is_enabled(), op, ": ", arg,
               " is an inference tensor; it can be written only in inference mode");
-  write();
+}
+
+// Makes a write visible to autograd. Call after it, so that a refused call leaves the version.
+inline void bump_version(const at::Tensor& tensor) {
   tensor.unsafeGetTensorImpl()->bump_version();
 }
 

@@ -1,3 +1,5 @@
+#include "ops/ranges.h"
+
 #include <ATen/Dispatch_v2.h>
 
 #include <numeric>
@@ -9,41 +11,44 @@
 #include "ops/support/registration.h"
 #include "plans/ranges.h"
 
-namespace ext {
+namespace ext::ops::ranges {
 namespace {
 
-constexpr const char* kOp = "ext::ranges";
-constexpr const char* kNames[] = {"starts", "ends", "steps"};
+constexpr const char* kOp = kOperator<ranges>.name;
+constexpr const char* kBoundNames[] = {"starts", "ends", "steps"};
 
-// The third is null if every step is 1.
+// Starts, ends and steps. The last is null if every step is 1.
 using BoundTensors = std::array<const at::Tensor*, 3>;
 
-struct Rows {
+// What the checks of the bounds find out about the rows.
+struct CheckedRows {
   int64_t count = 1;
-  at::Device home = at::kCPU;
+  at::Device device = at::kCPU;  // the one GPU that any bound is on, or else the CPU
 };
 
-Rows check_bounds(const BoundTensors& tensors) {
-  Rows rows;
-  const char* leader = nullptr;
+CheckedRows check_bounds(const BoundTensors& tensors) {
+  CheckedRows rows;
+  const char* counted_bound = nullptr;  // the name of the bound that set rows.count
   for (int i = 0; i < 3 && tensors[i]; ++i) {
     const at::Tensor& tensor = *tensors[i];
-    check_readable(kOp, kNames[i], tensor);
+    check_readable(kOp, kBoundNames[i], tensor);
     TORCH_CHECK(is_bound_dtype(tensor.scalar_type()) && (tensor.dim() == 1 || tensor.numel() == 1),
-                kOp, ": ", kNames[i], " is ", dtype_name(tensor.scalar_type()), " with shape ",
+                kOp, ": ", kBoundNames[i], " is ", dtype_name(tensor.scalar_type()), " with shape ",
                 tensor.sizes(), "; it must be integer or real, and 1-D or of one element");
-    join_home(kOp, kNames[i], tensor, rows.home);
+    rows.device = common_device(kOp, kBoundNames[i], tensor, rows.device);
     if (tensor.numel() == 1) continue;
-    TORCH_CHECK(!leader || tensor.numel() == rows.count, kOp, ": ", kNames[i], " has ",
-                tensor.numel(), " elements; it must have 1, or ", rows.count, " like ", leader);
-    if (!leader) leader = kNames[i];
+    TORCH_CHECK(!counted_bound || tensor.numel() == rows.count, kOp, ": ", kBoundNames[i], " has ",
+                tensor.numel(), " elements; it must have 1, or ", rows.count, " like ",
+                counted_bound);
+    if (!counted_bound) counted_bound = kBoundNames[i];
     rows.count = tensor.numel();
   }
   return rows;
 }
 
-// `held` keeps any copy alive. Rare dtypes are widened, which is exact.
-BoundColumn plan_column(const at::Tensor* given, at::Device home, at::Tensor& held) {
+// The kernels read five dtypes; a bound of another is widened, which is exact. That copy, or an
+// upload, is left in `copy`, which must outlive the column.
+BoundColumn plan_column(const at::Tensor* given, at::Device device, at::Tensor& copy) {
   BoundColumn column = {.type = BoundType::kInt64};
   if (given == nullptr) {
     const int64_t one = 1;
@@ -59,33 +64,33 @@ BoundColumn plan_column(const at::Tensor* given, at::Device home, at::Tensor& he
                    }),
                    AT_EXPAND(AT_FLOATING_TYPES), AT_EXPAND(AT_FLOAT8_TYPES), at::kHalf,
                    at::kBFloat16);
-    if (given->element_size() < 4) held = given->to(at::kFloat);
+    if (given->element_size() < 4) copy = given->to(at::kFloat);
   } else if (dtype == at::kInt || dtype == at::kUInt64) {
     column.type = dtype == at::kInt ? BoundType::kInt32 : BoundType::kUInt64;
   } else if (dtype != at::kLong) {
-    held = given->to(at::kLong);
+    copy = given->to(at::kLong);
   }
 
-  if (held.defined()) given = &held;
+  if (copy.defined()) given = &copy;
   if (given->is_cpu() && given->numel() == 1) {
     std::memcpy(column.constant, given->const_data_ptr(), given->element_size());
     return column;
   }
-  if (given->device() != home) given = &(held = upload(kOp, *given, home));
+  if (given->device() != device) given = &(copy = upload(kOp, *given, device));
   column.data = input_bytes(*given);
   column.stride = given->numel() == 1 ? 0 : given->stride(0) * given->element_size();
   return column;
 }
 
-// The columns, and the copies that they may point into.
+// A plan with its columns filled in, and the copies that they may point into.
 struct PlannedRows {
   RangesPlan plan = {};
   at::Tensor copies[3];
 
-  PlannedRows(const BoundTensors& tensors, Rows rows, at::ScalarType dtype) {
-    plan.starts = plan_column(tensors[0], rows.home, copies[0]);
-    plan.ends = plan_column(tensors[1], rows.home, copies[1]);
-    plan.steps = plan_column(tensors[2], rows.home, copies[2]);
+  PlannedRows(const BoundTensors& tensors, CheckedRows rows, at::ScalarType dtype) {
+    plan.starts = plan_column(tensors[0], rows.device, copies[0]);
+    plan.ends = plan_column(tensors[1], rows.device, copies[1]);
+    plan.steps = plan_column(tensors[2], rows.device, copies[2]);
     plan.rows = rows.count;
     plan.type = range_type(kOp, dtype);
     plan.integral = std::ranges::none_of(
@@ -93,6 +98,7 @@ struct PlannedRows {
   }
 };
 
+// Checks that `fill` fits the dtype, and stores it in the plan as an element.
 void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
   TORCH_CHECK(!fill.isComplex(), kOp, ": fill is complex; it must be an integer or real");
   const auto put = [&](auto value) {
@@ -119,7 +125,8 @@ void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
   is_int64 ? put(fill.toLong()) : put(real);
 }
 
-// The kernels say only that the total is impossible, so that the valid path carries no reason.
+// Finds the first bad row and raises its error. The kernels report only that there is one, which
+// keeps valid calls fast.
 [[noreturn]] void refuse_first_bad_row(const BoundTensors& given, int64_t count,
                                        at::ScalarType dtype) {
   at::Tensor on_cpu[3];
@@ -128,13 +135,13 @@ void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
   const PlannedRows planned(tensors, {count, at::kCPU}, dtype);
   const RangesPlan& plan = planned.plan;
   for (int64_t row = 0; row < count; ++row) {
-    const RowLength each =
+    const RowLength length =
         plan.integral ? row_length<true>(plan, row) : row_length<false>(plan, row);
-    if (each.fault == RowFault::kNone) continue;
+    if (length.fault == RowFault::kNone) continue;
     const auto read = [&](int i) {
-      if (!tensors[i]) return read_bound(kOp, kNames[i], at::kLong, plan.steps.constant);
+      if (!tensors[i]) return read_bound(kOp, kBoundNames[i], at::kLong, plan.steps.constant);
       const bool broadcasts = on_cpu[i].numel() == 1;
-      return read_bound(kOp, {kNames[i], broadcasts ? -1 : row}, on_cpu[i].scalar_type(),
+      return read_bound(kOp, {kBoundNames[i], broadcasts ? -1 : row}, on_cpu[i].scalar_type(),
                         input_bytes(broadcasts ? on_cpu[i] : on_cpu[i][row]));
     };
     plan_range(kOp, {read(0), read(1), read(2)}, dtype, row);
@@ -142,12 +149,14 @@ void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
   TORCH_CHECK(false, kOp, ": the rows have more than the ", kMaxRangeLength, " elements allowed");
 }
 
-uint64_t read_back_total(at::Device home, const uint64_t* chunk_totals, int64_t chunks) {
+uint64_t read_back_total(at::Device device, const uint64_t* chunk_totals, int64_t chunks) {
   if (chunks == 0) return 0;
   std::vector<uint64_t> totals(chunks);
-  read_back(kOp, home, totals.data(), chunk_totals, chunks * sizeof(uint64_t));
+  read_back(kOp, device, totals.data(), chunk_totals, chunks * sizeof(uint64_t));
   return clamp_length(std::accumulate(totals.begin(), totals.end(), uint64_t{0}));
 }
+
+}  // namespace
 
 std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Tensor& ends,
                                           const std::optional<at::Tensor>& steps,
@@ -159,7 +168,7 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
   TORCH_CHECK_VALUE(drop || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
                     "'; it must be 'error' or 'drop'");
   const BoundTensors tensors = {&starts, &ends, steps && steps->defined() ? &*steps : nullptr};
-  const Rows rows = check_bounds(tensors);
+  const CheckedRows rows = check_bounds(tensors);
   std::optional<int64_t> output_size;
   if (asked_size) output_size = asked_size->expect_int();
   TORCH_CHECK(output_size.value_or(0) >= 0, kOp, ": output_size is ", *output_size,
@@ -174,35 +183,34 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
   plan.drop = drop;
   TORCH_CHECK(rows.count < INT64_MAX / 8, kOp, ": cannot allocate offsets for ", rows.count,
               " rows");
-  at::Tensor offsets = allocate(kOp, {rows.count + 1}, at::kLong, rows.home);
+  at::Tensor offsets = allocate(kOp, {rows.count + 1}, at::kLong, rows.device);
   plan.offsets = offsets.mutable_data_ptr<int64_t>();
 
-  // A GPU's total stays unknown if the size is given; its kernels then make these checks.
+  // Given output_size, a GPU's total is not read back, and its kernels assert the checks below.
   std::optional<uint64_t> total;
   at::Tensor scratch;
-  uint64_t* words = nullptr;
-  if (rows.home.is_cpu()) {
+  uint64_t* scratch_words = nullptr;
+  if (rows.device.is_cpu()) {
     total = cpu::scan_ranges(plan);
   } else {
     const int64_t chunks = cuda::count_chunks(rows.count);
-    scratch = allocate(kOp, {chunks + rows.count}, at::kUInt64, rows.home);
-    words = scratch.mutable_data_ptr<uint64_t>();
-    enqueue<cuda::scan_ranges>(kOp, rows.home, plan, words, /*asserts=*/output_size.has_value());
-    if (!output_size) total = read_back_total(rows.home, words, chunks);
+    scratch = allocate(kOp, {chunks + rows.count}, at::kUInt64, rows.device);
+    scratch_words = scratch.mutable_data_ptr<uint64_t>();
+    enqueue<cuda::scan_ranges>(kOp, rows.device, plan, scratch_words,
+                               /*asserts=*/output_size.has_value());
+    if (!output_size) total = read_back_total(rows.device, scratch_words, chunks);
   }
   if (total == kImpossibleLength) refuse_first_bad_row(tensors, rows.count, dtype);
   plan.size = output_size ? *output_size : *total;
   TORCH_CHECK(drop || std::cmp_less_equal(total.value_or(0), plan.size), kOp, ": output_size is ",
               plan.size, "; it must be at least ", *total);
 
-  at::Tensor values = allocate(kOp, {plan.size}, dtype, rows.home);
+  at::Tensor values = allocate(kOp, {plan.size}, dtype, rows.device);
   plan.values = values.mutable_data_ptr();
-  rows.home.is_cpu() ? cpu::fill_ranges(plan)
-                     : enqueue<cuda::fill_ranges>(kOp, rows.home, plan, words);
+  rows.device.is_cpu() ? cpu::fill_ranges(plan)
+                       : enqueue<cuda::fill_ranges>(kOp, rows.device, plan, scratch_words);
   return {std::move(values), std::move(offsets)};
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
   library.set_python_module("torch_ext.ops.ranges");
@@ -211,7 +219,7 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
          "Scalar fill=0, ScalarType? dtype=None, str on_overflow=\"error\") -> "
          "(Tensor values, Tensor offsets)",
          {at::Tag::dynamic_output_shape});
-  implement(library, "ranges", TORCH_FN(ranges));
+  implement<ranges>(library);
 }
 
-}  // namespace ext
+}  // namespace ext::ops::ranges

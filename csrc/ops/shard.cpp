@@ -1,3 +1,5 @@
+#include "ops/shard.h"
+
 #include <algorithm>
 
 #include "common/shard_math.h"
@@ -7,29 +9,30 @@
 #include "ops/support/registration.h"
 #include "plans/shard.h"
 
-namespace ext {
+namespace ext::ops::shard {
 namespace {
 
-constexpr const char* kOp = "ext::shard_index";
+constexpr const char* kIndexOp = kOperator<shard_index>.name;
 
 Split parse_split(std::string_view split) {
   if (split == "ceil") return Split::kCeil;
   if (split == "floor") return Split::kFloor;
-  TORCH_CHECK_VALUE(split == "balanced", kOp, ": split is '", split,
+  TORCH_CHECK_VALUE(split == "balanced", kIndexOp, ": split is '", split,
                     "'; it must be 'ceil', 'floor' or 'balanced'");
   return Split::kBalanced;
 }
 
 void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split split) {
-  TORCH_CHECK(index_num > 0, kOp, ": index_num is ", index_num, "; it must be positive");
-  TORCH_CHECK(nshards > 0, kOp, ": nshards is ", nshards, "; it must be positive");
-  TORCH_CHECK(0 <= shard_id && shard_id < nshards, kOp, ": shard_id is ", shard_id,
+  TORCH_CHECK(index_num > 0, kIndexOp, ": index_num is ", index_num, "; it must be positive");
+  TORCH_CHECK(nshards > 0, kIndexOp, ": nshards is ", nshards, "; it must be positive");
+  TORCH_CHECK(0 <= shard_id && shard_id < nshards, kIndexOp, ": shard_id is ", shard_id,
               ", outside [0, ", nshards, ")");
-  TORCH_CHECK(split != Split::kFloor || nshards <= index_num, kOp, ": nshards is ", nshards,
+  TORCH_CHECK(split != Split::kFloor || nshards <= index_num, kIndexOp, ": nshards is ", nshards,
               "; with split 'floor' it must be at most index_num, ", index_num);
 }
 
-// The kernel says only that some id is bad, so that the valid path carries no position.
+// Finds the first id that is out of range and raises its error. The kernel reports only that there
+// is one, which keeps valid calls fast.
 [[noreturn]] void refuse_first_bad_id(const at::Tensor& input, int64_t index_num) {
   const at::IntArrayRef sizes = input.sizes(), strides = input.strides();
   at::DimVector position(sizes.size(), 0);
@@ -38,7 +41,7 @@ void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split 
     const char* const element = input_bytes(input) + offset * input.element_size();
     const int64_t id = input.scalar_type() == at::kInt ? load_element<int32_t>(element)
                                                        : load_element<int64_t>(element);
-    TORCH_CHECK_INDEX(0 <= id && id < index_num, kOp, ": input",
+    TORCH_CHECK_INDEX(0 <= id && id < index_num, kIndexOp, ": input",
                       sizes.empty() ? "" : c10::str(at::IntArrayRef(position)), " is ", id,
                       ", outside [0, ", index_num, ")");
     for (int64_t d = input.dim() - 1; d >= 0; --d) {
@@ -47,7 +50,7 @@ void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split 
       offset -= std::exchange(position[d], 0) * strides[d];
     }
   }
-  TORCH_CHECK_INDEX(false, kOp, ": input held an id outside [0, ", index_num,
+  TORCH_CHECK_INDEX(false, kIndexOp, ": input held an id outside [0, ", index_num,
                     "), and was changed during the call");
 }
 
@@ -62,7 +65,7 @@ void check_fill(const char* op, const char* name, int64_t fill, const at::Tensor
               " is ", fill, ", which does not fit int32");
 }
 
-// `rule` need not be clamped. False if a CPU kernel met a bad id.
+// Clamps `rule` to the ids' dtype and runs the kernel. False if the CPU's met an id out of range.
 bool map_ids(const char* op, const at::Tensor& input, ShardRule rule, const at::Tensor& out,
              bool* foreign) {
   if (out.numel() == 0) return true;
@@ -80,24 +83,26 @@ bool map_ids(const char* op, const at::Tensor& input, ShardRule rule, const at::
   return true;
 }
 
+}  // namespace
+
 at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshards,
                        int64_t shard_id, int64_t ignore_value, std::string_view split_name) {
-  check_ids(kOp, input);
+  check_ids(kIndexOp, input);
   const Split split = parse_split(split_name);
   check_sharding(index_num, nshards, shard_id, split);
-  check_fill(kOp, "ignore_value", ignore_value, input);
+  check_fill(kIndexOp, "ignore_value", ignore_value, input);
 
-  at::Tensor out = allocate(kOp, input.sizes(), input.scalar_type(), input.device());
+  at::Tensor out = allocate(kIndexOp, input.sizes(), input.scalar_type(), input.device());
   const uint64_t start = shard_start(index_num, nshards, shard_id, split);
   const uint64_t end = shard_start(index_num, nshards, shard_id + 1, split);
   const ShardRule rule{static_cast<uint64_t>(index_num), start, end - start, ignore_value};
-  if (!map_ids(kOp, input, rule, out, nullptr)) refuse_first_bad_id(input, index_num);
+  if (!map_ids(kIndexOp, input, rule, out, nullptr)) refuse_first_bad_id(input, index_num);
   return out;
 }
 
 std::tuple<at::Tensor, at::Tensor> shard_range(const at::Tensor& input, int64_t start, int64_t end,
                                                int64_t fill) {
-  constexpr const char* op = "ext::shard_range";
+  constexpr const char* op = kOperator<shard_range>.name;
   check_ids(op, input);
   TORCH_CHECK(start >= 0, op, ": start is ", start, "; it must not be negative");
   TORCH_CHECK(end >= start, op, ": end is ", end, "; it must be at least start, ", start);
@@ -110,8 +115,6 @@ std::tuple<at::Tensor, at::Tensor> shard_range(const at::Tensor& input, int64_t 
   return {std::move(local), std::move(foreign)};
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(ext, library) {
   library.set_python_module("torch_ext.ops.shard");
   define(library,
@@ -120,14 +123,8 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library,
          "shard_range(Tensor input, SymInt start, SymInt end, int fill=0) -> "
          "(Tensor local, Tensor foreign)");
-  implement(library, "shard_index", TORCH_FN(shard_index));
-  implement(library, "shard_range", TORCH_FN(shard_range));
-  // Ids are integers, and anything that could need a gradient is refused for its dtype.
-  for (const char* name : {"shard_index", "shard_range"}) {
-    for (const auto key : {c10::DispatchKey::Autograd, c10::DispatchKey::AutogradNestedTensor}) {
-      library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
-    }
-  }
+  implement<shard_index>(library);
+  implement<shard_range>(library);
 }
 
-}  // namespace ext
+}  // namespace ext::ops::shard

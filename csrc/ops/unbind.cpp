@@ -8,17 +8,19 @@
 #include "ops/support/slice_memory.h"
 #include "plans/unbind.h"
 
-namespace ext {
+namespace ext::ops::unbind {
 namespace {
 
-constexpr const char* kUnbind = "ext::unbind";
-constexpr const char* kUnbindCopy = "ext::unbind_copy";
+constexpr const char* kUnbindOp = kOperator<unbind>.name;
+constexpr const char* kCopyOp = kOperator<unbind_copy>.name;
+
+}  // namespace
 
 // Builds each view directly, where a select would go through the dispatcher twice. The key set
 // carries the lazy bits; autograd/unbind.cpp adds the base and the version counter.
 std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
   if (!is_plain(self)) return unbind_decomposed(self, dim);
-  dim = wrap_dim(kUnbind, dim, self.dim());
+  dim = wrap_dim(kUnbindOp, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
   const at::DimVector strides = without_dim(self.strides(), dim);
   const int64_t count = self.size(dim), offset = self.storage_offset();
@@ -28,9 +30,9 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
       __builtin_add_overflow(last_offset, offset, &last_offset)) {
     step = 0;
   }
-  check_room_for_slices(kUnbind, self, dim, Slices::kViews);
+  check_room_for_slices(kUnbindOp, self, dim, SliceKind::kViews);
 
-  return list_slices(kUnbind, self, dim, [&] {
+  return list_slices(kUnbindOp, self, dim, [&] {
     std::vector<at::Tensor> views;
     views.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
@@ -44,32 +46,30 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
 }
 
 std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
-  check_readable(kUnbindCopy, "self", self);
-  dim = wrap_dim(kUnbindCopy, dim, self.dim());
+  check_readable(kCopyOp, "self", self);
+  dim = wrap_dim(kCopyOp, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
-  check_room_for_slices(kUnbindCopy, self, dim, Slices::kCopies);
+  check_room_for_slices(kCopyOp, self, dim, SliceKind::kCopies);
 
-  return list_slices(kUnbindCopy, self, dim, [&] {
+  return list_slices(kCopyOp, self, dim, [&] {
     std::vector<at::Tensor> parts;
     parts.reserve(self.size(dim));
     for (int64_t i = self.size(dim); i > 0; --i) {
-      parts.push_back(allocate(kUnbindCopy, sizes, self.scalar_type(), self.device()));
+      parts.push_back(allocate(kCopyOp, sizes, self.scalar_type(), self.device()));
     }
     if (self.numel() == 0) return parts;
     const PlannedSlices slices(self, dim, parts, Direction::kWholeToParts);
-    run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kUnbindCopy, self.device(), slices.plan());
+    run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kCopyOp, self.device(), slices.plan());
     for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
     return parts;
   });
 }
 
-}  // namespace
-
 std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
-  check_dense(kUnbind, "self", self);
-  dim = wrap_dim(kUnbind, dim, self.dim());
-  check_room_for_slices(kUnbind, self, dim, Slices::kStockViews);
-  return list_slices(kUnbind, self, dim, [&] { return self.unbind(dim); });
+  check_dense(kUnbindOp, "self", self);
+  dim = wrap_dim(kUnbindOp, dim, self.dim());
+  check_room_for_slices(kUnbindOp, self, dim, SliceKind::kStockViews);
+  return list_slices(kUnbindOp, self, dim, [&] { return self.unbind(dim); });
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
@@ -77,11 +77,10 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   define(library, "unbind(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
   define(library, "unbind_copy(Tensor self, int dim=0) -> Tensor[]");
 
-  implement(library, "unbind", TORCH_FN(unbind));
-  library.impl("unbind",
-               torch::dispatch(c10::DispatchKey::Functionalize, TORCH_FN(unbind_decomposed)));
-  implement(library, "unbind_copy", TORCH_FN(unbind_copy));
-  for (const char* name : {"unbind", "unbind_copy"}) pass_lazy_bits_through(library, name);
+  implement<unbind>(library);
+  implement_at<unbind, unbind_decomposed>(library, c10::DispatchKey::Functionalize);
+  implement<unbind_copy>(library);
+  pass_lazy_bits_through<unbind, unbind_copy>(library);
 }
 
-}  // namespace ext
+}  // namespace ext::ops::unbind

@@ -1,7 +1,8 @@
 // Python objects to operator arguments, and results back.
 //
-// A parse takes only the ordinary form of an argument. It returns false for anything else, sets
-// no error, and leaves the call to torch.ops.
+// `parse` fills a holder from a Python object, and `unpack` gives the argument that it holds.
+// `parse` takes only the ordinary form of an argument. For anything else it returns false and sets
+// no error, which leaves the call to torch.ops.
 #pragma once
 
 #include <torch/csrc/Device.h>
@@ -12,11 +13,37 @@
 #include <optional>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 #include <vector>
 
 #include "python/held_tensors.h"
 
 namespace ext::python {
+
+// The holder for a parameter's type. Values that refer to no tensor hold themselves.
+template <class Value, class TensorHolder>
+struct HolderChoice : std::type_identity<Value> {};
+template <class TensorHolder>
+struct HolderChoice<at::Tensor, TensorHolder> : std::type_identity<TensorHolder> {};
+template <class TensorHolder>
+struct HolderChoice<std::optional<at::Tensor>, TensorHolder>
+    : std::type_identity<std::optional<TensorHolder>> {};
+template <class TensorHolder>
+struct HolderChoice<at::TensorList, TensorHolder> : std::type_identity<HeldTensors> {};
+
+template <class Parameter, class TensorHolder>
+using HolderOf = typename HolderChoice<std::remove_cvref_t<Parameter>, TensorHolder>::type;
+
+template <class Holder>
+decltype(auto) unpack(Holder& holder) {
+  if constexpr (requires { holder.get(); }) {
+    return holder.get();
+  } else if constexpr (requires { holder.value().get(); }) {
+    return holder ? std::optional<at::Tensor>(holder->get()) : std::nullopt;
+  } else {
+    return holder;
+  }
+}
 
 inline bool parse(PyObject* object, HeldTensor& tensor) {
   return tensor.hold(object);
@@ -34,8 +61,11 @@ inline bool parse(PyObject* object, int64_t& integer) {
   return overflow == 0;
 }
 
-inline bool parse(PyObject* object, std::optional<int64_t>& integer) {
-  return object == Py_None || parse(object, integer.emplace());
+inline bool parse(PyObject* object, c10::SymInt& size) {
+  int64_t integer;
+  if (!parse(object, integer)) return false;
+  size = integer;
+  return true;
 }
 
 inline bool parse(PyObject* object, at::DimVector& integers) {
@@ -71,6 +101,11 @@ inline bool parse(PyObject* object, std::optional<at::ScalarType>& dtype) {
 inline bool parse(PyObject* object, std::optional<at::Device>& device) {
   if (THPDevice_Check(object)) device = reinterpret_cast<THPDevice*>(object)->device;
   return device || object == Py_None;
+}
+
+template <class Holder>
+bool parse(PyObject* object, std::optional<Holder>& holder) {
+  return object == Py_None || parse(object, holder.emplace());
 }
 
 inline PyObject* wrap(at::Tensor tensor) {

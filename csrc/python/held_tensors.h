@@ -10,9 +10,10 @@
 
 #include <span>
 
-// A tensor's second C++ reference also holds its Python object. torch acquires the GIL to take
-// that one and again to drop it, which is most of what a small input costs. An entry has the GIL
-// already, so it keeps the counts itself, on the versions whose way of counting is known.
+// When a tensor's C++ reference count goes from 1 to 2, torch increments its Python object's too,
+// and undoes that on the way back. It acquires the GIL for each, which is most of what a small
+// input costs. An entry has the GIL already, so it updates both counts itself, on the torch
+// versions that are known to count this way.
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 16
 
 namespace ext::python {
@@ -73,7 +74,7 @@ class HeldTensor {
     return true;
   }
 
-  operator at::Tensor&() { return tensor_; }
+  at::Tensor& get() { return tensor_; }
 
  private:
   at::Tensor tensor_;
@@ -81,7 +82,7 @@ class HeldTensor {
 
 class HeldTensors {
  public:
-  HeldTensors() = default;
+  HeldTensors() {}  // with `= default`, a std::tuple would zero the whole inline buffer
   HeldTensors(const HeldTensors&) = delete;
   ~HeldTensors() {
     for (at::Tensor& tensor : tensors_) References::drop(tensor);
@@ -97,7 +98,7 @@ class HeldTensors {
     return true;
   }
 
-  operator at::TensorList() const { return tensors_; }
+  at::TensorList get() const { return tensors_; }
 
  private:
   c10::SmallVector<at::Tensor, 32> tensors_;

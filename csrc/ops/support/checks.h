@@ -1,5 +1,5 @@
 // Checks that several operators share. `op` is the qualified name that starts each message.
-// torch_ext/ops/checks.py words the same refusals for the meta kernels.
+// The Python meta kernels raise the same errors.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,20 +14,21 @@
 namespace ext {
 
 // An argument's name, or that of one element of a list. Formatted only on failure.
-struct Arg {
+struct ArgName {
   const char* name;
   int64_t position = -1;
 
-  Arg(const char* name, int64_t position = -1) : name(name), position(position) {}
+  ArgName(const char* name, int64_t position = -1) : name(name), position(position) {}
 };
 
-std::ostream& operator<<(std::ostream& stream, Arg arg);
+std::ostream& operator<<(std::ostream& stream, ArgName arg);
 
 // As Python spells it, without "torch.".
 std::string dtype_name(at::ScalarType dtype);
 
 // Refuses sparse, nested and quantized tensors.
-inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
+inline void check_dense(const char* op, ArgName arg, const at::Tensor& tensor) {
+  if (is_plain(tensor)) return;
   TORCH_CHECK(tensor.defined(), op, ": ", arg, " is None; it must be a tensor");
   TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(), op,
               ": ", arg, " is ",
@@ -35,9 +36,9 @@ inline void check_dense(const char* op, Arg arg, const at::Tensor& tensor) {
               "; it must be a dense tensor");
 }
 
-// Also refuses a device without kernels, and a storage freed or shrunk under its tensor, as by
-// FSDP.
-void check_readable(const char* op, Arg arg, const at::Tensor& tensor);
+// Refuses what check_dense does, a device without kernels, and a storage that was freed or shrunk
+// under its tensor, as FSDP does.
+void check_readable(const char* op, ArgName arg, const at::Tensor& tensor);
 
 // Bytes from the start of the storage to the end of the last element, which must exist. A failed
 // `set_` leaves any offset and strides behind, so an overflow gives the largest value.
@@ -58,20 +59,17 @@ inline uint64_t storage_needed(const c10::TensorImpl& impl) {
   return overflows ? UINT64_MAX : end;
 }
 
-// True only if check_readable would pass, and quick enough for every element of a long list.
-inline bool is_plainly_readable(const at::Tensor& tensor) {
-  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  return is_plain(tensor) && (kHasCuda || impl->is_cpu()) && impl->unsafe_storage() &&
-         storage_needed(*impl) <= impl->unsafe_storage().nbytes();
+inline bool fits_its_storage(const c10::TensorImpl& impl) {
+  return impl.unsafe_storage() && storage_needed(impl) <= impl.unsafe_storage().nbytes();
 }
 
-// Also refuses a tensor two of whose elements share memory.
-void check_writable(const char* op, Arg arg, const at::Tensor& tensor);
+// Refuses what check_readable does, and a tensor two of whose elements share memory.
+void check_writable(const char* op, ArgName arg, const at::Tensor& tensor);
 
-inline void check_same_device(const char* op, Arg arg, const at::Tensor& tensor, Arg leader_arg,
-                              const at::Tensor& leader) {
-  TORCH_CHECK(tensor.device() == leader.device(), op, ": ", arg, " is on ", tensor.device(),
-              "; it must be on ", leader.device(), ", like ", leader_arg);
+inline void check_same_device(const char* op, ArgName arg, const at::Tensor& tensor,
+                              ArgName model_arg, const at::Tensor& model) {
+  TORCH_CHECK(tensor.device() == model.device(), op, ": ", arg, " is on ", tensor.device(),
+              "; it must be on ", model.device(), ", like ", model_arg);
 }
 
 inline void check_has_kernel(const char* op, at::Device device) {

@@ -27,7 +27,7 @@ void copy_from_gpu_and_wait(const char* op, at::Device device, void* dst, const 
 // Fills a contiguous `dst` without waiting. The caller may change or free `src` at once.
 void copy_to_gpu(const char* op, const at::Tensor& dst, const void* src);
 
-// Enqueues a CUDA kernel on the current stream of `device`, which has_kernels.
+// Enqueues a CUDA kernel on the current stream of `device`, which has passed check_has_kernel.
 template <auto& kKernel, class... Args>
 void enqueue(const char* op, at::Device device, const Args&... args) {
   if constexpr (kHasCuda) {
@@ -40,7 +40,7 @@ void run_kernel(const char* op, at::Device device, const Plan& plan) {
   device.is_cpu() ? kCpuKernel(plan) : enqueue<kCudaKernel>(op, device, plan);
 }
 
-// The one wait for the GPU, in an operator whose output has a size that depends on GPU data.
+// Copies GPU bytes to the host and waits for them. Only for an output's size that depends on them.
 inline void read_back(const char* op, at::Device device, void* dst, const void* src,
                       int64_t bytes) {
   if constexpr (kHasCuda) copy_from_gpu_and_wait(op, device, dst, src, bytes);

@@ -9,19 +9,20 @@
 namespace ext {
 namespace {
 
-constexpr uintptr_t kHugePage = 2 << 20;
+constexpr uintptr_t kHugePageBytes = 2 << 20;
 
 // Filling fresh 4 KiB pages costs more in faults than in copying. From this size on, a buffer
 // holds a whole huge page wherever it starts.
-constexpr size_t kHugePagesFrom = 2 * kHugePage;
+constexpr size_t kMinBytesForHugePages = 2 * kHugePageBytes;
 
-// Asking the system costs a few microseconds, which a job of this size does not notice.
-constexpr double kTriedFrom = 16 << 20;
+// Probing for free memory with mmap costs a few microseconds, which a job of this size does not
+// notice. Smaller requests are assumed to fit.
+constexpr double kMinBytesToProbe = 16 << 20;
 
 void advise_huge_pages(void* data, size_t bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
-  const uintptr_t end = (address + bytes) & ~(kHugePage - 1);
+  const uintptr_t begin = (address + kHugePageBytes - 1) & ~(kHugePageBytes - 1);
+  const uintptr_t end = (address + bytes) & ~(kHugePageBytes - 1);
   madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice: may fail
 }
 
@@ -39,7 +40,9 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
     }
     if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
     at::Tensor tensor = at::detail::empty_cpu(sizes, dtype);
-    if (tensor.nbytes() >= kHugePagesFrom) advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
+    if (tensor.nbytes() >= kMinBytesForHugePages) {
+      advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
+    }
     return tensor;
   } catch (const c10::OutOfMemoryError& error) {
     TORCH_CHECK_WITH(OutOfMemoryError, false, explain(error));  // callers retry on this type
@@ -49,11 +52,11 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
 }
 
 bool has_room_for(double bytes) {
-  if (bytes < kTriedFrom) return true;
+  if (bytes < kMinBytesToProbe) return true;
   if (bytes >= 0x1p62) return false;
-  void* const trial =
+  void* const probe =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
 
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {
@@ -65,7 +68,7 @@ at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {
 
 void copy_values(const at::Tensor& destination, const at::Tensor& source) {
   const at::Tensor values = source.dtype() == destination.dtype() ? source : source.resolve_neg();
-  // Between contiguous 16-bit floats and float32, a casting copy_ ignores the bit altogether.
+  // Between contiguous 16-bit floats and float32, a casting copy_ ignores the negative bit.
   destination.copy_(destination.is_neg() ? values.to(destination.scalar_type()) : values);
 }
 

@@ -1,11 +1,11 @@
-// Allocates outputs, and answers where a tensor's elements lie.
+// Allocates outputs and temporaries, and tells where and how a tensor's elements are stored.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 namespace ext {
 
-// A contiguous, uninitialised output. A size that cannot be had is an error naming `op`.
+// A contiguous, uninitialised output. A failed allocation is an error naming `op`.
 at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 
 // Whether the system would grant that much host memory in one piece. Many small requests would
@@ -26,17 +26,19 @@ inline int64_t span_bytes(const at::Tensor& tensor) {
   return span * tensor.element_size();
 }
 
-// A range of addresses. Storages are not compared: two of them can share memory, through NumPy.
-struct Extent {
+// Overlap is judged by addresses and not by storages, since two storages can share NumPy memory.
+struct AddressRange {
   uintptr_t begin, end;
 
-  Extent(const void* first, int64_t bytes)
+  AddressRange(const void* first, int64_t bytes)
       : begin(reinterpret_cast<uintptr_t>(first)), end(begin + bytes) {}
-  explicit Extent(const at::Tensor& tensor) : Extent(tensor.const_data_ptr(), span_bytes(tensor)) {}
+  [[gnu::flatten]] explicit AddressRange(const at::Tensor& tensor)
+      : AddressRange(tensor.const_data_ptr(), span_bytes(tensor)) {}
 
-  bool meets(const Extent& other) const { return begin < other.end && other.begin < end; }
+  bool overlaps(const AddressRange& other) const { return begin < other.end && other.begin < end; }
 };
 
+// The lazy bits mark a tensor as the conjugate or the negative of what its memory holds.
 inline bool has_lazy_bits(const at::Tensor& tensor) {
   return tensor.is_conj() || tensor.is_neg();
 }
@@ -46,7 +48,7 @@ inline bool same_encoding(const at::Tensor& a, const at::Tensor& b) {
   return a.dtype() == b.dtype() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
 }
 
-// Tensor.copy_ alone would negate after the cast, which makes -0.0 of an integer 0.
+// Tensor.copy_, but a negative bit is resolved before a cast: after it, an integer 0 would be -0.0.
 void copy_values(const at::Tensor& destination, const at::Tensor& source);
 
 // A contiguous copy of `source` with the dtype and the lazy conjugate and negative bits of `model`.

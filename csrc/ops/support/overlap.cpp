@@ -28,9 +28,10 @@ constexpr int64_t kQuickSteps = 1 << 14;
 enum class Overlap { kNo, kUndecided, kYes };
 
 struct Dim {
-  int64_t stride, most;  // an index may change by up to `most`, either way
+  int64_t stride, max_change;  // an index may change by up to `max_change`, either way
 
-  int64_t reach() const { return stride * most; }
+  // The largest offset that a change along this dim gives.
+  int64_t reach() const { return stride * max_change; }
 };
 
 using Dims = c10::SmallVector<Dim, 8>;
@@ -72,13 +73,15 @@ class DepthFirstSearch {
     int64_t inverse;  // of stride / gcd, modulo the period
   };
 
-  // The first nonzero change is taken to be positive.
+  // Searches the dims from `depth` on for changes that cancel `offset`. `moved` says that an
+  // earlier change was nonzero; by symmetry, the first such change is taken to be positive.
   Overlap cancel(size_t depth, int64_t offset, bool moved) {
     if (moved && offset == 0) return Overlap::kYes;
     if (depth == levels_.size()) return Overlap::kNo;
     const auto& [dim, later_reach, gcd, period, inverse] = levels_[depth];
-    const int64_t lowest = std::max(moved ? -dim.most : 0, (-later_reach - offset) / dim.stride);
-    const int64_t highest = std::min(dim.most, (later_reach - offset) / dim.stride);
+    const int64_t lowest =
+        std::max(moved ? -dim.max_change : 0, (-later_reach - offset) / dim.stride);
+    const int64_t highest = std::min(dim.max_change, (later_reach - offset) / dim.stride);
     __int128 change = lowest;
     if (period > 1) {
       const __int128 skipped = (static_cast<__int128>(-offset / gcd) * inverse - lowest) % period;
@@ -102,7 +105,7 @@ std::vector<int64_t> sorted_offsets(const Dims& dims, int64_t count) {
   offsets.reserve(count);
   for (const Dim& dim : dims) {
     const size_t before = offsets.size();
-    for (int64_t change = -dim.most; change <= dim.most; ++change) {
+    for (int64_t change = -dim.max_change; change <= dim.max_change; ++change) {
       if (change == 0) continue;
       for (size_t i = 0; i < before; ++i) offsets.push_back(offsets[i] + change * dim.stride);
     }
@@ -112,19 +115,20 @@ std::vector<int64_t> sorted_offsets(const Dims& dims, int64_t count) {
   return offsets;
 }
 
-// Deals the dims, longest last, into two halves. Either one cancels alone, or both give one offset.
+// Splits the dims, which are sorted by size, into two halves of about as many offsets. Elements
+// overlap if changes within one half cancel, or if both halves can give the same offset.
 Overlap meet_in_the_middle(const Dims& dims) {
   Dims halves[2];
   double counts[2] = {1, 1};
   for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
     const bool smaller = counts[1] < counts[0];
     halves[smaller].push_back(*dim);
-    counts[smaller] *= 2.0 * dim->most + 1;
+    counts[smaller] *= 2.0 * dim->max_change + 1;
   }
   if (counts[0] + counts[1] > kMaxSteps) return Overlap::kUndecided;
   const std::vector<int64_t> first = sorted_offsets(halves[0], counts[0]);
   const std::vector<int64_t> second = sorted_offsets(halves[1], counts[1]);
-  // Each list starts with the 0 of changing nothing, and has more than that.
+  // Each list has several offsets, and starts with the 0 of changing nothing.
   if (first[1] == 0 || second[1] == 0) return Overlap::kYes;
   for (size_t i = 1, j = 1; i < first.size() && j < second.size();) {
     if (first[i] == second[j]) return Overlap::kYes;
@@ -133,13 +137,14 @@ Overlap meet_in_the_middle(const Dims& dims) {
   return Overlap::kNo;
 }
 
-// Whether the dims from some stride down have more elements than addresses.
+// Whether the dims with the smallest strides have more elements than distinct addresses.
 bool is_overfull(c10::ArrayRef<Dim> by_stride) {
   int64_t elements = 1, reach = 0, gcd = 0;
   return std::any_of(by_stride.rbegin(), by_stride.rend(), [&](const Dim& dim) {
     reach += dim.reach();
     gcd = std::gcd(gcd, dim.stride);
-    return __builtin_mul_overflow(elements, dim.most + 1, &elements) || elements - 1 > reach / gcd;
+    return __builtin_mul_overflow(elements, dim.max_change + 1, &elements) ||
+           elements - 1 > reach / gcd;
   });
 }
 
@@ -149,7 +154,8 @@ Overlap search_group(c10::ArrayRef<Dim> by_stride) {
   if (found != Overlap::kUndecided) return found;
 
   Dims by_size(by_stride.begin(), by_stride.end());
-  std::stable_sort(by_size.begin(), by_size.end(), [](Dim a, Dim b) { return a.most < b.most; });
+  std::stable_sort(by_size.begin(), by_size.end(),
+                   [](Dim a, Dim b) { return a.max_change < b.max_change; });
   found = DepthFirstSearch(by_size, kQuickSteps).run();
   if (found == Overlap::kUndecided) found = meet_in_the_middle(by_size);
   if (found == Overlap::kUndecided) found = DepthFirstSearch(by_size, kMaxSteps).run();

@@ -8,7 +8,7 @@
 
 namespace ext {
 
-// Why a tensor with this layout must not be written, as the words that follow its name in an
+// Why a tensor with this layout must not be written, as the text that follows its name in an
 // error. Exact, where ATen's check sees only a zero stride, unless the search reaches its limit.
 std::optional<std::string> overlap_refusal(c10::IntArrayRef sizes, c10::IntArrayRef strides);
 

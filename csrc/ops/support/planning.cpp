@@ -1,14 +1,14 @@
 #include "ops/support/planning.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace ext {
 namespace {
 
 // Drops dims of size 1, and merges neighbours that are adjacent in every operand.
-class Folding {
+class DimMerger {
  public:
-  explicit Folding(at::IntArrayRef sizes) : sizes_(sizes) {
+  explicit DimMerger(at::IntArrayRef sizes) : sizes_(sizes) {
     for (size_t d = 0; d < sizes.size(); ++d) {
       if (sizes[d] != 1) dims_[rank_++] = d;
     }
@@ -16,7 +16,7 @@ class Folding {
   }
 
   // Call for each operand before reading any result. A contiguous one may be left out.
-  void respect(at::IntArrayRef strides) {
+  void add_operand(at::IntArrayRef strides) {
     for (int i = 0; i + 1 < rank_; ++i) {
       const int64_t inner = dims_[i + 1];
       if (strides[dims_[i]] != sizes_[inner] * strides[inner]) group_ends_ |= uint64_t{1} << i;
@@ -32,9 +32,9 @@ class Folding {
     }
   }
 
-  void write_strides(at::IntArrayRef strides, int64_t width, int64_t* folded) const {
+  void write_strides(at::IntArrayRef strides, int64_t width, int64_t* merged) const {
     for (int i = 0; i < rank_; ++i) {
-      if (ends_group(i)) *folded++ = strides[dims_[i]] * width;
+      if (ends_group(i)) *merged++ = strides[dims_[i]] * width;
     }
   }
 
@@ -42,51 +42,45 @@ class Folding {
   bool ends_group(int i) const { return group_ends_ >> i & 1; }
 
   at::IntArrayRef sizes_;
-  int64_t dims_[kMaxRank];
+  int64_t dims_[kMaxRank];  // those not of size 1
   int rank_ = 0;
-  uint64_t group_ends_ = 0;
+  uint64_t group_ends_ = 0;  // bit i is set if dims_[i] does not merge with the next
 };
 
 }  // namespace
 
 void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
                at::IntArrayRef dst_strides, const char* src, at::IntArrayRef src_strides) {
-  Folding folding(sizes);
-  folding.respect(dst_strides);
-  folding.respect(src_strides);
-  folding.write_shape(plan.shape);
-  folding.write_strides(dst_strides, width, plan.dst_strides);
-  folding.write_strides(src_strides, width, plan.src_strides);
+  DimMerger merger(sizes);
+  merger.add_operand(dst_strides);
+  merger.add_operand(src_strides);
+  merger.write_shape(plan.shape);
+  merger.write_strides(dst_strides, width, plan.dst_strides);
+  merger.write_strides(src_strides, width, plan.src_strides);
   plan.width = width;
   plan.dst = dst;
   plan.src = src;
 }
 
-std::optional<ElementType> element_type(at::ScalarType dtype) {
-  constexpr at::ScalarType kInOrder[] = {
-      at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
-      at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
-  const auto* found = std::find(std::begin(kInOrder), std::end(kInOrder), dtype);
-  if (found == std::end(kInOrder)) return std::nullopt;
-  return static_cast<ElementType>(found - kInOrder);
-}
-
-PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts,
-                             Direction direction) {
+// Flattened, because calls to torch's accessors would be most of the cost of a small part.
+[[gnu::flatten]] PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim,
+                                              at::TensorList parts, Direction direction) {
   const bool to_whole = direction == Direction::kPartsToWhole;
   const at::DimVector whole_strides = without_dim(whole.strides(), dim);
-  Folding folding(parts[0].sizes());
-  folding.respect(whole_strides);
+  DimMerger merger(parts[0].sizes());
+  merger.add_operand(whole_strides);
 
   plan_.whole = to_whole ? output_bytes(whole) : input_bytes(whole);
   bool all_contiguous = true, has_casts = false;
-  parts_.reserve(parts.size());
+  const caffe2::TypeMeta dtype = whole.dtype();
+  parts_.resize_for_overwrite(parts.size());
+  char** next_address = parts_.data();
   for (const at::Tensor& part : parts) {
-    parts_.push_back(to_whole ? input_bytes(part) : output_bytes(part));
-    has_casts |= part.dtype() != whole.dtype();
+    *next_address++ = to_whole ? input_bytes(part) : output_bytes(part);
+    has_casts |= part.dtype() != dtype;
     if (part.is_contiguous()) continue;
     all_contiguous = false;
-    folding.respect(part.strides());
+    merger.add_operand(part.strides());
   }
 
   plan_.width = whole.element_size();
@@ -95,15 +89,15 @@ PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorLis
   plan_.parts = parts_.data();
   plan_.part_strides = nullptr;
   plan_.part_types = nullptr;
-  folding.write_shape(plan_.shape);
-  folding.write_strides(whole_strides, plan_.width, plan_.whole_strides);
+  merger.write_shape(plan_.shape);
+  merger.write_strides(whole_strides, plan_.width, plan_.whole_strides);
   if (all_contiguous && !has_casts) return;
 
   const int rank = plan_.shape.rank;
   part_strides_.resize_for_overwrite(parts.size() * rank);
   for (size_t i = 0; i < parts.size(); ++i) {
-    folding.write_strides(parts[i].strides(), parts[i].element_size(),
-                          part_strides_.data() + i * rank);
+    merger.write_strides(parts[i].strides(), parts[i].element_size(),
+                         part_strides_.data() + i * rank);
   }
   plan_.part_strides = part_strides_.data();
   if (!has_casts) return;

@@ -4,6 +4,7 @@
 #include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <optional>
 
 #include "plans/copy.h"
@@ -18,27 +19,40 @@ inline at::DimVector without_dim(at::IntArrayRef values, int64_t dim) {
   return rest;
 }
 
-// Plans never write through the pointer of an input, but one SlicePlan serves both directions.
-inline char* input_bytes(const at::Tensor& tensor) {
+// Not const only because one SlicePlan serves both directions. No kernel writes through it.
+[[gnu::flatten]] inline char* input_bytes(const at::Tensor& tensor) {
   return static_cast<char*>(const_cast<void*>(tensor.const_data_ptr()));
 }
 
 // Unlike input_bytes, this ends any copy-on-write sharing.
-inline char* output_bytes(const at::Tensor& tensor) {
+[[gnu::flatten]] inline char* output_bytes(const at::Tensor& tensor) {
   return static_cast<char*>(tensor.mutable_data_ptr());
 }
 
-// Strides here are in elements, as tensors give them.
+// Plans a copy between two strided layouts. The strides are in elements, as tensors give them.
 void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
                at::IntArrayRef dst_strides, const char* src, at::IntArrayRef src_strides);
 
-// The kernels' name for a dtype that they can convert.
-std::optional<ElementType> element_type(at::ScalarType dtype);
+// The kernels' name for a dtype that they can convert. It is asked for each input of a mixed list,
+// so it is a lookup.
+inline std::optional<ElementType> element_type(at::ScalarType dtype) {
+  static constexpr auto kByDtype = [] {
+    constexpr at::ScalarType kInOrder[] = {
+        at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
+        at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+    std::array<std::optional<ElementType>, c10::NumScalarTypes> types = {};
+    for (size_t i = 0; i < std::size(kInOrder); ++i) {
+      types[static_cast<int>(kInOrder[i])] = std::optional(static_cast<ElementType>(i));
+    }
+    return types;
+  }();
+  return kByDtype[static_cast<int>(dtype)];
+}
 
 enum class Direction { kPartsToWhole, kWholeToParts };
 
-// A SlicePlan, and the tables that it points into. A part that has not the whole's dtype must be
-// one that the plan can describe.
+// A SlicePlan, and the tables that it points into. If a part's dtype is not the whole's, both must
+// have an element_type.
 class PlannedSlices {
  public:
   PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts, Direction direction);

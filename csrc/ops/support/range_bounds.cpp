@@ -16,7 +16,7 @@ std::string bound_text(const Bound& bound) {
 }
 
 template <class T>
-Bound read_bound_as(const char* op, Arg arg, const char* address) {
+Bound read_bound_as(const char* op, ArgName arg, const char* address) {
   const T value = load_element<T>(address);
   if constexpr (std::is_integral_v<T>) {
     TORCH_CHECK(std::in_range<int64_t>(value), op, ": ", arg, " is ", value,
@@ -30,7 +30,7 @@ Bound read_bound_as(const char* op, Arg arg, const char* address) {
   }
 }
 
-// Elements only rise or only fall, so the two ends stand for all.
+// Elements only rise or only fall, so it is enough to check the first and the last.
 void check_elements_fit(const char* op, const RangePlan& plan, at::ScalarType dtype, int64_t row) {
   for (const int64_t i : {int64_t{0}, plan.length - 1}) {
     const int64_t integer = integer_element(plan.integer_start, plan.integer_step, i);
@@ -54,10 +54,11 @@ bool is_bound_dtype(at::ScalarType dtype) {
          (at::isFloatingType(dtype) && dtype != at::ScalarType::Float4_e2m1fn_x2);
 }
 
-void join_home(const char* op, Arg arg, const at::Tensor& tensor, at::Device& home) {
-  if (home.is_cpu()) home = tensor.device();
-  TORCH_CHECK(tensor.is_cpu() || tensor.device() == home, op, ": ", arg, " is on ", tensor.device(),
-              "; it must be on cpu or ", home);
+at::Device common_device(const char* op, ArgName arg, const at::Tensor& tensor, at::Device so_far) {
+  if (so_far.is_cpu()) return tensor.device();
+  TORCH_CHECK(tensor.is_cpu() || tensor.device() == so_far, op, ": ", arg, " is on ",
+              tensor.device(), "; it must be on cpu or ", so_far);
+  return so_far;
 }
 
 at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds) {
@@ -90,7 +91,7 @@ RangeType range_type(const char* op, at::ScalarType dtype) {
   }
 }
 
-Bound read_bound(const char* op, Arg arg, at::ScalarType dtype, const char* address) {
+Bound read_bound(const char* op, ArgName arg, at::ScalarType dtype, const char* address) {
   return AT_DISPATCH_V2(dtype, "ext::range",
                         AT_WRAP([&] { return read_bound_as<scalar_t>(op, arg, address); }),
                         AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES),

@@ -1,4 +1,4 @@
-// The host's side of the rules that range and ranges share, with the errors in full.
+// The checks of bounds that range and ranges share. They run on the host, and word the errors.
 #pragma once
 
 #include <array>
@@ -9,8 +9,9 @@
 
 namespace ext {
 
+// A start, end or step that the host has read.
 struct Bound {
-  Arg arg;
+  ArgName arg;
   bool integral;
   int64_t integer;  // only if `integral`
   RealBound real;
@@ -18,18 +19,19 @@ struct Bound {
 
 bool is_bound_dtype(at::ScalarType dtype);
 
-// Moves `home` to the tensor's GPU, and refuses a second one. It starts as the CPU.
-void join_home(const char* op, Arg arg, const at::Tensor& tensor, at::Device& home);
+// The device that bounds are read on, given one more of them: `so_far`, which starts as the CPU, or
+// the tensor's GPU. Refuses a second GPU.
+at::Device common_device(const char* op, ArgName arg, const at::Tensor& tensor, at::Device so_far);
 
 // The dtype of a range whose bounds have these dtypes, if none is asked for.
 at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds);
 
 RangeType range_type(const char* op, at::ScalarType dtype);
 
-// Refuses one that is not finite or does not fit int64.
-Bound read_bound(const char* op, Arg arg, at::ScalarType dtype, const char* address);
+// Reads host memory. Refuses a bound that is not finite or does not fit int64.
+Bound read_bound(const char* op, ArgName arg, at::ScalarType dtype, const char* address);
 
-// Everything but the output. `row` is for the errors of ranges.
+// Checks start, end and step, and plans all but the output pointer. Errors name `row`, if given.
 RangePlan plan_range(const char* op, const std::array<Bound, 3>& bounds, at::ScalarType dtype,
                      int64_t row = -1);
 

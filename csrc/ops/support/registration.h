@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "ops/support/device.h"
+#include "ops/table.h"
 
-namespace ext {
+namespace ext::ops {
 
 inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
   // The kernels read any strides, so Inductor need not copy an input into its eager layout.
@@ -17,23 +18,35 @@ inline void define(torch::Library& library, const char* schema, std::vector<at::
   library.def(schema, std::as_const(tags));
 }
 
-// Registers for every backend, so that a sparse or nested tensor, another device or an empty list,
-// which has no backend, meets our checks and not the dispatcher's list of keys. The CUDA entry is
-// there exactly when the build has the kernels, so the dispatcher's table tells the truth.
-template <class Kernel>
-void implement(torch::Library& library, const char* name, Kernel kernel) {
+// Registers `kKernel` at one dispatch key, for the operator that `kFunction` implements.
+template <auto kFunction, auto kKernel = kFunction>
+void implement_at(torch::Library& library, c10::DispatchKey key) {
+  library.impl(kOperator<kFunction>.name, torch::dispatch(key, TORCH_FN(kKernel)));
+}
+
+// Has the dispatcher skip `key`.
+inline void fall_through(torch::Library& library, const char* name, c10::DispatchKey key) {
+  library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+}
+
+// Registers for every backend, so that a sparse or nested tensor, another device or an empty list
+// (which has no backend) gets our error and not the dispatcher's list of keys. The CUDA key is
+// registered only if the build has CUDA kernels, so callers can ask the dispatcher for them.
+template <auto kFunction>
+void implement(torch::Library& library) {
   using enum c10::DispatchKey;
   for (const auto key : {CompositeExplicitAutograd, NestedTensorCPU, NestedTensorCUDA, CUDA}) {
-    if (key != CUDA || kHasCuda) library.impl(name, torch::dispatch(key, Kernel(kernel)));
+    if (key != CUDA || kHasCuda) implement_at<kFunction>(library, key);
   }
 }
 
-// For kernels that honour the conjugate and negative bits. By default the dispatcher would
-// resolve them first, with a copy of the whole tensor.
-inline void pass_lazy_bits_through(torch::Library& library, const char* name) {
+// For operators that handle the lazy conjugate and negative bits themselves. By default the
+// dispatcher would resolve the bits first, with a copy of the whole tensor.
+template <auto... kFunctions>
+void pass_lazy_bits_through(torch::Library& library) {
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
-    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+    (fall_through(library, kOperator<kFunctions>.name, key), ...);
   }
 }
 
-}  // namespace ext
+}  // namespace ext::ops

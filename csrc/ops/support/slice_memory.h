@@ -12,17 +12,18 @@ namespace ext {
 // Fewer slices than this take a few MiB at most, which is not worth a check.
 inline constexpr int64_t kMinSlicesToCheck = 4096;
 
-enum class Slices { kViews, kStockViews, kCopies };
+enum class SliceKind { kViews, kStockViews, kCopies };
 
-// Before any work: estimates what all the layers will need, up to the caller's Python objects.
-void check_room_for_slices(const char* op, const at::Tensor& self, int64_t dim, Slices kind);
+// Call before any work. Raises unless there is room for what every layer will allocate, from the
+// tensors and their autograd state to the caller's Python objects.
+void check_room_for_slices(const char* op, const at::Tensor& self, int64_t dim, SliceKind kind);
 
 bool has_room_for_python_objects(int64_t count);
 
 [[noreturn]] void refuse_slices(const char* op, const at::Tensor& self, int64_t dim);
 
-// Runs one layer's `make`. The estimate cannot know how fragmented the heap is, so memory may
-// still run out here, or afterwards in torch.ops, whose errors are not ours to word.
+// Returns `make()`, or raises our error if memory runs out in it or would in wrapping its result
+// for Python. The estimate cannot rule that out, since the heap may be fragmented.
 template <class Make>
 std::vector<at::Tensor> list_slices(const char* op, const at::Tensor& self, int64_t dim,
                                     const Make& make) {

@@ -1,0 +1,24 @@
+// Reads and writes a slot of an array: one position along a dim, named by an index tensor.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+namespace ext::ops::array {
+
+// With one index for the whole array.
+void write(at::Tensor& array, const at::Tensor& index, const at::Tensor& value, int64_t dim,
+           std::string_view out_of_range);
+at::Tensor read(const at::Tensor& array, const at::Tensor& index, int64_t dim,
+                std::string_view out_of_range);
+
+// With one index for each row of dim 0.
+decltype(write) write_rows;
+decltype(read) read_rows;
+
+// A TensorArray's write and the update of its length, so that no error can come between the two.
+void record(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
+            const at::Tensor& value);
+
+}  // namespace ext::ops::array

@@ -1,0 +1,13 @@
+// One arithmetic sequence, whose bounds are tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+namespace ext::ops::range {
+
+at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tensor& step,
+                 std::optional<at::ScalarType> asked_dtype, std::optional<at::Device> asked_device);
+
+}  // namespace ext::ops::range

@@ -1,0 +1,14 @@
+// Joins tensors of one shape along a new dim.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace ext::ops::stack {
+
+at::Tensor stack(at::TensorList tensors, int64_t dim);
+at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out);
+
+// What stack.out becomes in compiled code, which cannot keep an operator that returns an alias.
+void stack_into(at::TensorList tensors, int64_t dim, at::Tensor& out);
+
+}  // namespace ext::ops::stack

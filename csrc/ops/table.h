@@ -1,0 +1,89 @@
+// The table of operators. Typed dispatcher handles, the direct entries from Python
+// (python/module.cpp) and the gradient refusals and version bumps (autograd/non_differentiable.cpp)
+// all follow from a row, and from the type of the function that it names.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+
+#include "ops/array.h"
+#include "ops/range.h"
+#include "ops/ranges.h"
+#include "ops/shard.h"
+#include "ops/stack.h"
+#include "ops/unbind.h"
+
+namespace ext::ops {
+
+enum AutogradRule {
+  // An argument that needs a gradient is an error. Each `Tensor&` argument has its version bumped.
+  kRefusesGradients,
+  // Autograd is skipped: the operator writes to no argument, and refuses all but integer tensors.
+  kIntegersOnly,
+  // autograd/<family>.cpp registers the operator's autograd kernels.
+  kOwnAutograd,
+};
+
+// `kFunction` implements the operator, and is the key by which other code finds this row.
+template <auto kFunction>
+struct Operator {
+  const char* name;  // qualified, and with the overload's name if it has one
+  AutogradRule autograd = kRefusesGradients;
+  // A tensor argument that is refused for its dtype, and not for needing a gradient.
+  std::string_view integer_argument = "";
+  // The operator that this is the `out=` form of, whose name then starts the errors.
+  const char* out_form_of = nullptr;
+  bool has_direct_entry = true;
+};
+
+inline constexpr std::tuple kTable{
+    Operator<stack::stack>{"ext::stack", kOwnAutograd},
+    Operator<stack::stack_out>{.name = "ext::stack.out", .out_form_of = "ext::stack"},
+    Operator<stack::stack_into>{
+        .name = "ext::_stack_into", .out_form_of = "ext::stack", .has_direct_entry = false},
+
+    Operator<unbind::unbind>{"ext::unbind", kOwnAutograd},
+    Operator<unbind::unbind_copy>{"ext::unbind_copy", kOwnAutograd},
+
+    Operator<range::range>{"ext::range"},
+
+    Operator<ranges::ranges>{"ext::ranges"},
+
+    Operator<shard::shard_index>{"ext::shard_index", kIntegersOnly},
+    Operator<shard::shard_range>{"ext::shard_range", kIntegersOnly},
+
+    Operator<array::write>{.name = "ext::array_write", .integer_argument = "index"},
+    Operator<array::read>{.name = "ext::array_read", .integer_argument = "index"},
+    Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
+    Operator<array::read_rows>{.name = "ext::array_read_rows", .integer_argument = "index"},
+    Operator<array::record>{"ext::_array_record", kOwnAutograd},
+};
+
+template <auto kFunction>
+inline constexpr Operator<kFunction> kOperator = std::get<Operator<kFunction>>(kTable);
+
+template <auto kFunction>
+using Signature = std::remove_pointer_t<decltype(kFunction)>;
+
+// Calls `visit` with each row.
+template <class Visit>
+void for_each_operator(const Visit& visit) {
+  std::apply([&](const auto&... rows) { (visit(rows), ...); }, kTable);
+}
+
+c10::OperatorHandle find_operator(const char* name);
+
+// `handle<f>().call(...)` calls the operator through the dispatcher, with autograd, modes and
+// tracers, all of which `f(...)` would skip.
+template <auto kFunction>
+const c10::TypedOperatorHandle<Signature<kFunction>>& handle() {
+  // Looked up on first use, because static initialisers in other files register the schemas.
+  static const auto found =
+      find_operator(kOperator<kFunction>.name).template typed<Signature<kFunction>>();
+  return found;
+}
+
+}  // namespace ext::ops

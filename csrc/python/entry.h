@@ -1,0 +1,91 @@
+// A direct entry goes from a CPython fastcall to the typed dispatcher call, with no boxing. It
+// takes all of its operator's arguments by position, and returns NotImplemented for a call that
+// torch.ops must make.
+#pragma once
+
+#include <ATen/PythonTorchFunctionTLS.h>
+
+#include <optional>
+#include <span>
+#include <tuple>
+#include <type_traits>
+
+#include "ops/support/plain.h"
+#include "ops/table.h"
+#include "python/convert.h"
+
+namespace ext::python {
+
+using Objects = std::span<PyObject* const>;
+
+// Calls that touch fewer elements keep the GIL: handing it over would take longer than they do.
+inline constexpr int64_t kMinElementsToReleaseGil = 16 << 10;
+
+// Only a plain tensor is asked for its size: any other may have symbolic sizes.
+inline bool has_at_least(const at::Tensor& tensor, int64_t elements) {
+  return is_plain(tensor) && tensor.numel() >= elements;
+}
+
+// Whether a parsed argument makes the call worth releasing the GIL for.
+template <class Holder>
+bool is_large(Holder& holder) {
+  using Value = std::remove_cvref_t<decltype(unpack(holder))>;
+  if constexpr (std::is_same_v<Value, at::Tensor>) {
+    return has_at_least(unpack(holder), kMinElementsToReleaseGil);
+  } else if constexpr (std::is_same_v<Value, std::optional<at::Tensor>>) {
+    return holder && is_large(*holder);
+  } else if constexpr (std::is_same_v<Value, at::TensorList>) {
+    const at::TensorList tensors = unpack(holder);
+    return !tensors.empty() &&
+           has_at_least(tensors[0], kMinElementsToReleaseGil / std::ssize(tensors));
+  } else {
+    return false;
+  }
+}
+
+template <class TensorHolder, class Result, class... Parameters>
+std::tuple<HolderOf<Parameters, TensorHolder>...> holders_of(Result (*)(Parameters...));
+
+// A tuple with a holder for each of the operator's arguments.
+template <auto kFunction, class TensorHolder = HeldTensor>
+using Arguments = decltype(holders_of<TensorHolder>(kFunction));
+
+// False if the call is one for torch.ops.
+template <class... Holders>
+bool parse_arguments(Objects objects, std::tuple<Holders...>& arguments) {
+  if (objects.size() != sizeof...(Holders) || at::impl::torch_function_mode_enabled()) return false;
+  PyObject* const* next = objects.data();
+  return std::apply([&](auto&... holders) { return (parse(*next++, holders) && ...); }, arguments);
+}
+
+// Calls the operator through the dispatcher, and returns its result as a Python object.
+template <auto kFunction, class... Holders>
+PyObject* call(std::tuple<Holders...>& arguments, bool release_gil) {
+  const auto run = [&](Holders&... holders) -> decltype(auto) {
+    std::optional<pybind11::gil_scoped_release> released;
+    if (release_gil) released.emplace();
+    return ops::handle<kFunction>().call(unpack(holders)...);
+  };
+  if constexpr (std::is_void_v<decltype(std::apply(run, arguments))>) {
+    std::apply(run, arguments);
+    Py_RETURN_NONE;
+  } else {
+    return wrap(std::apply(run, arguments));
+  }
+}
+
+template <auto kFunction>
+PyObject* parse_and_call(Objects objects) {
+  Arguments<kFunction> arguments;
+  if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
+  const auto any_is_large = [](auto&... holders) { return (is_large(holders) || ...); };
+  return call<kFunction>(arguments, /*release_gil=*/std::apply(any_is_large, arguments));
+}
+
+// An operator that needs more specialises this in python/<family>.h, which module.cpp includes.
+template <auto kFunction>
+PyObject* entry(Objects objects) {
+  return parse_and_call<kFunction>(objects);
+}
+
+}  // namespace ext::python

@@ -1,0 +1,60 @@
+// range's entry, whose bounds may be Python numbers as well as tensors.
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/DefaultDtype.h>
+#include <torch/csrc/utils/device_lazy_init.h>
+
+#include "ops/support/device.h"
+#include "ops/support/range_bounds.h"
+#include "python/entry.h"
+
+namespace ext::python {
+
+struct TensorOrNumber {
+  HeldTensor given;
+  at::Tensor from_number;
+  // What the bound counts as in choosing the range's dtype. A Python float is stored as a double,
+  // but counts as the default dtype.
+  at::ScalarType dtype;
+
+  at::Tensor& get() { return from_number.defined() ? from_number : given.get(); }
+};
+
+template <class Number>
+at::Tensor scalar_tensor(Number value) {
+  at::Tensor tensor = at::detail::empty_cpu({}, c10::CppTypeToScalarType<Number>::value);
+  *static_cast<Number*>(tensor.mutable_data_ptr()) = value;
+  return tensor;
+}
+
+inline bool parse(PyObject* object, TensorOrNumber& bound) {
+  if (parse(object, bound.given)) {
+    bound.dtype = bound.given.get().scalar_type();
+  } else if (is_dispatch_mode_on()) {
+    return false;  // the mode must see the tensor being made
+  } else if (PyFloat_CheckExact(object)) {
+    bound.from_number = scalar_tensor(PyFloat_AS_DOUBLE(object));
+    bound.dtype = c10::get_default_dtype_as_scalartype();
+  } else if (int64_t integer; parse(object, integer)) {
+    bound.from_number = scalar_tensor(integer);
+    bound.dtype = at::kLong;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+template <>
+inline PyObject* entry<ops::range::range>(Objects objects) {
+  Arguments<ops::range::range, TensorOrNumber> arguments;
+  if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
+  auto& [start, end, step, dtype, device] = arguments;
+  if (!dtype) dtype = default_range_dtype({start.dtype, end.dtype, step.dtype});
+  // Initialises torch.cuda as stock factories do, or it would not know that it holds memory.
+  if (kHasCuda && device && device->is_cuda()) torch::utils::device_lazy_init(at::kCUDA);
+  // Small arguments can ask for a large output.
+  return call<ops::range::range>(arguments, /*release_gil=*/true);
+}
+
+}  // namespace ext::python

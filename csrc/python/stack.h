@@ -1,0 +1,106 @@
+// stack's entry, which borrows a long list of small tensors where it can.
+#pragma once
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/object_ptr.h>
+
+#include "ops/support/memory.h"
+#include "ops/support/plain.h"
+#include "python/entry.h"
+
+namespace ext::python {
+
+// A list of tensors without the C++ references of HeldTensors, whose atomic updates are a large
+// part of a small input's cost. That is safe only if the GIL is kept and no Python can run before
+// the call ends: see held_tensors.h.
+class BorrowedTensors {
+ public:
+  BorrowedTensors() {}  // not `= default`, as for HeldTensors
+  BorrowedTensors(const BorrowedTensors&) = delete;
+  ~BorrowedTensors() {
+    for (at::Tensor& tensor : tensors_) tensor.unsafeReleaseTensorImpl();
+  }
+
+  static bool is_long(PyObject* object) {
+    return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
+           Py_SIZE(object) >= kMinLength;
+  }
+
+  // For a long sequence. False unless its tensors are small and go straight to the CPU kernel:
+  // gradients, modes and casts can all run Python.
+  [[gnu::flatten]] bool borrow(PyObject* sequence) {
+    PyObject* first_item = PySequence_Fast_GET_ITEM(sequence, 0);
+    if (!is_small_and_plain(first_item, kMinElementsToReleaseGil / Py_SIZE(sequence)) ||
+        !is_kernel_reached_directly()) {
+      return false;
+    }
+    const at::Tensor& first = THPVariable_Unpack(first_item);
+    const c10::DispatchKeySet keys = first.key_set();
+    const caffe2::TypeMeta dtype = first.dtype();
+    const auto is_like_first = [&](PyObject* item) {
+      if (!THPVariable_CheckExact(item)) return false;
+      const c10::TensorImpl& impl = *THPVariable_Unpack(item).unsafeGetTensorImpl();
+      return impl.key_set() == keys && impl.dtype() == dtype && !needs_grad(impl);
+    };
+    // A late refusal wastes the loop below, and a mixed list often differs at its ends.
+    if (!is_like_first(PySequence_Fast_GET_ITEM(sequence, Py_SIZE(sequence) - 1))) return false;
+
+    owners_ = PySequence_Tuple(sequence);
+    if (!owners_) throw python_error();
+    const Py_ssize_t count = PyTuple_GET_SIZE(owners_.get());
+    tensors_.reserve(count);
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      PyObject* item = PyTuple_GET_ITEM(owners_.get(), i);
+      if (!is_like_first(item)) return false;
+      using Impl = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+      tensors_.emplace_back(Impl::reclaim(THPVariable_Unpack(item).unsafeGetTensorImpl()));
+    }
+    return true;
+  }
+
+  at::TensorList get() const { return tensors_; }
+
+ private:
+  // For a shorter list, the checks in `borrow` cost more than the references that they save.
+  static constexpr Py_ssize_t kMinLength = 16;
+
+  // Whether no dispatch mode, transform or forward-mode differentiation is on.
+  static bool is_kernel_reached_directly() {
+    const c10::DispatchKeySet added = c10::impl::tls_local_dispatch_key_set().included_;
+    return c10::default_included_set.isSupersetOf(added) &&
+           !torch::autograd::ForwardADLevel::try_get_by_idx(0);
+  }
+
+  static bool is_small_and_plain(PyObject* object, int64_t element_limit) {
+    if (!THPVariable_CheckExact(object)) return false;
+    const at::Tensor& tensor = THPVariable_Unpack(object);
+    return is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) &&
+           tensor.numel() < element_limit && !needs_grad(*tensor.unsafeGetTensorImpl());
+  }
+
+  static bool needs_grad(const c10::TensorImpl& impl) {
+    return impl.autograd_meta() && impl.requires_grad() && c10::GradMode::is_enabled();
+  }
+
+  THPObjectPtr owners_;
+  c10::SmallVector<at::Tensor, 32> tensors_;
+};
+
+inline bool parse(PyObject* object, BorrowedTensors& tensors) {
+  return tensors.borrow(object);
+}
+
+template <>
+inline PyObject* entry<ops::stack::stack>(Objects objects) {
+  if (!objects.empty() && BorrowedTensors::is_long(objects[0])) {
+    std::tuple<BorrowedTensors, int64_t> arguments;
+    if (parse_arguments(objects, arguments)) {
+      return call<ops::stack::stack>(arguments, /*release_gil=*/false);
+    }
+  }
+  return parse_and_call<ops::stack::stack>(objects);
+}
+
+}  // namespace ext::python
