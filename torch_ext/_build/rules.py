@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -20,12 +21,18 @@ RECORD_CHECKSUM = f"sha256sum $out > $out{checksums.SUFFIX}"
 # Contraction is off so that no result depends on whether an instruction set has FMA.
 COMPILE_FLAGS = "-std=c++20 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden -ffp-contract=off -Wall"
 # Code that only checks and dispatches is no quicker at -O3, and much slower to compile.
-KERNEL_FLAGS, GLUE_FLAGS = "-O3", "-O2"
+# Its many small calls into torch are quicker without the procedure linkage table.
+KERNEL_FLAGS, GLUE_FLAGS = "-O3", "-O2 -fno-plt -fvisibility-inlines-hidden"
 TORCH_LIBRARIES = "-lc10 -ltorch_cpu -ltorch_python"
 
 # Without NDEBUG, which would hide the declaration of device assertions.
 NVCC_FLAGS = "-std=c++20 -O3 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-Wall"
 CUDA_GLUE_FLAGS = "-DEXT_WITH_CUDA"
+
+# The glue: the folders whose files include torch's headers. Parsing those takes longer than
+# compiling any one file, so each folder is one unit. Its files see one another's anonymous
+# namespaces, which is why each family has a named namespace around its own.
+GLUE_FOLDERS = ("python", "autograd", "ops")  # the slowest first
 
 # Compiled once per instruction set; cpu/isa.cpp picks one at run time.
 HOT_LOOPS = "cpu/simd/loops.cpp"
@@ -34,6 +41,15 @@ X86_FLAGS = {
     "avx2": AVX2_FLAGS,
     "avx512": f"{AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512",
 }
+
+
+class Unit(NamedTuple):
+    """One run of a compiler."""
+
+    output: str
+    source: str  # relative to csrc/
+    flags: str
+    rule: str = "compile"
 
 
 def extra_flags() -> str:
@@ -58,28 +74,39 @@ def include_flags(cuda: toolkit.Toolkit | None) -> list[str]:
     return [f"-isystem{folder}" for folder in folders]
 
 
-def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
-    glue_flags = f"{GLUE_FLAGS} {CUDA_GLUE_FLAGS}" if cuda else GLUE_FLAGS
+def glue_units(files: Sequence[str], *, with_cuda: bool) -> list[Unit]:
+    """A unit for each glue folder: its last file, with the others included ahead of it."""
+    flags = f"{GLUE_FLAGS} {CUDA_GLUE_FLAGS}" if with_cuda else GLUE_FLAGS
+    units = []
+    for folder in GLUE_FOLDERS:
+        if sources := [x for x in files if x.startswith(f"{folder}/") and x.endswith(".cpp")]:
+            includes = "".join(f" -include csrc/{source}" for source in sources[:-1])
+            units.append(Unit(f"{folder}.cpp.o", sources[-1], flags + includes))
+    return units
+
+
+def cpu_units(files: Sequence[str]) -> list[Unit]:
     units = [
-        (f"{name}.o", "compile", name, KERNEL_FLAGS if name.startswith("cpu/") else glue_flags)
+        Unit(f"{name}.o", name, KERNEL_FLAGS)
         for name in files
-        if name.endswith(".cpp")
+        if name.endswith(".cpp") and name.split("/")[0] not in GLUE_FOLDERS
     ]
     if platform.machine() == "x86_64":
-        # After the baseline, so that the linker keeps its copy of any shared inline function.
+        # Linked after the baseline, so that the linker keeps the baseline's copy of any shared
+        # inline function.
         units += [
-            (
-                f"{HOT_LOOPS}.{isa}.o",
-                "compile",
-                HOT_LOOPS,
-                f"{KERNEL_FLAGS} -DEXT_ISA={isa} {flags}",
-            )
+            Unit(f"{HOT_LOOPS}.{isa}.o", HOT_LOOPS, f"{KERNEL_FLAGS} -DEXT_ISA={isa} {flags}")
             for isa, flags in X86_FLAGS.items()
         ]
+    return units
+
+
+def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
+    units = glue_units(files, with_cuda=cuda is not None) + cpu_units(files)
     libraries = [f"-L{Path(torch.__file__).parent / 'lib'}", *TORCH_LIBRARIES.split()]
     if cuda:
         targets = _quote(cuda.architecture_flags(toolkit.architectures()))
-        units += [(f"{name}.o", "nvcc", name, targets) for name in files if name.endswith(".cu")]
+        units += [Unit(f"{x}.o", x, targets, "nvcc") for x in files if x.endswith(".cu")]
         # torch has already loaded this runtime when the library is.
         runtime = f"-l:libcudart.so.{cuda.version[0]}"
         libraries += ["-lc10_cuda", "-ltorch_cuda", *(f"-L{x}" for x in cuda.libraries), runtime]
@@ -104,13 +131,18 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
         f"  command = $cxx -shared -fopenmp{extra} $in {_quote(libraries)} -o $out"
         f" && {RECORD_CHECKSUM}",
         "  description = $out",
+        # ninja starts jobs in this order. With the slow ones first, no core idles at the end.
         *(
-            f"build {out}: {rule} csrc/{name}\n  flags = {flags}"
-            for out, rule, name, flags in units
+            f"build {unit.output}: {unit.rule} csrc/{unit.source}\n  flags = {unit.flags}"
+            for unit in sorted(units, key=_is_quick)
         ),
-        f"build {LIBRARY}: link {' '.join(unit[0] for unit in units)}",
+        f"build {LIBRARY}: link {' '.join(unit.output for unit in units)}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _is_quick(unit: Unit) -> bool:
+    return unit.source.startswith("cpu/") and unit.source != HOT_LOOPS
 
 
 def _quote(words: Sequence[str]) -> str:
