@@ -1,4 +1,4 @@
-// The loops of a strided copy, reordered and merged on the host for either kind of kernel.
+// The loops of a strided copy, reordered and merged on the host for a CPU or CUDA kernel.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ struct Box {
   Axis axes[kMaxRank];
   int64_t run;
 
-  // Keeps the axes in the order of the destination's memory.
+  // Inserts an axis, keeping the axes sorted by falling destination stride.
   void add(Axis axis) {
     if (axis.size == 1) return;
     int at = rank++;
@@ -38,14 +38,17 @@ struct Box {
     }
   }
 
+  // Removes an axis and returns it.
   Axis take(int d) {
     const Axis axis = axes[d];
     std::copy(axes + d + 1, axes + rank--, axes + d);
     return axis;
   }
 
+  // With no axis left, returns a loop of one step.
   Axis take_innermost() { return rank > 0 ? axes[--rank] : Axis{1, 0, 0}; }
 
+  // Calls visit(dst, src) at each step of the loops.
   template <class Visit>
   void for_each(char* dst, const char* src, const Visit& visit, int d = 0) const {
     if (d == rank) return visit(dst, src);

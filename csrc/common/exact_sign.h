@@ -7,13 +7,13 @@
 
 namespace ext {
 
-// One 40-bit digit of a sum, on top of what the digits before it left over.
+// Adds up the products one 40-bit digit at a time, from the most significant, until the digits
+// still to come cannot change the sign. `total_` is the sum so far, in units of the current digit.
 class SumDigit {
  public:
   static constexpr double kBase = 0x1p40;
 
-  // The sum must have fewer products than this, so that later digits cannot outweigh a total of
-  // twice as much.
+  // The sum must have fewer products than this. The later digits then add less than twice this.
   static constexpr double kMostProducts = 32;
 
   EXT_PORTABLE void add(double a, double b) {

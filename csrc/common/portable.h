@@ -1,4 +1,4 @@
-// Marks arithmetic that host and device share.
+// Small helpers that host and device share, and the macro that marks such a function.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <type_traits>
 
 // Forced inline: an out-of-line copy built for AVX-512 must never be linked into baseline code.
-// EXT_INLINED says the same of a lambda.
+// EXT_INLINED does the same for a lambda.
 #define EXT_INLINED __attribute__((always_inline))
 #ifdef __CUDACC__
 #define EXT_PORTABLE __host__ __device__ __forceinline__
@@ -28,6 +28,7 @@ EXT_PORTABLE T load_element(const char* address) {
 #endif
 }
 
+// std::min, for device code too, and always inlined.
 template <class A, class B>
 EXT_PORTABLE constexpr std::common_type_t<A, B> lesser(A a, B b) {
   return a < b ? a : b;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "common/portable.h"
 #include "plans/range.h"
 
 namespace ext {
@@ -44,7 +45,7 @@ EXT_PORTABLE HalfBits round_to_half(float value) {
   return static_cast<HalfBits>(((bits >> 16) & 0x8000) | rounded);
 }
 
-// As Tensor.to casts on CPU: the 16-bit floats are reached through float.
+// Casts as Tensor.to does on the CPU, which converts to the 16-bit floats by way of float.
 template <class Out, class In>
 EXT_PORTABLE Out cast_element(In value) {
   if constexpr (std::is_same_v<Out, HalfBits>) {
@@ -75,7 +76,7 @@ EXT_PORTABLE bool fits(Value value, RangeType type) {
   }
 }
 
-// The product may wrap; the sum is an element, and so fits.
+// Unsigned, since `index * step` may overflow even though the element fits.
 EXT_PORTABLE int64_t integer_element(int64_t start, int64_t step, int64_t index) {
   return static_cast<int64_t>(start + static_cast<uint64_t>(index) * static_cast<uint64_t>(step));
 }

@@ -16,7 +16,7 @@ inline constexpr uint64_t kMaxRangeLength = uint64_t{1} << 53;
 EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t step) {
   if (step > 0 ? end <= start : end >= start) return 0;
   const uint64_t distance = static_cast<uint64_t>(end) - static_cast<uint64_t>(start);
-  if (step == 1) return distance;  // a 64-bit division is dearer than all the rest
+  if (step == 1) return distance;  // a 64-bit division costs more than all the rest
   return step > 0 ? (distance - 1) / static_cast<uint64_t>(step) + 1
                   : (-distance - 1) / -static_cast<uint64_t>(step) + 1;
 }
@@ -25,7 +25,7 @@ EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t s
 struct RealBound {
   double high;  // the nearest double
   double low;   // nonzero only for an integer that a double cannot hold
-  double ulp;   // 0 for a whole number, which is taken as meant
+  double ulp;   // 0 for a whole number, which is taken to be exact
 };
 
 EXT_PORTABLE RealBound exact_sum(double a, double b) {
@@ -50,32 +50,33 @@ EXT_PORTABLE bool is_less(const RealBound& a, const RealBound& b) {
   return a.high < b.high || (a.high == b.high && a.low < b.low);
 }
 
-// Multiplies by sign * 2^exponent. Beside a step near 1, a bound this faint can only break a tie,
-// so it keeps its sign and does not underflow.
+// Multiplies by sign * 2^exponent. Beside a step near 1, a bound under kTiny can only break a tie,
+// so it is raised to kTiny, which keeps its sign where it would underflow to 0.
 EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent) {
-  constexpr double kFaint = 0x1p-400;
+  constexpr double kTiny = 0x1p-400;
   const double high = sign * std::ldexp(bound.high, exponent);
-  if (std::fabs(high) < kFaint && bound.high != 0) return {std::copysign(kFaint, high), 0, 0};
+  if (std::fabs(high) < kTiny && bound.high != 0) return {std::copysign(kTiny, high), 0, 0};
   return {high, sign * std::ldexp(bound.low, exponent), std::ldexp(bound.ulp, exponent)};
 }
 
-// Whether q > whole + fraction, exactly. With `allows_ulps`, the right side also has the bounds'
-// rounding errors. Both sides are multiplied by step * step.high; a step with an ulp has no `low`.
+// Whether (end - start) / step > integer + fraction, exactly. With `allows_ulps`, the bounds'
+// rounding errors are added to the right side. To avoid division, both sides are multiplied by
+// step * step.high; a step with an ulp has no `low`.
 EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
-                                   const RealBound& step, double whole, double fraction,
+                                   const RealBound& step, double integer, double fraction,
                                    bool allows_ulps) {
   const RealBound rough = exact_sum(end.high, -start.high);
   const double half = allows_ulps ? 0.5 : 0;
   return SumDigit::is_sum_positive([&](SumDigit& sum) EXT_INLINED {
-    const auto add_distance = [&](double part) EXT_INLINED {
-      sum.add(part, step.high);
-      sum.add(part, -half * step.ulp);
+    const auto add_distance = [&](double term) EXT_INLINED {
+      sum.add(term, step.high);
+      sum.add(term, -half * step.ulp);
     };
-    const auto subtract_steps = [&](double part) EXT_INLINED {
-      const double high = whole * part;
+    const auto subtract_steps = [&](double term) EXT_INLINED {
+      const double high = integer * term;
       sum.add(-high, step.high);
-      sum.add(-std::fma(whole, part, -high), step.high);
-      sum.add(-fraction * part, step.high);
+      sum.add(-std::fma(integer, term, -high), step.high);
+      sum.add(-fraction * term, step.high);
     };
     add_distance(rough.high);
     add_distance(rough.low);
@@ -105,12 +106,12 @@ EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBoun
   const RealBound distance = exact_sum(rough.high, rough.low + (end.low - start.low));
   const double quotient = distance.high / step.high;
   if (!(quotient < 2.0 * kMaxRangeLength)) return kMaxRangeLength + 1;
-  const auto excess_over = [&](double whole) EXT_INLINED {
-    return std::fma(-whole, step.high, distance.high) + (distance.low - whole * step.low);
+  const auto excess_over = [&](double integer) EXT_INLINED {
+    return std::fma(-integer, step.high, distance.high) + (distance.low - integer * step.low);
   };
 
-  // The tolerance is at most 1/4, so only the nearest whole number can claim the quotient. Past
-  // 2^50, the rounded quotient may have missed it.
+  // The tolerance is at most 1/4, so only the nearest whole number can be within it. Past 2^50
+  // the division's own error can pick the wrong one, which the remainder corrects.
   double nearest = std::round(quotient);
   if (nearest < 1) return 1;
   if (nearest > 0x1p50) nearest += std::round(excess_over(nearest) / step.high);

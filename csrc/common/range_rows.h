@@ -3,12 +3,11 @@
 
 #include "common/range_element.h"
 #include "common/range_length.h"
-#include "plans/range.h"
 #include "plans/ranges.h"
 
 namespace ext {
 
-// Stands for any count of elements that cannot be had, so sums of lengths never overflow.
+// The length of an invalid or too long row. Sums of lengths saturate at it, and so never overflow.
 inline constexpr uint64_t kImpossibleLength = kMaxRangeLength + 1;
 
 EXT_PORTABLE uint64_t clamp_length(uint64_t length) {
@@ -56,9 +55,9 @@ EXT_PORTABLE RowLength faulty(RowFault fault) {
   return {kImpossibleLength, fault};
 }
 
-// Elements only rise or only fall, so the two ends stand for all.
+// Checks a row's length, and that its elements fit `type`. They are monotonic, so the ends suffice.
 template <class Value>
-EXT_PORTABLE RowLength if_fitting(uint64_t length, Value first, Value last, RangeType type) {
+EXT_PORTABLE RowLength checked_length(uint64_t length, Value first, Value last, RangeType type) {
   if (length > kMaxRangeLength) return faulty(RowFault::kTooLong);
   if (!(fits(first, type) && fits(last, type)) && length > 0) return faulty(RowFault::kDoesNotFit);
   return {length, RowFault::kNone};
@@ -74,7 +73,7 @@ EXT_PORTABLE RowLength integer_row_length(const RangesPlan& plan, int64_t row) {
   }
   if (step == 0) return faulty(RowFault::kZeroStep);
   const uint64_t length = integer_range_length(start, end, step);
-  return if_fitting(length, start, integer_element(start, step, length - 1), plan.type);
+  return checked_length(length, start, integer_element(start, step, length - 1), plan.type);
 }
 
 EXT_PORTABLE RowLength real_row_length(const RangesPlan& plan, int64_t row) {
@@ -90,7 +89,7 @@ EXT_PORTABLE RowLength real_row_length(const RangesPlan& plan, int64_t row) {
   }
   const uint64_t length = real_range_length(start, end, step);
   const double last = real_element(start.high, step.high, static_cast<double>(length) - 1);
-  return if_fitting(length, start.high, last, plan.type);
+  return checked_length(length, start.high, last, plan.type);
 }
 
 template <bool kIntegral>

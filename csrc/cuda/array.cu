@@ -6,6 +6,7 @@
 namespace ext::cuda {
 namespace {
 
+// The Ends of an array copy; see copy_units.
 struct SlotEnds {
   char* dst;
   const char* src;
@@ -13,6 +14,7 @@ struct SlotEnds {
   int64_t slots, slot_stride;
   bool writes, per_row, drop;
 
+  // Whether `slot` is in the array. If not, fails on the device unless the plan drops it.
   __device__ __forceinline__ bool check(int64_t slot, int64_t row) const {
     if (static_cast<uint64_t>(slot) < static_cast<uint64_t>(slots)) return true;
     if (drop) return false;
@@ -37,6 +39,7 @@ struct SlotEnds {
   }
 };
 
+// For slots of no elements, where there is no copy to check the indices.
 __global__ void __launch_bounds__(kThreads)
     check_indices(const __grid_constant__ SlotEnds ends, int64_t rows) {
   const int64_t row = int64_t{blockIdx.x} * kThreads + threadIdx.x;

@@ -1,4 +1,4 @@
-// Device assertions that give the offending value.
+// Device assertions whose message includes the offending value.
 #pragma once
 
 #include <cuda_runtime.h>

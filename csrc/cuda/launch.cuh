@@ -1,4 +1,4 @@
-// The one way to launch a kernel, and the shape that all kernels share.
+// Launches a kernel, with the block size that all kernels share.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,14 +7,15 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/portable.h"
 #include "plans/queue.h"
 
 namespace ext::cuda {
 
 inline constexpr int kThreads = 256;
 
-// Accesses that a thread has in flight. More hide latency better; fewer leave more threads
-// resident.
+// Items of work for each thread, whose loads are in flight together. More hide latency better;
+// fewer leave more threads resident.
 inline constexpr int kItems = 4;
 
 inline constexpr int kBlockItems = kThreads * kItems;
@@ -37,7 +38,7 @@ void launch(Queue queue, void (*kernel)(Params...), int64_t blocks, const Args&.
   const cudaError_t error = blocks > INT32_MAX ? cudaErrorInvalidConfiguration
                                                : cudaLaunchKernelEx(&config, kernel, args...);
   if (error == cudaSuccess) return;
-  cudaGetLastError();  // or the next operator would be blamed for it
+  cudaGetLastError();  // clears the error, which the next operator would report as its own
   throw std::runtime_error(std::string(queue.op) + ": CUDA error: " + cudaGetErrorString(error) +
                            advice_for(error));
 }

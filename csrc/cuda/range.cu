@@ -1,4 +1,4 @@
-// Fills a range, and packs its bounds for their one trip to the host.
+// Fills a range, and packs its bounds so that one transfer brings them to the host.
 #include "common/range_element.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/launch.cuh"
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads) fill_range(const __grid_constant__ R
       if constexpr (kIntegral) {
         return cast_element<Out>(integer_element(plan.integer_start, plan.integer_step, first + i));
       } else {
-        // One conversion for the vector: they are far slower than additions.
+        // Converts `first` once for the vector: int64 to double is far slower than an addition.
         const double index = static_cast<double>(first) + i;
         return cast_element<Out>(real_element(plan.real_start, plan.real_step, index));
       }

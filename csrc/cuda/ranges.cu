@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kWarp = 32;
 
-// Every block of the fill repeats a scan and a search. This many still keep a GPU busy to the end.
+// Each block of the fill repeats a scan and a search, so fewer blocks do less work. This many still
+// keep a GPU busy to the end.
 constexpr int64_t kMostFillBlocks = 2048;
 
 // The scratch: a total for each chunk of rows, then each row's offset within its chunk.
@@ -29,7 +30,7 @@ struct Chunks {
 
 static_assert(kScannedAtOnce == kBlockItems);
 
-// Replaces the block's lengths by the sums of those before them, and returns the total.
+// An exclusive scan of the block's lengths, in place. Returns their total.
 __device__ __forceinline__ uint64_t scan_block(uint64_t (&lengths)[kItems]) {
   static_assert(kImpossibleLength <= UINT64_MAX / (kBlockItems + 1));
   __shared__ uint64_t warp_totals[kThreads / kWarp];
@@ -102,7 +103,8 @@ __global__ void __launch_bounds__(kThreads)
   if (asserts && fault != RowFault::kNone) fail(describe(fault), bad_row, kMaxRangeLength, 0);
 }
 
-// Finds the row of an element. A thread asks for ever later ones, so it searches from the last.
+// Finds the row that holds an element. A thread's elements only increase, so each search gallops
+// forward from the row found last.
 class RowFinder {
  public:
   __device__ __forceinline__ RowFinder(const Chunks& chunks, const uint64_t* chunk_offsets,
@@ -150,8 +152,9 @@ class RowFinder {
   int64_t rows_, total_;
 };
 
+// What a thread of the fill stores at a time.
 template <class Out>
-using Elements = Vector<Out, sizeof(Out) == 8 ? 2 : 4>;
+using StoredVector = Vector<Out, sizeof(Out) == 8 ? 2 : 4>;
 
 template <class Out, bool kIntegral>
 __global__ void __launch_bounds__(kThreads)
@@ -182,14 +185,14 @@ __global__ void __launch_bounds__(kThreads)
     plan.offsets[row] = finder.offset(row);
   }
 
-  constexpr int kLanes = Elements<Out>::kLanes;
+  constexpr int kLanes = StoredVector<Out>::kLanes;
   Out* const out = static_cast<Out*>(plan.values);
   const Out fill = load_element<Out>(plan.fill);
   const int64_t end = lesser((blockIdx.x + 1) * span, plan.size), last = lesser(end, total);
   std::conditional_t<kIntegral, int64_t, double> start = 0, step = 0;
   for (int64_t first = blockIdx.x * span + threadIdx.x * kLanes; first < end;
        first += kThreads * kLanes) {
-    Elements<Out> vector;
+    StoredVector<Out> vector;
 #pragma unroll
     for (int i = 0; i < kLanes; ++i) {
       const int64_t element = first + i;
@@ -234,7 +237,7 @@ void scan_ranges(const RangesPlan& plan, uint64_t* scratch, bool asserts, Queue 
 void fill_ranges(const RangesPlan& plan, uint64_t* scratch, Queue queue) {
   visit_range_type(plan.type, [&](auto type) {
     using Out = decltype(type);
-    const int64_t round = kThreads * Elements<Out>::kLanes;
+    const int64_t round = kThreads * StoredVector<Out>::kLanes;
     const int64_t work =
         std::max(divide_up(plan.size, round), divide_up(plan.rows + 1, kBlockItems));
     const int64_t blocks = lesser(work, kMostFillBlocks);

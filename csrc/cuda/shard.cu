@@ -1,4 +1,4 @@
-// Maps ids to a shard in one pass, which either validates them or marks the foreign ones.
+// Maps ids to a shard, and in the same pass validates them or marks the foreign ones.
 #include "common/shard_math.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/copy/walk.cuh"
@@ -15,7 +15,7 @@ struct Sharding {
   const char* ids;
   ShardRule rule;
 
-  // Takes the ids from `position` on.
+  // Maps the ids that start at flat index `position`, and stores the results.
   template <int kLanes>
   __device__ __forceinline__ void map(Vector<Id, kLanes> global, int64_t position) const {
     const Id start = static_cast<Id>(rule.start), size = static_cast<Id>(rule.size);
@@ -39,7 +39,7 @@ struct Sharding {
 // The output is aligned; the input need not be.
 template <class Id>
 __global__ void __launch_bounds__(kThreads)
-    shard_adjacent(const __grid_constant__ Sharding<Id> sharding, int64_t count) {
+    shard_contiguous(const __grid_constant__ Sharding<Id> sharding, int64_t count) {
   constexpr int kLanes = Vector<Id>::kLanes;
   const int64_t first = (int64_t{blockIdx.x} * kBlockItems + threadIdx.x) * kLanes;
   const bool aligned = address_bits(sharding.ids) % kVectorBytes == 0;
@@ -101,7 +101,7 @@ void shard_as(const ShardPlan& plan, Queue queue) {
     return with_walk(transfer, sizeof(Id),
                      [&](const auto& walk) { launch_strided(sharding, walk, queue); });
   }
-  launch(queue, shard_adjacent<Id>, divide_up(transfer.run, kBlockItems * kVectorBytes), sharding,
+  launch(queue, shard_contiguous<Id>, divide_up(transfer.run, kBlockItems * kVectorBytes), sharding,
          plan.ids.shape.numel());
 }
 

@@ -6,7 +6,8 @@
 namespace ext::cuda {
 namespace {
 
-// Enough for 500 indices in one launch, and within the 4 KiB that launch quickest.
+// The bytes of one launch: enough for 500 indices, and within the 4 KiB of arguments that launch
+// fastest.
 struct Parcel {
   static constexpr int kBytes = 4000;
   char bytes[kBytes];
@@ -29,8 +30,8 @@ void upload(char* dst, const char* src, int64_t bytes, Queue queue) {
   }
 }
 
-// Many launches fill the driver's queue, and then the host waits. But a graph would capture only
-// the address of pinned memory, and read whatever lies there when it is replayed.
+// A pinned copy replaces several launches, which could fill the driver's queue and block the host.
+// Not during capture: a graph keeps only the pinned address, and a replay would read stale memory.
 bool prefers_pinned_copy(int64_t bytes, Queue queue) {
   if (bytes <= Parcel::kBytes) return false;
   cudaStreamCaptureStatus status;

@@ -8,11 +8,11 @@
 
 namespace ext {
 
-// One index that the host has read, or where the kernel reads one for each row.
+// Which slot to use: a value that the host has read, or the address of one index for each row.
 struct SlotIndex {
   int64_t value;
   const char* address;  // null if `value` holds the index
-  int64_t stride;
+  int64_t stride;       // from one row's index to the next
   bool is_int32;
 
   EXT_PORTABLE int64_t load(int64_t row) const {
@@ -22,19 +22,20 @@ struct SlotIndex {
   }
 };
 
-// Copies into or out of one slot in each row of an array. No index lies in what is written.
+// Copies into or out of one slot in each row of an array. The indices do not overlap what is
+// written.
 struct SlotPlan {
   CopyPlan copy;  // of slot 0 in row 0
   Axis rows;
   SlotIndex index;
-  int64_t slots;
+  int64_t slots;  // in each row
   int64_t slot_stride;
   bool per_row;  // false if the operator has one index, and so one row
   bool drop;     // an index outside [0, slots) is no error
 };
 
 namespace cpu {
-// An index outside the array skips the write, and reads zeros.
+// For an index outside the array, a write does nothing and a read gives zeros.
 void array_write(const SlotPlan& plan);
 void array_read(const SlotPlan& plan);
 }  // namespace cpu

@@ -1,6 +1,8 @@
-// What kernels are given in place of tensors: plain structs of pointers, sizes and strides.
-// Strides are in bytes and never negative. Plans for copies of nothing are made only to check
-// an index on the GPU.
+// The plans of the copy engines, which several families share.
+//
+// A plan is what a kernel is given in place of tensors: a plain struct of pointers, sizes and
+// strides. Strides are in bytes and never negative. A copy always has elements, unless it is
+// planned only to check an index on the GPU.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +11,7 @@
 
 namespace ext {
 
-// Plans drop dims of size 1, so a tensor of any rank has fewer dims than its count has bits.
+// Plans drop dims of size 1. Each other dim at least doubles an int64 count, so 63 always suffice.
 inline constexpr int kMaxRank = 63;
 
 using Strides = int64_t[kMaxRank];
@@ -65,14 +67,14 @@ EXT_PORTABLE constexpr int64_t width_of(ElementType type) {
 struct SlicePlan {
   Shape shape;    // of one slice
   int64_t width;  // bytes in an element
-  int64_t count;
+  int64_t count;  // of slices, and of parts
   char* whole;
-  Strides whole_strides;
-  int64_t slice_stride;
+  Strides whole_strides;        // within one slice
+  int64_t slice_stride;         // from one slice to the next
   char* const* parts;           // `count` pointers, in host memory
   const int64_t* part_strides;  // `count` rows of `shape.rank`; null if all parts are contiguous
   // Only for stack on the CPU: each part's type, which is the whole's `type` or promotes to it.
-  // Null if no part needs a cast; otherwise `part_strides` is not.
+  // Null if no part needs a cast. If it is set, so is `part_strides`.
   const ElementType* part_types;
   ElementType type;
 };

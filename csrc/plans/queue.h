@@ -1,14 +1,11 @@
-// What every CUDA kernel takes beside its plan. A kernel only enqueues work, and asserts what the
-// host could not check.
+// What every CUDA launcher takes beside its plan. A launcher only enqueues work, and its kernel
+// asserts what the host could not check.
 #pragma once
 
 #include <cstdint>
 
-#include "common/portable.h"
+namespace ext::cuda {
 
-namespace ext {
-
-namespace cuda {
 // Where a call's work goes. The stream's device is current.
 struct Queue {
   const char* op;  // starts the message of a failed launch
@@ -20,6 +17,5 @@ void upload(char* dst, const char* src, int64_t bytes, Queue queue);
 
 // Whether an asynchronous copy from pinned memory should take the place of upload.
 bool prefers_pinned_copy(int64_t bytes, Queue queue);
-}  // namespace cuda
 
-}  // namespace ext
+}  // namespace ext::cuda

@@ -26,14 +26,14 @@ void range(const RangePlan& plan);
 namespace cuda {
 void range(const RangePlan& plan, Queue queue);
 
-// The bounds of a range that are on the device, so that one transfer can bring them all.
+// Where a range's start, end and step lie on the GPU. Packed, they reach the host in one transfer.
 struct ScatteredBounds {
   static constexpr int kCount = 3, kSlotBytes = 8;
   const char* addresses[kCount];
   int widths[kCount];  // 0 for a bound that is on the host
 };
 
-// Copies each bound to the start of its slot in `packed`.
+// Copies bound i to `packed + i * kSlotBytes`, and pads it with zeros.
 void pack_bounds(const ScatteredBounds& bounds, char* packed, Queue queue);
 }  // namespace cuda
 

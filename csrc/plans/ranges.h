@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "plans/queue.h"
 #include "plans/range.h"
 
 namespace ext {
@@ -18,29 +19,30 @@ struct BoundColumn {
   int digits, min_exponent;  // of the caller's real type, which may be narrower than `type`
 };
 
-// A scan measures and checks the rows; then a fill needs the last four fields too.
+// The scan measures and checks the rows. Only the fill reads the last four fields.
 struct RangesPlan {
   BoundColumn starts, ends, steps;
   int64_t rows;
   RangeType type;
   bool integral;     // whether all three columns hold integers
-  int64_t* offsets;  // one more than `rows`
+  int64_t* offsets;  // `rows + 1` of them
   void* values;
-  int64_t size;
-  alignas(8) char fill[8];  // an element, for whatever of `values` the rows leave
+  int64_t size;             // of `values`, in elements
+  alignas(8) char fill[8];  // the element that pads `values` after the last row
   bool drop;                // rows that need more than `size` are no error
 };
 
 namespace cpu {
-// Writes the offsets and returns the total, which a bad row makes impossible.
+// Writes the offsets and returns the total length, or kImpossibleLength if a row is invalid.
 uint64_t scan_ranges(const RangesPlan& plan);
 void fill_ranges(const RangesPlan& plan);
 }  // namespace cpu
 
 namespace cuda {
-// ranges scans its rows in chunks of 2^chunk_shift: few enough that a block can scan their totals.
+// The values that one block scans at a time.
 inline constexpr int kScannedAtOnce = 1024;
 
+// Rows are scanned in chunks of 2^chunk_shift, so few that one block can scan the chunks' totals.
 inline int chunk_shift(int64_t rows) {
   int shift = 0;
   while ((int64_t{1} << shift) < kScannedAtOnce || (rows - 1) >> shift >= kScannedAtOnce) ++shift;
@@ -51,8 +53,8 @@ inline int64_t count_chunks(int64_t rows) {
   return ((rows - 1) >> chunk_shift(rows)) + 1;
 }
 
-// `scratch` has a word for each chunk, which gets its total, and then one for each row. Unless the
-// scan `asserts`, a bad row only makes its chunk's total impossible.
+// `scratch` has a word for each chunk, which gets its total, and then one for each row. An invalid
+// row sets its chunk's total to kImpossibleLength, and with `asserts` also fails on the device.
 void scan_ranges(const RangesPlan& plan, uint64_t* scratch, bool asserts, Queue queue);
 void fill_ranges(const RangesPlan& plan, uint64_t* scratch, Queue queue);
 }  // namespace cuda

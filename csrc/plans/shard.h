@@ -8,7 +8,7 @@
 
 namespace ext {
 
-// The ids that exist, the ids that one shard owns, and what the others become.
+// Valid ids are [0, id_count). The shard owns [start, start + size), and the others become `fill`.
 struct ShardRule {
   uint64_t id_count;
   uint64_t start;
@@ -20,7 +20,7 @@ struct ShardRule {
 struct ShardPlan {
   CopyPlan ids;  // `src` is the input and `dst` the output
   ShardRule rule;
-  bool* foreign;  // if not null, it marks the ids of other shards, and no id is an error
+  bool* foreign;  // if set, gets true for each id outside the shard, and ids are not validated
 };
 
 namespace cpu {

@@ -1,7 +1,5 @@
-// The kernels of stack.
+// The kernels of stack, which copy a SlicePlan's parts into its whole.
 #pragma once
-
-#include <cstdint>
 
 #include "plans/copy.h"
 #include "plans/queue.h"

@@ -1,7 +1,6 @@
-// The kernels of unbind_copy. unbind makes views, and needs none.
+// The kernels of unbind_copy, which copy a SlicePlan's whole into its parts. unbind only makes
+// views.
 #pragma once
-
-#include <cstdint>
 
 #include "plans/copy.h"
 #include "plans/queue.h"

@@ -1,4 +1,5 @@
-// The copy for any layout: each thread loads a few units and stores them as they are.
+// The copy for any layout: each thread loads a few units and stores them as they are. A unit is
+// the widest access, of up to 16 bytes, that every address is aligned to.
 #pragma once
 
 #include "cuda/copy/vector.cuh"
@@ -12,7 +13,8 @@ struct Addresses {
   const char* src;
 };
 
-// `ends.resolve(place)` gives a unit's Addresses.
+// `Ends` knows where the copy's two ends, source and destination, are in memory:
+// `ends.resolve(place)` turns a unit's offsets into its Addresses.
 template <class Unit, class Index, int kRank, class Ends>
 __global__ void __launch_bounds__(kThreads)
     copy_units(const __grid_constant__ Walk<Index, kRank> walk, const __grid_constant__ Ends ends) {
@@ -42,10 +44,11 @@ void launch_copy(const Walk<Index, kRank>& walk, const Ends& ends, Queue queue) 
          ends);
 }
 
-// `end_bits` is the or of whatever `ends` adds to an offset.
+// `base_bits` is the bitwise OR of all that `ends` may add to an offset, and so gives its
+// alignment.
 template <class Ends>
-void copy_directly(const Transfer& transfer, const Ends& ends, uint64_t end_bits, Queue queue) {
-  const int unit = widest_access(end_bits | transfer.stride_bits() | transfer.run);
+void copy_directly(const Transfer& transfer, const Ends& ends, uint64_t base_bits, Queue queue) {
+  const int unit = widest_access(base_bits | transfer.stride_bits() | transfer.run);
   with_walk(transfer, unit, [&](const auto& walk) {
     with_access<kVectorBytes>(
         unit, [&](auto bytes) { launch_copy<Word<decltype(bytes)::value>>(walk, ends, queue); });

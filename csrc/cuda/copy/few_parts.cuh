@@ -1,5 +1,6 @@
 // The usual weave: a few aligned parts, with runs of one element. Each thread rearranges a vector
-// of every part in registers, and shared memory only deals the results out for coalescing.
+// of every part in registers, and shared memory only reorders the vectors so that accesses
+// coalesce.
 #pragma once
 
 #include "cuda/copy/tile.cuh"
@@ -31,14 +32,14 @@ __global__ void __launch_bounds__(kThreads)
                     const __grid_constant__ Walk<uint64_t, kUsualRank> repeats,
                     const __grid_constant__ Table table) {
   constexpr int kRowsPerThread = kVectorBytes / kRun;
-  constexpr int kPitch = kParts | 1;  // odd, so that threads meet in no bank
-  __shared__ Vector<uint32_t> image[kThreads * kPitch];
+  constexpr int kThreadStride = kParts | 1;  // odd, which avoids bank conflicts
+  __shared__ Vector<uint32_t> image[kThreads * kThreadStride];
   const Tile<kToWhole, Table> tile(tiling, repeats, table);
   const int thread = threadIdx.x, threads = tile.rows / kRowsPerThread;
   const auto part_start = [&](int part) { return tile.part_at(part, /*outer=*/0); };
-  const auto dealt = [&](int k) { return k * kThreads + thread; };
+  const auto coalesced = [&](int k) { return k * kThreads + thread; };
   const auto image_of = [&](int vector) -> Vector<uint32_t>& {
-    return image[vector + vector / kParts * (kPitch - kParts)];
+    return image[vector + vector / kParts * (kThreadStride - kParts)];
   };
 
   Granules<lesser(kRun, 4)> parts[kParts], whole[kParts];
@@ -50,33 +51,33 @@ __global__ void __launch_bounds__(kThreads)
       }
       rearrange<kRun, kToWhole>(parts, whole);
 #pragma unroll
-      for (int k = 0; k < kParts; ++k) image[thread * kPitch + k] = whole[k].words;
+      for (int k = 0; k < kParts; ++k) image[thread * kThreadStride + k] = whole[k].words;
     }
     __syncthreads();
 #pragma unroll
     for (int k = 0; k < kParts; ++k) {
-      if (dealt(k) < threads * kParts)
-        store(tile.whole + dealt(k) * kVectorBytes, image_of(dealt(k)));
+      if (coalesced(k) < threads * kParts)
+        store(tile.whole + coalesced(k) * kVectorBytes, image_of(coalesced(k)));
     }
   } else {
 #pragma unroll
     for (int k = 0; k < kParts; ++k) {
-      if (dealt(k) >= threads * kParts) continue;
-      whole[k].words = load<Vector<uint32_t>>(tile.whole + dealt(k) * kVectorBytes);
+      if (coalesced(k) >= threads * kParts) continue;
+      whole[k].words = load<Vector<uint32_t>>(tile.whole + coalesced(k) * kVectorBytes);
     }
 #pragma unroll
-    for (int k = 0; k < kParts; ++k) image_of(dealt(k)) = whole[k].words;
+    for (int k = 0; k < kParts; ++k) image_of(coalesced(k)) = whole[k].words;
     __syncthreads();
     if (thread < threads) {
 #pragma unroll
-      for (int k = 0; k < kParts; ++k) whole[k].words = image[thread * kPitch + k];
+      for (int k = 0; k < kParts; ++k) whole[k].words = image[thread * kThreadStride + k];
       rearrange<kRun, kToWhole>(whole, parts);
 #pragma unroll
       for (int k = 0; k < kParts; ++k) store(part_start(k) + thread * kVectorBytes, parts[k].words);
     }
   }
 
-  // Rows that fill no vector: a run for each thread.
+  // The last rows, which are too few to fill a vector, are copied one run to a thread.
   const int row = threads * kRowsPerThread + thread / kParts, part = thread % kParts;
   if (row >= tile.rows) return;
   char* const in_whole = tile.whole + (row * kParts + part) * kRun;

@@ -1,19 +1,20 @@
-// stack and unbind_copy: passes the parts' pointers to a direct or a tiled copy.
+// Batches the parts' pointers into kernel arguments, and launches a direct or a tiled copy for each
+// batch.
 #include "cuda/copy/direct_copy.cuh"
 #include "cuda/copy/few_parts.cuh"
+#include "cuda/copy/slices.cuh"
 #include "cuda/copy/tiled_copy.cuh"
-#include "plans/stack.h"
-#include "plans/unbind.h"
 
 namespace ext::cuda {
 namespace {
 
-// Pointers that a launch takes. A launch takes longer with more bytes of arguments, used or not.
+// The two sizes of PartTable. A launch takes longer with more bytes of arguments, used or not.
 constexpr int kShortTable = 64, kLongTable = 1024;
 
 // Parts of this size that differ in layout repay a launch each, with the best kernel for each.
 constexpr int64_t kOwnLaunchBytes = 1 << 20;
 
+// The Ends of parts that share one layout.
 template <int kParts>
 struct PartTable {
   char* whole;
@@ -30,7 +31,8 @@ struct PartTable {
   }
 };
 
-// Small parts of stack, each with strides of its own. A source offset is one into a dense part.
+// The Ends of small parts of stack, each with strides of its own. `place.src` is the offset that a
+// contiguous part would have, which resolve() splits into coordinates.
 struct StridedPartTable {
   static constexpr int kRank = 20;
   static_assert(kOwnLaunchBytes <= 1 << kRank);
@@ -51,12 +53,12 @@ struct StridedPartTable {
   }
 };
 
-class Slices {
+class SliceCopier {
  public:
-  Slices(const SlicePlan& plan, bool to_whole, Queue queue)
+  SliceCopier(const SlicePlan& plan, bool to_whole, Queue queue)
       : plan_(plan), to_whole_(to_whole), queue_(queue), part_bytes_(plan.width) {
     for (int d = plan.shape.rank - 1; d >= 0; --d) {
-      dense_strides_[d] = part_bytes_;
+      contiguous_strides_[d] = part_bytes_;
       part_bytes_ *= plan.shape.sizes[d];
     }
   }
@@ -65,7 +67,7 @@ class Slices {
     if (to_whole_ && part_bytes_ < kOwnLaunchBytes && end_of_layout(0) < plan_.count) {
       const int64_t batch = kLongTable / (1 + plan_.shape.rank);
       for (int64_t first = 0; first < plan_.count; first += batch) {
-        stack_unlike(first, lesser(batch, plan_.count - first));
+        stack_mixed_layouts(first, lesser(batch, plan_.count - first));
       }
       return;
     }
@@ -73,9 +75,9 @@ class Slices {
       for (const int64_t end = end_of_layout(first); first < end;) {
         const int64_t count = lesser<int64_t>(kLongTable, end - first);
         if (count <= kShortTable && plan_.shape.rank < kUsualRank) {
-          copy_alike<kShortTable, kUsualRank>(first, count);
+          copy_one_layout<kShortTable, kUsualRank>(first, count);
         } else {
-          copy_alike<kLongTable, kAnyRank>(first, count);
+          copy_one_layout<kLongTable, kAnyRank>(first, count);
         }
         first += count;
       }
@@ -84,7 +86,7 @@ class Slices {
 
  private:
   const int64_t* strides_of(int64_t part) const {
-    return plan_.part_strides ? plan_.part_strides + part * plan_.shape.rank : dense_strides_;
+    return plan_.part_strides ? plan_.part_strides + part * plan_.shape.rank : contiguous_strides_;
   }
 
   // The first part after `first` that has other strides.
@@ -110,55 +112,52 @@ class Slices {
   }
 
   template <int kParts, int kRank>
-  void copy_alike(int64_t first, int64_t count) const {
+  void copy_one_layout(int64_t first, int64_t count) const {
     PartTable<kParts> table;
     table.whole = plan_.whole + first * plan_.slice_stride;
     table.to_whole = to_whole_;
-    uint64_t end_bits = address_bits(table.whole);
+    uint64_t base_bits = address_bits(table.whole);
     for (int64_t i = 0; i < count; ++i) {
       table.parts[i] = plan_.parts[first + i];
-      end_bits |= address_bits(table.parts[i]);
+      base_bits |= address_bits(table.parts[i]);
     }
     Transfer transfer = transfer_for(count, strides_of(first));
     constexpr bool kIsShort = kParts == kShortTable;
-    const std::optional<Tiling> tiling = plan_tiles(transfer, end_bits, kIsShort);
-    if (!tiling) return copy_directly(transfer, table, end_bits, queue_);
+    const std::optional<Tiling> tiling = plan_tiles(transfer, base_bits, kIsShort);
+    if (!tiling) return copy_directly(transfer, table, base_bits, queue_);
     if constexpr (kIsShort) {
       if (tiling->has_few_parts) return copy_few_parts(*tiling, transfer, table, queue_);
     }
     copy_in_tiles<kRank>(*tiling, transfer, table, queue_);
   }
 
-  void stack_unlike(int64_t first, int64_t count) const {
+  void stack_mixed_layouts(int64_t first, int64_t count) const {
     StridedPartTable table;
     table.whole = plan_.whole + first * plan_.slice_stride;
     table.rank = plan_.shape.rank;
     table.width = Divisor<uint32_t>(plan_.width);
     for (int d = 0; d < table.rank; ++d) table.sizes[d] = Divisor<uint32_t>(plan_.shape.sizes[d]);
     int64_t* word = table.words;
-    uint64_t end_bits = address_bits(table.whole) | plan_.width;
+    uint64_t base_bits = address_bits(table.whole) | plan_.width;
     for (int64_t i = first; i < first + count; ++i) {
-      end_bits |= * word++ = address_bits(plan_.parts[i]);
+      *word++ = address_bits(plan_.parts[i]);
+      base_bits |= address_bits(plan_.parts[i]);
       word = std::copy_n(strides_of(i), table.rank, word);
     }
-    copy_directly(transfer_for(count, dense_strides_), table, end_bits, queue_);
+    copy_directly(transfer_for(count, contiguous_strides_), table, base_bits, queue_);
   }
 
   const SlicePlan& plan_;
   bool to_whole_;
   Queue queue_;
   int64_t part_bytes_;
-  Strides dense_strides_;
+  Strides contiguous_strides_;
 };
 
 }  // namespace
 
-void stack(const SlicePlan& plan, Queue queue) {
-  Slices(plan, /*to_whole=*/true, queue).copy();
-}
-
-void unbind_copy(const SlicePlan& plan, Queue queue) {
-  Slices(plan, /*to_whole=*/false, queue).copy();
+void copy_slices(const SlicePlan& plan, bool to_whole, Queue queue) {
+  SliceCopier(plan, to_whole, queue).copy();
 }
 
 }  // namespace ext::cuda

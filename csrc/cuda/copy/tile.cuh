@@ -5,7 +5,8 @@
 
 namespace ext::cuda {
 
-// 16 bytes in registers, as granules of up to 4.
+// 16 bytes in registers. A granule is the 1, 2 or 4 bytes that are moved together when a vector is
+// taken apart.
 template <int kGranule>
 struct Granules {
   using Granule = Word<kGranule>;
@@ -15,7 +16,7 @@ struct Granules {
   __device__ __forceinline__ Granule get(int i) const {
     return static_cast<Granule>(words.lanes[i * kGranule / 4] >> i * kGranule % 4 * 8);
   }
-  // Once for each granule.
+  // Adds to zeroed words, so each granule may be set only once.
   __device__ __forceinline__ void set(int i, Granule granule) {
     words.lanes[i * kGranule / 4] += uint32_t{granule} << i * kGranule % 4 * 8;
   }
@@ -30,9 +31,9 @@ class Tile {
                                   const Table& table)
       : tiling(tiling), table_(table) {
     uint32_t block = blockIdx.x;
-    const int64_t byte = enter(tiling.run, block, run);
-    const int64_t part = enter(tiling.parts, block, parts);
-    const int64_t row = enter(tiling.rows, block, rows);
+    const int64_t byte = locate_along(tiling.run, block, run);
+    const int64_t part = locate_along(tiling.parts, block, parts);
+    const int64_t row = locate_along(tiling.rows, block, rows);
     Place<uint64_t> repeat[1];
     repeats.locate(block, repeat);
     selected_ = static_cast<int>(repeat[0].selected);
@@ -63,7 +64,8 @@ class Tile {
 
  private:
   // Where this block's tile starts along one extent, and how much of it there is.
-  __device__ __forceinline__ static int64_t enter(const Cut& cut, uint32_t& block, int& count) {
+  __device__ __forceinline__ static int64_t locate_along(const Cut& cut, uint32_t& block,
+                                                         int& count) {
     const int64_t first = int64_t{cut.tiles.split(block)} * cut.tile;
     count = static_cast<int>(lesser<int64_t>(cut.tile, cut.total - first));
     return first;
@@ -72,7 +74,7 @@ class Tile {
   const Table& table_;
   int64_t part_offset_;
   uint32_t first_part_;
-  int selected_;  // along a selector that repeats the weave
+  int selected_;  // the selector's coordinate, if it is one of the axes that repeat the weave
 };
 
 }  // namespace ext::cuda

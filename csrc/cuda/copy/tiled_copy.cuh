@@ -8,21 +8,21 @@
 
 namespace ext::cuda {
 
-// Whole lines, with room for a tile that starts inside a vector.
+// A multiple of 128 bytes, with room for a tile that starts inside a vector.
 inline constexpr int kImageBytes = kTileBytes + 128;
 
 // After the image each thread has a word of its own, for granules that lie outside the tile.
 inline constexpr int kSpareBytes = 4;
 
-// An aligned vector of global memory, of which bytes [begin, end) lie in the tile.
-struct Slot {
+// One aligned 16-byte access to global memory, of which bytes [begin, end) lie in the tile.
+struct VectorAccess {
   char* address;
   int segment;
   int offset;  // of the vector in its segment; negative if it starts earlier
   int begin, end;
 
-  __device__ __forceinline__ Slot() : address(), segment(), offset(), begin(), end() {}
-  __device__ __forceinline__ Slot(int segment, char* first, int bytes, int number)
+  __device__ __forceinline__ VectorAccess() : address(), segment(), offset(), begin(), end() {}
+  __device__ __forceinline__ VectorAccess(int segment, char* first, int bytes, int number)
       : segment(segment),
         offset(number * kVectorBytes - static_cast<int>(address_bits(first) % kVectorBytes)),
         begin(offset < 0 ? -offset : 0),
@@ -56,7 +56,7 @@ struct Slot {
   }
 };
 
-// Shuffles the words of each 128-byte line, so that a stride of any size meets many banks.
+// Permutes the words of each 128-byte line, so that no stride causes many bank conflicts.
 __device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
   return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
 }
@@ -70,54 +70,56 @@ class Image {
   __device__ __forceinline__ Image(const Tile<kToWhole, Table>& tile, char* image)
       : tile_(tile), tiling_(tile.tiling), image_(image) {}
 
-  __device__ __forceinline__ Slot part_slot(uint32_t item) const {
-    const int number = tiling_.part_slots.split(item), part = item;
+  __device__ __forceinline__ VectorAccess part_access(uint32_t item) const {
+    const int number = tiling_.part_accesses.split(item), part = item;
     if (part >= tile_.parts) return {};
     return {part, tile_.part(part), tile_.rows * tile_.run, number};
   }
 
-  __device__ __forceinline__ Slot whole_slot(uint32_t item) const {
+  __device__ __forceinline__ VectorAccess whole_access(uint32_t item) const {
     const int row_bytes = tile_.parts * tile_.run;
     if (tiling_.is_one_segment)
       return {0, tile_.whole, tile_.rows * row_bytes, static_cast<int>(item)};
-    const int number = tiling_.row_slots.split(item), row = item;
+    const int number = tiling_.row_accesses.split(item), row = item;
     if (row >= tile_.rows) return {};
     return {row, tile_.whole + row * tiling_.pitch, row_bytes, number};
   }
 
-  // Calls visit(i, word) with the image's word for each word of a slot of the whole.
+  // For an access to the whole, calls visit(i, word) with the image's copy of each of its words.
   template <class Visit>
-  __device__ __forceinline__ void visit_words(const Slot& slot, const Visit& visit) const {
-    const uint32_t first = swizzle(origin() + slot.segment * tiling_.image_pitch + slot.offset);
+  __device__ __forceinline__ void visit_words(const VectorAccess& access,
+                                              const Visit& visit) const {
+    const uint32_t first = swizzle(origin() + access.segment * tiling_.image_pitch + access.offset);
 #pragma unroll
     for (int i = 0; i < kVectorBytes / 4; ++i) {
       visit(i, *reinterpret_cast<uint32_t*>(image_ + (first ^ 4 * i)));
     }
   }
 
-  // Calls visit(i, granule) with the image's granule for each of a slot of a part. For those that
-  // the slot does not hold, that is a spare one.
+  // For an access to a part, calls visit(i, granule) with the image's copy of each of its granules.
+  // Granules outside the tile get the thread's spare word.
   template <class Visit>
-  __device__ __forceinline__ void visit_granules(const Slot& slot, const Visit& visit) const {
+  __device__ __forceinline__ void visit_granules(const VectorAccess& access,
+                                                 const Visit& visit) const {
     const uint32_t run = tiling_.run.tile, pitch = tiling_.image_pitch;
-    uint32_t row = slot.offset + slot.begin;
+    uint32_t row = access.offset + access.begin;
     const uint32_t byte = tiling_.tile_run.split(row);
-    uint32_t at = origin() + row * pitch + slot.segment * run + byte - slot.begin;
+    uint32_t at = origin() + row * pitch + access.segment * run + byte - access.begin;
     const auto granule = [&](uint32_t place) -> Granule& {
       return *reinterpret_cast<Granule*>(image_ + place);
     };
-    if (slot.is_full() && (run == kGranule || byte + kVectorBytes <= run)) {
+    if (access.is_full() && (run == kGranule || byte + kVectorBytes <= run)) {
       const uint32_t step = run == kGranule ? pitch : kGranule;
 #pragma unroll
       for (int i = 0; i < kVectorBytes / kGranule; ++i, at += step) visit(i, granule(swizzle(at)));
       return;
     }
 
-    // The threads of a warp meet the ends of runs and slots at different bytes, so a branch there
-    // would diverge. Masks with a bit for each byte of the vector choose the address instead.
-    const uint32_t next_run = lesser(slot.begin + run - byte, uint32_t{kVectorBytes});
+    // The threads of a warp meet the ends of runs and accesses at different bytes, so a branch
+    // there would diverge. Masks with a bit for each byte of the vector choose the address instead.
+    const uint32_t next_run = lesser(access.begin + run - byte, uint32_t{kVectorBytes});
     const uint32_t starts_row = tiling_.run_starts << next_run;
-    const uint32_t is_held = (1u << slot.end) - (1u << slot.begin);
+    const uint32_t is_held = (1u << access.end) - (1u << access.begin);
     const uint32_t to_next_row = pitch - run + kGranule;
     const uint32_t spare = kImageBytes + threadIdx.x * kSpareBytes;
 #pragma unroll
@@ -148,21 +150,22 @@ __global__ void __launch_bounds__(kThreads)
   const Tile<kToWhole, Table> tile(tiling, repeats, table);
   const Image<kGranule, kToWhole, Table> image(tile, reinterpret_cast<char*>(words));
 
-  Slot slots[kItems];
+  VectorAccess accesses[kItems];
   Granules<kGranule> vectors[kItems];
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    slots[k] = kToWhole ? image.part_slot(item) : image.whole_slot(item);
-    slots[k].read(vectors[k]);
+    accesses[k] = kToWhole ? image.part_access(item) : image.whole_access(item);
+    accesses[k].read(vectors[k]);
   }
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
-    if (slots[k].is_empty()) continue;
+    if (accesses[k].is_empty()) continue;
     if constexpr (kToWhole) {
-      image.visit_granules(slots[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
+      image.visit_granules(accesses[k], [&](int i, auto& granule) { granule = vectors[k].get(i); });
     } else {
-      image.visit_words(slots[k], [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
+      image.visit_words(accesses[k],
+                        [&](int i, uint32_t& word) { word = vectors[k].words.lanes[i]; });
     }
   }
   __syncthreads();
@@ -170,15 +173,15 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    const Slot slot = kToWhole ? image.whole_slot(item) : image.part_slot(item);
-    if (slot.is_empty()) continue;
+    const VectorAccess access = kToWhole ? image.whole_access(item) : image.part_access(item);
+    if (access.is_empty()) continue;
     Granules<kGranule> vector;
     if constexpr (kToWhole) {
-      image.visit_words(slot, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
+      image.visit_words(access, [&](int i, uint32_t word) { vector.words.lanes[i] = word; });
     } else {
-      image.visit_granules(slot, [&](int i, auto granule) { vector.set(i, granule); });
+      image.visit_granules(access, [&](int i, auto granule) { vector.set(i, granule); });
     }
-    slot.write(vector);
+    access.write(vector);
   }
 }
 

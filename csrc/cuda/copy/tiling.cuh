@@ -18,7 +18,7 @@ namespace ext::cuda {
 
 inline constexpr int kTileBytes = kBlockItems * kVectorBytes;
 
-// The least that the memory system moves.
+// The smallest transfer of the GPU's memory system.
 inline constexpr int kSectorBytes = 32;
 
 // A tile takes all the parts if each can then give this much, and is square otherwise. Rows of the
@@ -34,10 +34,10 @@ inline constexpr int kLeastWeaveBytes = 2 << 10;
 // A smaller copy is all latency, which a barrier only adds to.
 inline constexpr int kLeastTiledBytes = 64 << 10;
 
-// The weaves that have kernels of their own. Each count and run adds to the time of a build.
+// The limits of the weaves in few_parts.cuh. Each count and run adds to the time of a build.
 inline constexpr int kMostFewParts = 8, kLongestFewPartsRun = 8;
 
-// One extent of a weave, cut into tiles.
+// One extent of a weave (its rows, parts or run), cut into tiles.
 struct Cut {
   int64_t total;
   int tile;
@@ -47,9 +47,9 @@ struct Cut {
     tile = static_cast<int>(lesser(total, most));
     tiles = Divisor<uint32_t>(divide_up(total, tile));
   }
-  bool is_whole() const { return tile == total; }
+  bool is_uncut() const { return tile == total; }
   bool keeps_alignment(int64_t stride) const {
-    return is_whole() || tile * stride % kVectorBytes == 0;
+    return is_uncut() || tile * stride % kVectorBytes == 0;
   }
 };
 
@@ -59,7 +59,8 @@ struct PartAxis {
   bool selects;    // whether it is the Transfer's selector
 };
 
-// A segment is adjacent bytes of a tile in global memory, and a slot one aligned vector over it.
+// A segment is a contiguous piece of a tile in global memory: a part's share, or a row of the
+// whole. Aligned 16-byte accesses cover it.
 struct Tiling {
   Cut rows, parts, run;  // the run is cut only if a tile has one row and one part
   int64_t pitch;         // from one row of the whole to the next
@@ -67,10 +68,10 @@ struct Tiling {
   Divisor<uint32_t> inner_parts;  // splits a part's number into its places along those two
   bool is_one_segment;            // whether the rows of a tile are adjacent in the whole
   int image_pitch;                // from one row to the next in shared memory
-  Divisor<uint32_t> tile_run, part_slots, row_slots;
-  uint32_t run_starts;  // bit b is set if a vector that starts with a run has one start at byte b
+  Divisor<uint32_t> tile_run, part_accesses, row_accesses;
+  uint32_t run_starts;  // bit b is set if b is a multiple of the tile's run
   bool to_whole;
-  bool has_few_parts;  // if so, there is no outer axis, and segments and slots are not set
+  bool has_few_parts;  // if so, there is no outer axis, and segments and accesses are not set
   int granule;         // divides every address, stride and run
 
   int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
@@ -79,7 +80,7 @@ struct Tiling {
 // Fills in what follows from the tile's extents. False if a block cannot hold such a tile.
 inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   const Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
-  const auto slots = [](int64_t bytes, bool aligned) {
+  const auto count_accesses = [](int64_t bytes, bool aligned) {
     return divide_up(bytes + (aligned ? 0 : kVectorBytes - 1), kVectorBytes);
   };
   const int row_bytes = parts.tile * run.tile;
@@ -89,19 +90,21 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   const bool rows_aligned =
       starts_aligned && parts.keeps_alignment(run.total) &&
       (one_segment ? rows.keeps_alignment(tiling.pitch) : tiling.pitch % kVectorBytes == 0);
-  const int64_t part_slots = slots(rows.tile * run.tile, parts_aligned);
-  const int64_t row_slots = slots(row_bytes * (one_segment ? rows.tile : 1), rows_aligned);
+  const int64_t part_accesses = count_accesses(rows.tile * run.tile, parts_aligned);
+  const int64_t row_accesses =
+      count_accesses(row_bytes * (one_segment ? rows.tile : 1), rows_aligned);
 
-  // Each row lies in the image as it does among the vectors of global memory, and shares none.
+  // A row has the same offset within a vector in the image as in global memory, and no two rows
+  // share a vector of the image.
   tiling.is_one_segment = one_segment;
   tiling.image_pitch =
       one_segment ? row_bytes
-                  : static_cast<int>(row_slots * kVectorBytes + tiling.pitch % kVectorBytes);
+                  : static_cast<int>(row_accesses * kVectorBytes + tiling.pitch % kVectorBytes);
   const int64_t image_bytes =
-      one_segment ? row_slots * kVectorBytes : rows.tile * tiling.image_pitch;
-  if (parts.tile * part_slots > kBlockItems || image_bytes > kTileBytes) return false;
-  tiling.part_slots = Divisor<uint32_t>(part_slots);
-  tiling.row_slots = Divisor<uint32_t>(row_slots);
+      one_segment ? row_accesses * kVectorBytes : rows.tile * tiling.image_pitch;
+  if (parts.tile * part_accesses > kBlockItems || image_bytes > kTileBytes) return false;
+  tiling.part_accesses = Divisor<uint32_t>(part_accesses);
+  tiling.row_accesses = Divisor<uint32_t>(row_accesses);
   tiling.tile_run = Divisor<uint32_t>(run.tile);
   for (int byte = 0; byte < kVectorBytes; byte += run.tile) tiling.run_starts |= 1u << byte;
   for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) cut->set_tile(cut->tile);
@@ -128,10 +131,10 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
     cut.tile = most >= per_sector ? most / per_sector * per_sector : most;
   };
   for (Cut* cut : {&rows, &parts}) {
-    if (!cut->is_whole()) trim(*cut, cut->tile);
+    if (!cut->is_uncut()) trim(*cut, cut->tile);
   }
   while (!lay_out(tiling, starts_aligned)) {
-    const bool keep_parts = parts.is_whole() && rows.tile * run.tile > kGoodSegmentBytes / 2;
+    const bool keep_parts = parts.is_uncut() && rows.tile * run.tile > kGoodSegmentBytes / 2;
     Cut& cut = rows.tile > 1 && (keep_parts || rows.tile >= parts.tile) ? rows : parts;
     trim(cut, cut.tile - 1);
   }
@@ -159,26 +162,30 @@ inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_
 }
 
 // If tiles pay, takes the weave's axes out of `transfer`, and leaves those that repeat it.
-// `end_bits` is the or of the pointers that offsets are added to.
-inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
+// `base_bits` is the bitwise OR of the pointers that offsets are added to.
+inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
                                         bool may_have_few_parts) {
   const int64_t run = transfer.run;
   if (transfer.runs() * run < kLeastTiledBytes) return std::nullopt;
-  const int dst_dense = find_axis(transfer, &Axis::dst_stride, run, -1);
-  const int src_dense = find_axis(transfer, &Axis::src_stride, run, dst_dense);
-  const int unit = widest_access(end_bits | transfer.stride_bits() | run);
-  if (unit == kVectorBytes && (run >= kDirectRunBytes || dst_dense < 0 || src_dense < 0)) {
+  const int dst_contiguous = find_axis(transfer, &Axis::dst_stride, run, -1);
+  const int src_contiguous = find_axis(transfer, &Axis::src_stride, run, dst_contiguous);
+  const int unit = widest_access(base_bits | transfer.stride_bits() | run);
+  if (unit == kVectorBytes &&
+      (run >= kDirectRunBytes || dst_contiguous < 0 || src_contiguous < 0)) {
     return std::nullopt;
   }
 
-  // The selector cannot supply the rows. Otherwise few parts let a tile be one segment.
+  // Decides which side is the whole. The selector must number parts, not rows. Without it, the
+  // shorter axis numbers the parts, so that a tile can take them all and be one segment.
   const auto axis = [&](int d) { return d < 0 ? Axis{1, 0, 0} : transfer.axes[d]; };
   const auto selects = [&](int d) { return d >= 0 && d == transfer.selector; };
   const bool to_whole =
-      selects(dst_dense) || (!selects(src_dense) && axis(dst_dense).size <= axis(src_dense).size);
+      selects(dst_contiguous) ||
+      (!selects(src_contiguous) && axis(dst_contiguous).size <= axis(src_contiguous).size);
   const auto whole_side = to_whole ? &Axis::dst_stride : &Axis::src_stride;
   const auto part_side = to_whole ? &Axis::src_stride : &Axis::dst_stride;
-  const int inner_at = to_whole ? dst_dense : src_dense, rows_at = to_whole ? src_dense : dst_dense;
+  const int inner_at = to_whole ? dst_contiguous : src_contiguous,
+            rows_at = to_whole ? src_contiguous : dst_contiguous;
   const int outer_at = find_outer_part_axis(transfer, whole_side, axis(inner_at).size, rows_at);
   const Axis inner = axis(inner_at), outer = axis(outer_at), rows = axis(rows_at);
   const int64_t parts = inner.size * outer.size, row_bytes = parts * run;
@@ -204,7 +211,7 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t end_bits,
     if (d >= 0) transfer.take(d);
   }
   const uint64_t start_bits =
-      end_bits | transfer.stride_bits() | tiling.inner.stride | tiling.outer.stride;
+      base_bits | transfer.stride_bits() | tiling.inner.stride | tiling.outer.stride;
   const bool aligned = start_bits % kVectorBytes == 0;
   tiling.has_few_parts = may_have_few_parts && outer_at < 0 && aligned &&
                          tiling.pitch == row_bytes && 2 <= parts && parts <= kMostFewParts &&

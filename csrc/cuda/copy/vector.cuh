@@ -27,7 +27,8 @@ struct alignas(sizeof(Element) * kCount) Vector {
   Element lanes[kCount];
 };
 
-// Pointers that come out of a table would otherwise get the slower generic instructions.
+// Both assume global memory. A pointer read from a table would otherwise get the slower generic
+// load or store.
 template <class T>
 __device__ __forceinline__ T load(const void* address) {
   __builtin_assume(__isGlobal(address));
@@ -49,7 +50,7 @@ EXT_PORTABLE uintptr_t address_bits(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
-// The widest access that suits every address, stride and length that was or-ed into `bits`.
+// The widest access that suits every address, stride and length that was ORed into `bits`.
 inline int widest_access(uint64_t bits) {
   return 1 << __builtin_ctzll(bits | kVectorBytes);
 }

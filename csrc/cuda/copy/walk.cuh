@@ -32,13 +32,14 @@ struct Divisor {
 
   // Returns the remainder, and leaves the quotient in `dividend`.
   __device__ __forceinline__ Index split(Index& dividend) const {
-    const Index whole = dividend;
-    dividend = quotient(whole);
-    return whole - dividend * value;
+    const Index original = dividend;
+    dividend = quotient(original);
+    return original - dividend * value;
   }
 };
 
-// A strided copy, one of whose axes may also choose something: a part, or the index of a row.
+// A strided copy. The coordinate along one of its axes, the selector, may also pick a part's
+// pointer or a row's index.
 struct Transfer : Box {
   static constexpr int kNoSelector = -1;
   int selector = kNoSelector;
@@ -53,7 +54,7 @@ struct Transfer : Box {
   explicit Transfer(const CopyPlan& plan)
       : Transfer(plan.shape, plan.width, plan.dst_strides, plan.src_strides) {}
 
-  // The axis takes its place in the memory order of one side.
+  // Inserts the selector among the axes, by its stride on `side`.
   void add_selector(Axis axis, int64_t Axis::* side) {
     if (axis.size == 1) return;
     for (selector = rank++; selector > 0 && axes[selector - 1].*side < axis.*side; --selector) {
@@ -80,7 +81,7 @@ struct Transfer : Box {
   }
 
   // Whether 32 bits hold every offset, and a Divisor every item's number.
-  bool is_narrow(int item_bytes) const {
+  bool fits_32_bits(int item_bytes) const {
     int64_t dst_end = run, src_end = run;
     for (int d = 0; d < rank; ++d) {
       dst_end += (axes[d].size - 1) * axes[d].dst_stride;
@@ -90,6 +91,7 @@ struct Transfer : Box {
   }
 };
 
+// Where an item lies.
 template <class Index>
 struct Place {
   Index dst, src;  // offsets in bytes
@@ -121,7 +123,7 @@ struct Walk {
     for (int d = transfer.rank - 1; d >= 0; --d) add(transfer.axes[d], d == transfer.selector);
   }
 
-  // The places of items `first`, `first + kThreads` and so on. Past the last they mean nothing.
+  // The places of items `first`, `first + kThreads` and so on. Undefined past the last item.
   template <int kCount>
   __device__ __forceinline__ void locate(Index first, Place<Index> (&places)[kCount]) const {
     Index rest[kCount];
@@ -147,7 +149,7 @@ struct Walk {
 // Calls visit(walk) with the cheapest Walk that can hold `transfer`.
 template <class Visit>
 void with_walk(const Transfer& transfer, int item_bytes, const Visit& visit) {
-  if (transfer.rank <= kUsualRank && transfer.is_narrow(item_bytes)) {
+  if (transfer.rank <= kUsualRank && transfer.fits_32_bits(item_bytes)) {
     visit(Walk<uint32_t, kUsualRank>(transfer, item_bytes));
   } else {
     visit(Walk<uint64_t, kAnyRank>(transfer, item_bytes));

@@ -1,0 +1,10 @@
+#include "cuda/copy/slices.cuh"
+#include "plans/stack.h"
+
+namespace ext::cuda {
+
+void stack(const SlicePlan& plan, Queue queue) {
+  copy_slices(plan, /*to_whole=*/true, queue);
+}
+
+}  // namespace ext::cuda
