@@ -12,20 +12,7 @@ from torch_ext._build import rules, toolkit
 
 CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
 
-# Enough seeds to launch every kernel.
-SEEDS = {
-    "stack": 1500,
-    "unbind_copy": 500,
-    "few_parts": 400,
-    "transposed": 200,
-    "odd_runs": 100,
-    "array": 600,
-    "upload": 60,
-    "shard": 300,
-    "range": 200,
-    "ranges": 150,
-    "pack_bounds": 20,
-}
+SEEDS_PER_JOB = 250
 
 FLAGS = "-std=c++20 -g1 -ffp-contract=off -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror"
 SANITIZERS = "-fsanitize=address,undefined,alignment,float-cast-overflow -fno-sanitize-recover=all"
@@ -42,12 +29,12 @@ def run(*command):
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda_on_host")
     compiler = shlex.split(toolkit.host_compiler())
-    # main.cpp stands in for the two CPU files that need torch's threads or other instruction sets.
-    oracle = [x for x in CSRC.glob("cpu/**/*.cpp") if x.name not in ("isa.cpp", "parallel.cpp")]
+    # main.cpp stands in for parallel.cpp, which needs torch's threads.
+    oracle = [x for x in CSRC.glob("cpu/**/*.cpp") if x.name != "parallel.cpp"]
 
     def compile_one(source):
-        flags = "-O1" if source in oracle else f"-O1 {SANITIZERS}"
-        output = folder / f"{source.name}.o"
+        flags = "-O1 -DEXT_BASELINE_ONLY" if source in oracle else f"-O1 {SANITIZERS}"
+        output = folder / f"{source.parent.name}.{source.name}.o"
         includes = [f"-I{SHIM}", f"-I{CSRC}", *rules.include_flags(None)]
         run(*compiler, *f"{FLAGS} {flags} -xc++ -c".split(), *includes, source, "-o", output)
         return output
@@ -58,10 +45,11 @@ def program(tmp_path_factory):
 
 
 def test_every_kernel_matches_the_cpu_on_random_plans(program):
+    cases = {case: int(seeds) for case, seeds in map(str.split, run(program).splitlines())}
     jobs = [
-        (case, str(first), str(min(first + 250, seeds)))
-        for case, seeds in SEEDS.items()
-        for first in range(0, seeds, 250)
+        (case, str(first), str(min(first + SEEDS_PER_JOB, seeds)))
+        for case, seeds in cases.items()
+        for first in range(0, seeds, SEEDS_PER_JOB)
     ]
     printed = in_parallel(lambda job: run(program, *job), jobs)
     launched = {int(address, 16) for addresses in printed for address in addresses.split()}

@@ -1,17 +1,19 @@
+#include "plans/array.h"
+
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/copy/box_copy.h"
 #include "cpu/copy/strided_copy.h"
 #include "cpu/parallel.h"
-#include "plans/array.h"
 
 namespace ext::cpu {
 namespace {
 
 // What starting on a row costs, in bytes that could be copied in that time.
-constexpr int64_t kRowCost = 256;
+constexpr int64_t kRowStartCost = 256;
 
-// Copies elements [begin, end) of all the rows' slots, end to end.
+// Copies elements [begin, end), numbered through row 0's slot, then row 1's, and so on.
 void copy_stretch(const SlotPlan& plan, bool writes, int64_t begin, int64_t end) {
   const CopyPlan& copy = plan.copy;
   const int64_t numel = copy.shape.numel(), width = copy.width;
@@ -40,7 +42,7 @@ void copy_stretch(const SlotPlan& plan, bool writes, int64_t begin, int64_t end)
 // Threads share out elements, so that one long row is split like many short ones.
 void copy_slots(const SlotPlan& plan, bool writes) {
   const int64_t numel = plan.copy.shape.numel();
-  parallel_ranges(plan.rows.size * numel, plan.copy.width + kRowCost / numel,
+  parallel_ranges(plan.rows.size * numel, plan.copy.width + kRowStartCost / numel,
                   [&](int64_t begin, int64_t end) { copy_stretch(plan, writes, begin, end); });
 }
 

@@ -1,4 +1,5 @@
-#include "plans/range.h"
+#include "cpu/range.h"
+
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
 
@@ -6,8 +7,9 @@ namespace ext::cpu {
 
 void range(const RangePlan& plan) {
   // Narrower outputs are computed in 64 bits too, so they cost no less.
-  parallel_ranges(plan.length, sizeof(double),
-                  [&](int64_t begin, int64_t end) { loops().fill_range(plan, begin, end); });
+  parallel_ranges(plan.length, sizeof(double), [&](int64_t begin, int64_t end) {
+    loops<RangeLoops>().fill_range(plan, begin, end);
+  });
 }
 
 }  // namespace ext::cpu

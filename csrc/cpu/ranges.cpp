@@ -1,3 +1,5 @@
+#include "cpu/ranges.h"
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -5,26 +7,26 @@
 #include "common/range_rows.h"
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
-#include "plans/ranges.h"
 
 namespace ext::cpu {
 namespace {
 
-// Rows that one thread scans at a time. Smaller chunks balance better; the first needs no rebasing.
+// Rows that one thread scans at a time. Smaller chunks balance better, but the offsets of every
+// chunk after the first take a second pass, which adds the total before the chunk.
 constexpr int64_t kChunkRows = 16 << 10;
 
 // What measuring a row costs, in bytes that could be written in that time.
-constexpr int64_t kRowCost = 32;
+constexpr int64_t kRowScanCost = 32;
 
 }  // namespace
 
 uint64_t scan_ranges(const RangesPlan& plan) {
   plan.offsets[0] = 0;
-  if (plan.rows <= kChunkRows) return loops().scan_rows(plan, 0, plan.rows);
+  if (plan.rows <= kChunkRows) return loops<RangesLoops>().scan_rows(plan, 0, plan.rows);
 
   const int64_t chunks = (plan.rows + kChunkRows - 1) / kChunkRows;
   const auto for_each_chunk = [&](const auto& visit) {
-    parallel_ranges(chunks, kChunkRows * kRowCost, [&](int64_t first, int64_t last) {
+    parallel_ranges(chunks, kChunkRows * kRowScanCost, [&](int64_t first, int64_t last) {
       for (int64_t chunk = first; chunk < last; ++chunk) {
         visit(chunk, chunk * kChunkRows, std::min((chunk + 1) * kChunkRows, plan.rows));
       }
@@ -32,7 +34,7 @@ uint64_t scan_ranges(const RangesPlan& plan) {
   };
   std::vector<uint64_t> totals(chunks);
   for_each_chunk([&](int64_t chunk, int64_t begin, int64_t end) {
-    totals[chunk] = loops().scan_rows(plan, begin, end);
+    totals[chunk] = loops<RangesLoops>().scan_rows(plan, begin, end);
   });
   uint64_t total = 0;
   for (uint64_t& each : totals) each = std::exchange(total, clamp_length(total + each));
@@ -51,7 +53,7 @@ void fill_ranges(const RangesPlan& plan) {
   parallel_ranges(filled, sizeof(double), [&](int64_t begin, int64_t end) {
     if (begin == end) return;
     const int64_t row = std::upper_bound(offsets, offsets + plan.rows, begin) - offsets - 1;
-    loops().fill_rows(plan, row, begin, end);
+    loops<RangesLoops>().fill_rows(plan, row, begin, end);
   });
   visit_range_type(plan.type, [&](auto type) {
     using Out = decltype(type);

@@ -1,10 +1,11 @@
+#include "cpu/shard.h"
+
 #include <algorithm>
 #include <atomic>
 
 #include "cpu/copy/strided_copy.h"
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
-#include "plans/shard.h"
 
 namespace ext::cpu {
 namespace {
@@ -26,7 +27,9 @@ bool shard(const ShardPlan& plan) {
       if (!contiguous) copy_elements(layout_of(ids), ids.dst, ids.src, begin, begin + count);
       const char* const source = contiguous ? ids.src + begin * ids.width : out;
       bool* const foreign = plan.foreign ? plan.foreign + begin : nullptr;
-      if (!loops().shard_ids(out, foreign, source, count, ids.width, plan.rule)) valid = false;
+      if (!loops<ShardLoops>().shard_ids(out, foreign, source, count, ids.width, plan.rule)) {
+        valid = false;
+      }
       begin += count;
     }
   });

@@ -1,16 +1,27 @@
-// Each case draws one plan from its world, and runs it on that world's device.
+// A case draws one plan from its world, and runs it on that world's device.
 #pragma once
+
+#include <map>
+#include <stdexcept>
+#include <string>
 
 #include "world.h"
 
-void stack_case(World& world);
-void unbind_copy_case(World& world);
-void few_parts_case(World& world);
-void transposed_case(World& world);
-void odd_runs_case(World& world);
-void array_case(World& world);
-void upload_case(World& world);
-void shard_case(World& world);
-void range_case(World& world);
-void ranges_case(World& world);
-void pack_bounds_case(World& world);
+struct Case {
+  void (*run)(World&);
+  int seeds;  // enough to launch every kernel that the case is for
+};
+
+inline std::map<std::string, Case>& all_cases() {
+  static std::map<std::string, Case> cases;
+  return cases;
+}
+
+// A file adds its own cases, by defining one of these at namespace scope.
+struct AddCases {
+  AddCases(std::initializer_list<std::pair<const std::string, Case>> cases) {
+    for (const auto& named : cases) {
+      if (!all_cases().insert(named).second) throw std::logic_error("two cases: " + named.first);
+    }
+  }
+};

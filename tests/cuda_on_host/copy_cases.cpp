@@ -81,8 +81,6 @@ void run_in_tiles(World& world, const SlicePlan& plan, bool to_whole, int least_
   }
 }
 
-}  // namespace
-
 void stack_case(World& world) {
   slices_case(world, /*to_whole=*/true);
 }
@@ -234,3 +232,12 @@ void upload_case(World& world) {
     world.wrong_plan = "a pinned copy must replace several launches, and never one";
   }
 }
+
+const AddCases kCases = {
+    {"stack", {stack_case, 1500}},        {"unbind_copy", {unbind_copy_case, 500}},
+    {"few_parts", {few_parts_case, 400}}, {"transposed", {transposed_case, 200}},
+    {"odd_runs", {odd_runs_case, 100}},   {"array", {array_case, 600}},
+    {"upload", {upload_case, 60}},
+};
+
+}  // namespace

@@ -1,40 +1,21 @@
 // Usage: cuda_on_host CASE FIRST_SEED END_SEED. Holds the CUDA kernels to the CPU kernels' bits,
-// and prints the address of each kernel that it launched.
+// and prints the address of each kernel that it launched. Without arguments, lists the cases and
+// how many seeds each needs.
 #include <cuda_runtime.h>
 
 #include <cstdio>
-#include <map>
 #include <set>
 
 #include "cases.h"
-#include "cpu/isa.h"
 #include "cpu/parallel.h"
 
-// The CPU kernels, without torch's threads and with one instruction set.
+// Stands in for cpu/parallel.cpp, which needs torch's threads.
 void ext::cpu::split_among_threads(int64_t count, int64_t, RangeTask task) {
   task(0, count / 3);
   task(count / 3, count);
 }
 
-const ext::cpu::Loops& ext::cpu::loops() {
-  return baseline::kLoops;
-}
-
 namespace {
-
-const std::map<std::string, void (*)(World&)> kCases = {
-    {"stack", stack_case},
-    {"unbind_copy", unbind_copy_case},
-    {"few_parts", few_parts_case},
-    {"array", array_case},
-    {"upload", upload_case},
-    {"shard", shard_case},
-    {"range", range_case},
-    {"ranges", ranges_case},
-    {"pack_bounds", pack_bounds_case},
-    {"transposed", transposed_case},
-    {"odd_runs", odd_runs_case},
-};
 
 // What went wrong, if anything.
 std::string check(void (*run_case)(World&), uint64_t seed) {
@@ -60,10 +41,14 @@ std::string check(void (*run_case)(World&), uint64_t seed) {
 }  // namespace
 
 int main(int count, char** args) {
+  if (count == 1) {
+    for (const auto& [name, each] : all_cases()) std::printf("%s %d\n", name.c_str(), each.seeds);
+    return 0;
+  }
   if (count != 4) return 2;
   std::set<const void*> kernels;
   for (uint64_t seed = std::stoull(args[2]); seed < std::stoull(args[3]); ++seed) {
-    if (const std::string fault = check(kCases.at(args[1]), seed); !fault.empty()) {
+    if (const std::string fault = check(all_cases().at(args[1]).run, seed); !fault.empty()) {
       std::fprintf(stderr, "%s, seed %lu: %s\n", args[1], seed, fault.c_str());
       return 1;
     }

@@ -51,8 +51,6 @@ BoundColumn draw_column(World& world, const std::vector<double>& values, bool re
   return column;
 }
 
-}  // namespace
-
 void range_case(World& world) {
   const RangeType type = draw_type(world);
   const int64_t length = world.magnitude(30'000), reach = world.magnitude(reach_of(type)) / 2;
@@ -134,3 +132,11 @@ void pack_bounds_case(World& world) {
   }
   if (world.on_gpu()) cuda::pack_bounds(bounds, packed, world.queue());
 }
+
+const AddCases kCases = {
+    {"range", {range_case, 200}},
+    {"ranges", {ranges_case, 150}},
+    {"pack_bounds", {pack_bounds_case, 20}},
+};
+
+}  // namespace

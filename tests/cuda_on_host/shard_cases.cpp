@@ -6,6 +6,8 @@
 
 using namespace ext;
 
+namespace {
+
 void shard_case(World& world) {
   const int64_t width = world.pick({4, 8}), count = world.magnitude(20'000);
   const Sizes sizes = world.sizes(count, world.pick({1, 3, 9}));
@@ -48,3 +50,7 @@ void shard_case(World& world) {
   std::ranges::copy(layout.strides, plan.ids.src_strides);
   world.run(cpu::shard, cuda::shard, plan);
 }
+
+const AddCases kCases = {{"shard", {shard_case, 300}}};
+
+}  // namespace

@@ -1,30 +1,26 @@
 #include "cpu/copy/box_cast.h"
 
-#include "cpu/copy/strided_copy.h"
-
 namespace ext::cpu {
 namespace {
 
-// Runs of fewer elements are quicker gathered first than cast one call at a time.
-constexpr int64_t kLeastCastRun = 64;
-
 // No type that promotes is wider than 8 bytes.
-constexpr int64_t kMostBytes = BoxCast::kMostGathered * 8;
+constexpr int64_t kMostGatheredBytes = kMostGatheredElements * 8;
 
 }  // namespace
 
 BoxCast::BoxCast(const CopyLayout& layout, ElementType from, ElementType to)
-    : cast_(loops().find_cast(from, to)) {
+    : cast_(loops<CopyLoops>().find_cast(from, to)) {
   const int64_t src_width = width_of(from);
   fold(layout, layout.src_strides, src_width);
-  if (box_.rank == 0 || box_.run >= kLeastCastRun || product(layout.sizes) > kMostGathered) return;
-  Strides dense;
-  fill_contiguous_strides(layout.sizes, src_width, dense);
-  gather_.emplace(CopyLayout{layout.sizes, src_width, dense, layout.src_strides, kMostBytes});
-  fold(layout, dense, src_width);
+  if (choose_cast_source(box_, product(layout.sizes)) == CastSource::kInPlace) return;
+  Strides contiguous;
+  fill_contiguous_strides(layout.sizes, src_width, contiguous);
+  gather_.emplace(
+      CopyLayout{layout.sizes, src_width, contiguous, layout.src_strides, kMostGatheredBytes});
+  fold(layout, contiguous, src_width);
 }
 
-// A Box merges loops of one width, so it is shown strides in elements.
+// Box::merge assumes one width on both sides, so the strides are folded in elements, not bytes.
 void BoxCast::fold(const CopyLayout& layout, const int64_t* src_strides, int64_t src_width) {
   const int dst_shift = __builtin_ctzll(layout.width), src_shift = __builtin_ctzll(src_width);
   Strides dst_steps, src_steps;
@@ -40,7 +36,7 @@ void BoxCast::fold(const CopyLayout& layout, const int64_t* src_strides, int64_t
 }
 
 void BoxCast::operator()(char* dst, const char* src) const {
-  alignas(kCacheLine) char gathered[kMostBytes];
+  alignas(kCacheLine) char gathered[kMostGatheredBytes];
   if (gather_) {
     (*gather_)(gathered, src);
     src = gathered;

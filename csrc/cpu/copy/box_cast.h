@@ -9,9 +9,6 @@ namespace ext::cpu {
 
 class BoxCast {
  public:
-  // A strided source of up to this many elements is gathered first, on the stack and within L1.
-  static constexpr int64_t kMostGathered = 2048;
-
   // `layout.width` is that of the destination.
   BoxCast(const CopyLayout& layout, ElementType from, ElementType to);
 
@@ -21,7 +18,7 @@ class BoxCast {
   void fold(const CopyLayout& layout, const int64_t* src_strides, int64_t src_width);
 
   CastLoop cast_;
-  std::optional<BoxCopy> gather_;  // if the source's runs are too short for `cast_`
+  std::optional<BoxCopy> gather_;  // for CastSource::kGathered
   Box box_;                        // its run counts elements
 };
 

@@ -1,4 +1,4 @@
-// The cache lines that a box of elements lies in.
+// Prefetches the cache lines that a box of elements lies in.
 #pragma once
 
 #include <span>
@@ -8,14 +8,11 @@
 
 namespace ext::cpu {
 
-// A job of this size does not find its data in L2.
-inline constexpr int64_t kColdJobBytes = 1 << 20;
-
 inline void prefetch_into_l2(const char* start, int64_t bytes) {
   constexpr int kIntoL2 = 2;
   for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, kIntoL2);
   __builtin_prefetch(start + bytes - 1, 0, kIntoL2);
-  asm volatile("");  // or GCC finds that the call has no effect
+  asm volatile("");  // keeps GCC from dropping a call that only prefetches
 }
 
 class Footprint {
@@ -31,8 +28,8 @@ class Footprint {
     }
   }
 
-  // Asks for them all, in the order of memory. A loop that meets them scattered, or slowly, would
-  // wait for one or two at a time.
+  // Prefetches all the lines, in address order. A copy loop that jumps between them would have
+  // only one or two misses in flight.
   void prefetch(char* first) const {
     box_.for_each(first, first,
                   [run = box_.run](char*, const char* start) { prefetch_into_l2(start, run); });

@@ -1,28 +1,27 @@
-// Reorders the runs within each of many blocks that are too small to be transposed alone.
+// BoxLoop::kSmallBlocks: reorders the runs within many blocks, each too small to transpose alone.
 #pragma once
 
 #include <cstdint>
 
 #include "common/box.h"
+#include "cpu/copy/strategy.h"
 
 namespace ext::cpu {
 
-// Two transpositions do it. The first makes a column of each place in a block, and the second
-// takes the columns in their new order.
+// The first of two weaves collects run i of every source block in column i of a buffer. The second
+// writes the destination's blocks from those columns, taken in their new order.
 class SmallBlocks {
  public:
-  // If the innermost loops of `box` are such blocks, takes them and the loop over the blocks.
-  bool try_take(Box& box);
+  // Removes from `box` the axis that counts the blocks, and all those inside it.
+  void take_axes(Box& box, int blocks_axis);
 
   void copy(char* dst, const char* src) const;
 
  private:
-  static constexpr int64_t kMostRuns = 256;
-
   int64_t run_;
   int64_t dst_runs_, src_runs_;  // in one block
   Axis blocks_;
-  uint8_t sources_[kMostRuns];  // of each run of the destination's block
+  uint8_t sources_[kMostBlockRuns];  // for each run of a destination block, the source's run
 };
 
 }  // namespace ext::cpu

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cpu/copy/box_copy.h"
+
 namespace ext::cpu {
 
-// Cuts the stretch into whole steps of the first dim, and what is left at either end.
+// Cuts the stretch into complete steps of the first dim, and a partial step at either end.
 void copy_elements(const CopyLayout& layout, char* dst, const char* src, int64_t begin,
                    int64_t end) {
   if (layout.sizes.empty()) return BoxCopy(layout)(dst, src);

@@ -2,20 +2,20 @@
 #pragma once
 
 #include "common/range_element.h"
+#include "cpu/range.h"
 #include "cpu/simd/vector.h"
-#include "plans/range.h"
 
 namespace ext::cpu {
 namespace {
 
-// Elements between prefetches: enough to hide a block's set-up, few enough to keep asking evenly.
+// Elements between prefetches: enough to hide a block's set-up, few enough to spread them evenly.
 constexpr int kRangeBlock = 64;
 
 // Calls fill(first, count) for each block, with a constant count for all but the last.
 template <class Out, class Fill>
 EXT_PORTABLE void in_blocks(const Out* out, int64_t begin, int64_t end, const Fill& fill) {
   for (; begin + kRangeBlock <= end; begin += kRangeBlock) {
-    prefetch(out + begin, kStreamLookahead, kRangeBlock * sizeof(Out));
+    prefetch(out + begin, kPrefetchDistance, kRangeBlock * sizeof(Out));
     fill(begin, kRangeBlock);
   }
   fill(begin, end - begin);
@@ -50,7 +50,7 @@ void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end)
   });
 }
 
-// Whether the real loop gives an integer range's very bits, and sooner.
+// Whether fill_reals gives the same bits as fill_integers for this integer range, and is faster.
 bool is_quicker_as_reals(const RangePlan& plan) {
 #if defined(__FMA__) && !defined(__AVX512DQ__)
   constexpr int64_t kExact = int64_t{1} << 53;
@@ -77,4 +77,7 @@ void fill_range(const RangePlan& plan, int64_t begin, int64_t end) {
 }
 
 }  // namespace
+
+const RangeLoops RangeLoops::EXT_ISA = {cpu::fill_range};
+
 }  // namespace ext::cpu

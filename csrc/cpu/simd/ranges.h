@@ -2,33 +2,32 @@
 #pragma once
 
 #include "common/range_rows.h"
+#include "cpu/ranges.h"
 #include "cpu/simd/range.h"
-#include "plans/range.h"
-#include "plans/ranges.h"
 
 namespace ext::cpu {
 namespace {
 
-// A row up to this long is written whole, whatever its length, and the next overwrites the excess.
-// That spares a branch that cannot be predicted; more would waste stores.
+// A row of up to this many elements is written at this length, and the next row overwrites the
+// excess. That spares a branch that cannot be predicted; a larger limit would waste stores.
 constexpr int kShortRow = 16;
 
 // A column of a known integer type, so that a load has no branch.
 template <class Integer>
-struct Integers {
+struct IntegerColumn {
   const char* data;
   int64_t stride;
 
-  explicit Integers(const BoundColumn& column)
+  explicit IntegerColumn(const BoundColumn& column)
       : data(bound_address(column, 0)), stride(column.data ? column.stride : 0) {}
   int64_t operator[](int64_t row) const { return load_element<Integer>(data + row * stride); }
-  void expect(int64_t row) const { prefetch(data + row * stride, kStreamLookahead); }
+  void prefetch_after(int64_t row) const { prefetch(data + row * stride, kPrefetchDistance); }
 };
 
 template <class Visit>
-EXT_PORTABLE void with_integers(const BoundColumn& column, const Visit& visit) {
-  column.type == BoundType::kInt32 ? visit(Integers<int32_t>(column))
-                                   : visit(Integers<int64_t>(column));
+EXT_PORTABLE void with_integer_column(const BoundColumn& column, const Visit& visit) {
+  column.type == BoundType::kInt32 ? visit(IntegerColumn<int32_t>(column))
+                                   : visit(IntegerColumn<int64_t>(column));
 }
 
 bool has_unit_steps(const RangesPlan& plan) {
@@ -36,16 +35,17 @@ bool has_unit_steps(const RangesPlan& plan) {
          load_integer(plan.steps, 0) == 1;
 }
 
-// The usual call. False if some row needs a closer look, which is decided once, at the end.
-// Neither this loop nor the next is inlined: among its callers' variables it runs out of registers.
+// Scans rows with a step of 1, the usual case. Returns false if a row may be too long or not fit
+// int32, and the caller then scans again with exact checks. Inlined, this loop and the next would
+// run out of registers.
 template <bool kNeedsInt32, class Starts, class Ends>
 [[gnu::noinline]] bool scan_unit_rows(Starts starts, Ends ends, int64_t* sums, int64_t begin,
                                       int64_t end) {
   uint64_t total = 0, length_bits = 0, magnitude_bits = 0;
   for (int64_t row = begin; row < end; ++row) {
-    starts.expect(row);
-    ends.expect(row);
-    prefetch(sums + row, kStreamLookahead);
+    starts.prefetch_after(row);
+    ends.prefetch_after(row);
+    prefetch(sums + row, kPrefetchDistance);
     const uint64_t first = starts[row];
     const uint64_t length = (ends[row] - first) & -uint64_t{ends[row] > starts[row]};
     length_bits |= length;
@@ -55,16 +55,16 @@ template <bool kNeedsInt32, class Starts, class Ends>
   return length_bits <= kMaxRangeLength / (end - begin) && magnitude_bits <= UINT32_MAX;
 }
 
-// Writes whole rows from `row` on, and returns the first that is long or is too near `end`.
+// Writes short rows from `row` on, and returns the first row that is long or too near `end`.
 template <class Out, class Starts, class Steps>
 [[gnu::noinline]] int64_t fill_short_rows(Out* out, const int64_t* offsets, Starts starts,
                                           Steps steps, int64_t row, int64_t end) {
   for (int64_t first = offsets[row], next;
        first + kShortRow <= end && (next = offsets[row + 1]) - first <= kShortRow;
        first = next, ++row) {
-    starts.expect(row);
-    prefetch(offsets + row, kStreamLookahead);
-    prefetch(out + first, 2 * kStreamLookahead);
+    starts.prefetch_after(row);
+    prefetch(offsets + row, kPrefetchDistance);
+    prefetch(out + first, 2 * kPrefetchDistance);
     const int64_t start = starts[row], step = steps[row];
     // A vector loop is quicker than what the compiler makes of a fully unrolled one.
 #pragma GCC unroll 2
@@ -80,8 +80,8 @@ uint64_t scan_rows(const RangesPlan& plan, int64_t begin, int64_t end) {
   if (has_unit_steps(plan) && plan.type != RangeType::kHalf &&
       plan.starts.type != BoundType::kUInt64 && plan.ends.type != BoundType::kUInt64) {
     bool valid = false;
-    with_integers(plan.starts, [&](auto starts) {
-      with_integers(plan.ends, [&](auto ends) {
+    with_integer_column(plan.starts, [&](auto starts) {
+      with_integer_column(plan.ends, [&](auto ends) {
         valid = plan.type == RangeType::kInt32
                     ? scan_unit_rows<true>(starts, ends, sums, begin, end)
                     : scan_unit_rows<false>(starts, ends, sums, begin, end);
@@ -89,7 +89,7 @@ uint64_t scan_rows(const RangesPlan& plan, int64_t begin, int64_t end) {
     });
     if (valid) return sums[end - 1];
   }
-  const RangesPlan local = plan;  // which no store can change
+  const RangesPlan local = plan;  // a copy, which the stores below cannot alias
   uint64_t total = 0;
   for (int64_t row = begin; row < end; ++row) {
     const RowLength each =
@@ -103,7 +103,7 @@ struct UnitSteps {
   int64_t operator[](int64_t) const { return 1; }
 };
 
-struct AnyIntegers {
+struct AnyIntegerColumn {
   BoundColumn column;
 
   int64_t operator[](int64_t row) const { return load_integer(column, row); }
@@ -125,18 +125,21 @@ void fill_rows_of(const RangesPlan& plan, int64_t row, int64_t begin, int64_t en
     }
     ++row;
     if (!plan.integral) continue;
-    with_integers(plan.starts, [&](auto starts) {
-      row = unit_steps ? fill_short_rows(out, offsets, starts, UnitSteps{}, row, end)
-                       : fill_short_rows(out, offsets, starts, AnyIntegers{plan.steps}, row, end);
+    with_integer_column(plan.starts, [&](auto starts) {
+      row = unit_steps
+                ? fill_short_rows(out, offsets, starts, UnitSteps{}, row, end)
+                : fill_short_rows(out, offsets, starts, AnyIntegerColumn{plan.steps}, row, end);
     });
   }
 }
 
-// Fills elements [begin, end), of which the first is in `first_row`.
 void fill_rows(const RangesPlan& plan, int64_t first_row, int64_t begin, int64_t end) {
   visit_range_type(plan.type,
                    [&](auto type) { fill_rows_of<decltype(type)>(plan, first_row, begin, end); });
 }
 
 }  // namespace
+
+const RangesLoops RangesLoops::EXT_ISA = {cpu::scan_rows, cpu::fill_rows};
+
 }  // namespace ext::cpu

@@ -1,9 +1,9 @@
-// Maps adjacent ids to a shard in one pass, which either validates them or marks the foreign ones.
+// Maps contiguous ids to a shard, and in the same pass validates them or marks the foreign ones.
 #pragma once
 
 #include "common/shard_math.h"
+#include "cpu/shard.h"
 #include "cpu/simd/vector.h"
-#include "plans/shard.h"
 
 namespace ext::cpu {
 namespace {
@@ -33,4 +33,7 @@ bool shard_ids(char* out, bool* foreign, const char* ids, int64_t count, int64_t
 }
 
 }  // namespace
+
+const ShardLoops ShardLoops::EXT_ISA = {cpu::shard_ids};
+
 }  // namespace ext::cpu

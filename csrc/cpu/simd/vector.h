@@ -9,6 +9,11 @@
 #include "common/portable.h"
 #include "cpu/isa.h"
 
+// The build defines it for the wider instruction sets.
+#ifndef EXT_ISA
+#define EXT_ISA baseline
+#endif
+
 namespace ext::cpu {
 namespace {
 
@@ -22,9 +27,6 @@ constexpr int kVectorBytes = 32;
 constexpr const char* kIsaName = "baseline";
 constexpr int kVectorBytes = 16;
 #endif
-
-// Shuffles are cheap inside a lane of this size, and dearer across lanes.
-constexpr int kLaneBytes = 16;
 
 template <int kWidth>
 using Word = std::conditional_t<
@@ -45,11 +47,11 @@ EXT_PORTABLE void store(char* address, T value) {
   std::memcpy(address, &value, sizeof(T));
 }
 
-// How far a loop asks ahead in each stream of adjacent bytes. The processor's own prefetcher stops
-// at every 4 KiB page; asking much further evicts lines before they are used.
-constexpr int64_t kStreamLookahead = 1024;
+// How far ahead a loop prefetches in each sequential stream. The hardware prefetcher stops at every
+// 4 KiB page; prefetching much further evicts lines before they are used.
+constexpr int64_t kPrefetchDistance = 1024;
 
-// The address may be past the end of the buffer: a prefetch never faults.
+// Prefetches `bytes` from `address + ahead`, which may be past the buffer: a prefetch never faults.
 EXT_PORTABLE void prefetch(const void* address, int64_t ahead, int bytes = kCacheLine) {
   for (int line = 0; line < bytes; line += kCacheLine) {
     __builtin_prefetch(

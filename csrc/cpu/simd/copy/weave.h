@@ -1,30 +1,29 @@
-// Chooses the loop for a Weave from its run length and part count.
+// Weaves runs of any length, and runs the loop that was chosen for a Weave.
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/simd/few_parts.h"
-#include "cpu/simd/runs.h"
-#include "cpu/simd/transpose.h"
+#include "cpu/copy/loops.h"
+#include "cpu/simd/copy/few_parts.h"
+#include "cpu/simd/copy/runs.h"
+#include "cpu/simd/copy/transpose.h"
 
 namespace ext::cpu {
 namespace {
 
-// Runs are visited in blocks. More parts in a block are more streams than the prefetcher follows;
-// fewer rows leave each stream before it has started.
+// Runs are visited in blocks. More parts in a block are more streams than the hardware prefetcher
+// follows; with fewer rows, a stream ends before the prefetcher has picked it up.
 constexpr int64_t kBlockParts = 16, kBlockRows = 4;
-// Short runs add to those, to span this much of the whole's rows and of each part.
+// Blocks of short runs grow by this much of a row, and of a part.
 constexpr int64_t kBlockRowBytes = 256, kBlockPartBytes = 4096;
 
-// Shorter runs are taken from one part at a time, this many bytes of them. Large parts all start at
-// one place in a page, so with many in use at once their lines would evict each other from L1.
-constexpr int64_t kShortRun = 32, kBurstBytes = 256;
+// What WeaveLoop::kBursts takes from one part before it turns to the next.
+constexpr int64_t kBurstBytes = 256;
 
-// How far a loop over longer runs asks ahead: in rows of the whole, and in bytes of a part.
+// How far ahead WeaveLoop::kRows prefetches: in rows of the whole, and in bytes of a part.
 constexpr int64_t kRowsAhead = 3, kPartBytesAhead = 256;
 
 template <bool kToWhole, class Move>
 EXT_PORTABLE void weave_block_by_rows(const Weave block, const Move move) {
-  const int64_t row_bytes = lesser(block.count * block.run + kCacheLine - 1, kStreamLookahead);
+  const int64_t row_bytes = lesser(block.count * block.run + kCacheLine - 1, kPrefetchDistance);
   for (int64_t row = 0; row < block.rows; ++row) {
     const int64_t part_offset = block.part_offset + row * block.run;
     char* in_whole = block.whole + row * block.pitch;
@@ -47,17 +46,17 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
   for (int64_t first = 0; first < block.rows; first += burst_rows) {
     const int64_t rows = lesser(burst_rows, block.rows - first);
     char* const whole = block.whole + first * block.pitch;
-    // The next burst's rows are asked for one with each part, to overlap the wait with the work.
+    // Each part prefetches a share of the next burst's rows, so the misses overlap the copying.
     const bool has_next = first + burst_rows < block.rows;
-    const bool is_dense = block.pitch <= block.count * block.run + kCacheLine;
-    const int64_t step = is_dense ? burst_rows * block.run : block.pitch;
-    const int64_t asked = is_dense ? step : block.count * block.run + kCacheLine - 1;
+    const bool rows_are_close = block.pitch <= block.count * block.run + kCacheLine;
+    const int64_t step = rows_are_close ? burst_rows * block.run : block.pitch;
+    const int64_t share = rows_are_close ? step : block.count * block.run + kCacheLine - 1;
     for (int64_t k = 0; k < block.count; ++k) {
       char* const in_part = block.parts[k] + block.part_offset + first * block.run;
       char* const in_whole = whole + k * block.run;
       if (has_next) {
         prefetch(in_part, kBurstBytes, kBurstBytes);
-        prefetch(whole, burst_rows * block.pitch + k * step, asked);
+        prefetch(whole, burst_rows * block.pitch + k * step, share);
       }
 #pragma GCC unroll 4
       for (int64_t row = 0; row < rows; ++row) {
@@ -69,10 +68,11 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
 }
 
 template <bool kToWhole, class Move>
-void weave_runs(const Weave weave, const Move move) {
+void weave_runs(const Weave weave, WeaveLoop loop, const Move move) {
+  // The test of the run is implied, but lets the compiler drop the bursts from the longer movers.
+  const bool by_bursts = weave.run <= kLongestBurstRun && loop == WeaveLoop::kBursts;
   const int64_t block_parts = kBlockParts + kBlockRowBytes / weave.run;
   const int64_t block_rows = kBlockRows + kBlockPartBytes / weave.run;
-  const bool by_bursts = weave.run < kShortRun && weave.rows >= lesser(weave.count, kBlockParts);
   for (int64_t row = 0; row < weave.rows; row += block_rows) {
     for (int64_t part = 0; part < weave.count; part += block_parts) {
       const Weave block{weave.parts + part,
@@ -89,12 +89,37 @@ void weave_runs(const Weave weave, const Move move) {
 }
 
 template <bool kToWhole>
-void weave(const Weave& weave) {
-  bool done = false;
-  with_constant<1, 2, 4, 8, 16>(weave.run, [&](auto width) {
-    done = try_weave_few_parts<kToWhole, width>(weave) || try_weave_tiles<kToWhole, width>(weave);
-  });
-  if (!done) with_mover(weave.run, [&](auto move) { weave_runs<kToWhole>(weave, move); });
+void run_weave(const Weave& weave, WeaveChoice choice) {
+  switch (choice.loop) {
+    case WeaveLoop::kUnrolled:
+      with_constant<1, 2, 4, 8, 16>(weave.run, [&](auto width) {
+        with_constant<2, 3, 4>(weave.count, [&](auto count) {
+          weave_unrolled<kToWhole, decltype(width)::value, count>(weave);
+        });
+      });
+      break;
+    case WeaveLoop::kSquares:
+      with_constant<1, 2, 4, 8, 16>(weave.run, [&](auto width) {
+        weave_squares_of_side<kToWhole, width>(weave, choice.square_bytes);
+      });
+      break;
+#ifdef __AVX2__
+    case WeaveLoop::kLanes:
+      weave_lanes_of_any_count<kToWhole>(weave);
+      break;
+    case WeaveLoop::kStrips:
+      with_constant<1, 2, 4, 8>(weave.run,
+                                [&](auto width) { weave_strips<kToWhole, width>(weave); });
+      break;
+#else
+    case WeaveLoop::kLanes:  // never chosen for vectors of one lane
+    case WeaveLoop::kStrips:
+#endif
+    case WeaveLoop::kBursts:
+    case WeaveLoop::kRows:
+      with_mover(weave.run, [&](auto move) { weave_runs<kToWhole>(weave, choice.loop, move); });
+      break;
+  }
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "common/range_element.h"
-#include "cpu/isa.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/copy/loops.h"
+#include "cpu/simd/copy/lanes.h"
 
 namespace ext::cpu {
 namespace {
@@ -14,16 +14,16 @@ enum class BoolByte : uint8_t {};
 
 template <class Real>
 struct Complex {
-  using Part = Real;
-  Part real, imaginary;
+  using Component = Real;
+  Component real, imaginary;
 };
 
 // In the order of ElementType.
-using Elements = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int64_t, HalfBits,
-                            BFloat16Bits, float, double, Complex<float>, Complex<double>>;
+using ElementTypes = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int64_t, HalfBits,
+                                BFloat16Bits, float, double, Complex<float>, Complex<double>>;
 
-// Masks stand in for branches, so that it vectorises. A NaN becomes quiet, as in the processor's
-// own conversion.
+// Converts with masks in place of branches, so that loops vectorise. A NaN becomes quiet, as in the
+// processor's own conversion.
 EXT_PORTABLE float widen(HalfBits value) {
   constexpr uint32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 23, kQuiet = 1 << 22;
   const uint32_t bits = static_cast<uint16_t>(value);
@@ -41,7 +41,7 @@ EXT_PORTABLE float widen(BFloat16Bits value) {
   return bits_as<float>(static_cast<uint32_t>(value) << 16);
 }
 
-// A comparison would make GCC choose between two floats with a branch.
+// Gives 1 for any nonzero byte. With `!= 0`, GCC would pick 0.0 or 1.0 with a branch.
 EXT_PORTABLE uint8_t widen(BoolByte value) {
   const uint8_t byte = static_cast<uint8_t>(value);
   return static_cast<uint8_t>(byte | -byte) >> 7;
@@ -52,7 +52,7 @@ EXT_PORTABLE Number widen(Number value) {
   return value;
 }
 
-// No integer is a subnormal half, which spares half the work of round_to_half.
+// Like round_to_half without its subnormal case, which no integer needs.
 template <class Integer>
 EXT_PORTABLE HalfBits integer_to_half(Integer value) {
   constexpr int32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 10;
@@ -67,11 +67,11 @@ EXT_PORTABLE HalfBits integer_to_half(Integer value) {
 template <class To, class From>
 EXT_PORTABLE To promote(From value) {
   if constexpr (std::is_same_v<From, BoolByte> && sizeof(To) == 2) {
-    // A mask of the type's 1 keeps the vectors narrow.
+    // Masks the bits of the type's 1, which avoids widening to 32-bit lanes.
     return static_cast<To>(-widen(value) & static_cast<uint16_t>(cast_element<To>(1)));
   } else if constexpr (std::is_same_v<To, HalfBits>) {
     if constexpr (sizeof(From) == 8) {
-      // Only AVX-512 has vectors from 64-bit integers to floats. 2^16 rounds to infinity.
+      // Only AVX-512 converts int64 to float in vectors, so clamp to 2^16, which is infinity too.
       constexpr int64_t kLimit = 1 << 16;
       return integer_to_half<int32_t>(value > kLimit ? kLimit
                                                      : (value < -kLimit ? -kLimit : value));
@@ -95,10 +95,10 @@ EXT_PORTABLE void cast_block(char* __restrict dst, const char* __restrict src, i
 #endif
   for (; i < count; ++i) {
     const From value = load_element<From>(src + i * sizeof(From));
-    if constexpr (requires { typename To::Part; }) {
-      using Part = typename To::Part;
-      store(dst + i * sizeof(To), promote<Part>(value));
-      store(dst + i * sizeof(To) + sizeof(Part), Part{0});
+    if constexpr (requires { typename To::Component; }) {
+      using Component = typename To::Component;
+      store(dst + i * sizeof(To), promote<Component>(value));
+      store(dst + i * sizeof(To) + sizeof(Component), Component{0});
     } else {
       store(dst + i * sizeof(To), promote<To>(value));
     }
@@ -107,20 +107,20 @@ EXT_PORTABLE void cast_block(char* __restrict dst, const char* __restrict src, i
 
 template <class To, class From>
 void cast_run(char* dst, const char* src, int64_t count) {
-  if constexpr (requires { typename From::Part; }) {
-    cast_run<typename To::Part, typename From::Part>(dst, src, 2 * count);
+  if constexpr (requires { typename From::Component; }) {
+    cast_run<typename To::Component, typename From::Component>(dst, src, 2 * count);
   } else {
     constexpr int64_t kBlock = 128;  // elements between two rounds of prefetches
     for (int64_t at = 0; at < count; at += kBlock) {
       const int64_t block = lesser(kBlock, count - at);
-      prefetch(src + at * sizeof(From), 2 * kStreamLookahead, block * sizeof(From));
-      prefetch(dst + at * sizeof(To), 2 * kStreamLookahead, block * sizeof(To));
+      prefetch(src + at * sizeof(From), 2 * kPrefetchDistance, block * sizeof(From));
+      prefetch(dst + at * sizeof(To), 2 * kPrefetchDistance, block * sizeof(To));
       cast_block<To, From>(dst + at * sizeof(To), src + at * sizeof(From), block);
     }
   }
 }
 
-constexpr int kElementTypes = std::tuple_size_v<Elements>;
+constexpr int kElementTypes = std::tuple_size_v<ElementTypes>;
 
 struct CastTable {
   CastLoop loops[kElementTypes][kElementTypes] = {};
@@ -133,8 +133,8 @@ struct CastTable {
   template <int kFrom, int kTo>
   constexpr void add() {
     if constexpr (promotes(ElementType{kFrom}, ElementType{kTo})) {
-      loops[kFrom][kTo] =
-          cast_run<std::tuple_element_t<kTo, Elements>, std::tuple_element_t<kFrom, Elements>>;
+      loops[kFrom][kTo] = cast_run<std::tuple_element_t<kTo, ElementTypes>,
+                                   std::tuple_element_t<kFrom, ElementTypes>>;
     }
   }
 };

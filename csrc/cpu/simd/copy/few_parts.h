@@ -1,9 +1,9 @@
 // Weaves a few parts of single elements with a whole that has no gaps between its rows.
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/simd/lanes.h"
-#include "cpu/simd/runs.h"
+#include "cpu/copy/loops.h"
+#include "cpu/simd/copy/lanes.h"
+#include "cpu/simd/copy/runs.h"
 
 namespace ext::cpu {
 namespace {
@@ -27,8 +27,8 @@ void weave_unrolled(const Weave weave) {
   constexpr int kStepBytes = 2 * kCacheLine, kRows = kStepBytes / kWidth;
   int64_t row = 0;
   for (; row + kRows <= weave.rows; row += kRows) {
-    for (char* part : parts) prefetch(part + row * kWidth, kStreamLookahead, kStepBytes);
-    prefetch(weave.whole + row * kWidth * kCount, 2 * kStreamLookahead, kStepBytes * kCount);
+    for (char* part : parts) prefetch(part + row * kWidth, kPrefetchDistance, kStepBytes);
+    prefetch(weave.whole + row * kWidth * kCount, 2 * kPrefetchDistance, kStepBytes * kCount);
     weave_rows(row, kRows);
   }
   weave_rows(row, weave.rows - row);
@@ -61,7 +61,7 @@ struct LaneMasks {
   }
 };
 
-// For rows shorter than a lane, which no tile fits. Needs a vector's worth of each part.
+// For rows shorter than a lane, which no square fits. Needs a vector's worth of each part.
 template <bool kToWhole, int kWidth, int kCount>
 void weave_lanes(const Weave weave) {
   static constexpr LaneMasks<kToWhole, kWidth, kCount> kMasks;
@@ -100,22 +100,19 @@ void weave_lanes(const Weave weave) {
   }
 }
 
-#endif  // __AVX2__
-
-template <bool kToWhole, int kWidth>
-bool try_weave_few_parts(const Weave& weave) {
-  if (weave.pitch != weave.count * kWidth || weave.rows * kWidth < kVectorBytes) return false;
-#ifdef __AVX2__
-  const auto by_lanes = [&](auto count) { weave_lanes<kToWhole, kWidth, count>(weave); };
-  if constexpr (kWidth == 1) {
-    if (with_constant<3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15>(weave.count, by_lanes)) return true;
-  } else if constexpr (kWidth == 2) {
-    if (with_constant<3, 5, 6, 7>(weave.count, by_lanes)) return true;
+// Compiles weave_lanes for each count that choose_weave_loop can send to it.
+template <bool kToWhole>
+void weave_lanes_of_any_count(const Weave& weave) {
+  if (weave.run == 1) {
+    with_constant<3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15>(
+        weave.count, [&](auto count) { weave_lanes<kToWhole, 1, count>(weave); });
+  } else {
+    with_constant<3, 5, 6, 7>(weave.count,
+                              [&](auto count) { weave_lanes<kToWhole, 2, count>(weave); });
   }
-#endif
-  return with_constant<2, 3, 4>(
-      weave.count, [&](auto count) { weave_unrolled<kToWhole, kWidth, count>(weave); });
 }
+
+#endif  // __AVX2__
 
 }  // namespace
 }  // namespace ext::cpu

@@ -1,4 +1,4 @@
-// A vector as lanes that come from, or go to, separate places. Only x86 has more than one.
+// Loads, shuffles and extracts the 16-byte lanes of an AVX2 or AVX-512 vector.
 #pragma once
 
 #ifdef __AVX2__

@@ -1,13 +1,13 @@
 // Moves runs of bytes whose length is known only at run time, without a call for each.
 #pragma once
 
-#include "cpu/isa.h"
+#include "cpu/copy/loops.h"
 #include "cpu/simd/vector.h"
 
 namespace ext::cpu {
 namespace {
 
-// From here on the C library's memcpy repays its call.
+// For runs this long, the C library's memcpy repays its call.
 constexpr int64_t kLibraryCopyBytes = 4096;
 
 // Wider vectors only pay where they shuffle: 512-bit stores are slower, and lower the clock.
@@ -49,22 +49,24 @@ EXT_PORTABLE void with_mover(int64_t run, const Use& use) {
   });
 }
 
-// Asks for the bytes that will be copied about this much later.
-constexpr int64_t kRunsLookahead = 2 * kStreamLookahead;
+// stream_runs prefetches the bytes that it will copy about this much later.
+constexpr int64_t kRunsPrefetchDistance = 2 * kPrefetchDistance;
 
-// Runs this long are followed by themselves; after shorter ones the next lines are in a later run.
-constexpr int64_t kSelfFollowingRun = 4 * kRunsLookahead;
+// For runs this long, prefetch within the run; for shorter ones, prefetch a later run.
+constexpr int64_t kLeastRunToPrefetchWithin = 4 * kRunsPrefetchDistance;
 
-RunOffsets find_lookahead(Axis outer, Axis inner, int64_t run) {
-  if (run >= kSelfFollowingRun || inner.size == 1) return {kRunsLookahead, kRunsLookahead};
-  const bool stays_in_row = outer.size == 1 || inner.size * run >= kSelfFollowingRun;
+RunOffsets find_prefetch_offsets(Axis outer, Axis inner, int64_t run) {
+  if (run >= kLeastRunToPrefetchWithin || inner.size == 1) {
+    return {kRunsPrefetchDistance, kRunsPrefetchDistance};
+  }
+  const bool stays_in_row = outer.size == 1 || inner.size * run >= kLeastRunToPrefetchWithin;
   const Axis axis = stays_in_row ? inner : outer;
-  const int64_t turns = divide_up(kRunsLookahead, stays_in_row ? run : inner.size * run);
+  const int64_t turns = divide_up(kRunsPrefetchDistance, stays_in_row ? run : inner.size * run);
   return {turns * axis.dst_stride, turns * axis.src_stride};
 }
 
 void stream_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
-  const RunOffsets ahead = find_lookahead(outer, inner, run);
+  const RunOffsets ahead = find_prefetch_offsets(outer, inner, run);
   const int64_t last = run - kCacheLine;
   for (int64_t row = 0; row < outer.size; ++row) {
     for (int64_t column = 0; column < inner.size; ++column) {
@@ -86,7 +88,7 @@ void stream_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run
 void copy_listed(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
                  int64_t run) {
   with_mover(run, [=](auto move) {
-    // Local copies: a store through char* could otherwise have changed what was captured.
+    // Copied to the stack, or each store through char* would force a reload of the captures.
     const RunOffsets* const offsets = list;
     for (int64_t turn = 0; turn * listed < runs.size; ++turn) {
       char* const to = dst + turn * runs.dst_stride;
@@ -115,7 +117,7 @@ void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
     if (last == 0) continue;
     int64_t at = kBytes - reinterpret_cast<uintptr_t>(to) % kBytes / kRun * kRun;
     for (; at + kCacheLine <= row_bytes; at += kCacheLine) {
-      prefetch(to + at, kRunsLookahead);
+      prefetch(to + at, kRunsPrefetchDistance);
       for (int i = 0; i < kCacheLine; i += kBytes) store(to + at + i, pattern);
     }
     for (; at < last; at += kBytes) store(to + at, pattern);
@@ -145,19 +147,17 @@ void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer,
   }
 }
 
-void copy_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
-  if (inner.dst_stride == run && inner.size * run >= kMovedBytes) {
-    bool packed = false;
-    with_constant<1, 2, 4, 8>(run, [&](auto width) {
-      packed = inner.src_stride % width == 0 &&
-               with_constant<2, 3, 4>(inner.src_stride / width, [&](auto step) {
-                 pack_elements<decltype(width)::value, step>(dst, src, outer, inner.size);
-               });
+void pack_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
+  with_constant<1, 2, 4, 8>(run, [&](auto width) {
+    with_constant<2, 3, 4>(inner.src_stride / width, [&](auto step) {
+      pack_elements<decltype(width)::value, step>(dst, src, outer, inner.size);
     });
-    if (packed) return;
-  }
+  });
+}
+
+void copy_runs(char* dst, const char* src, Axis outer, Axis inner, int64_t run) {
   with_mover(run, [=](auto move) {
-    // Local copies: a store through char* could otherwise have changed what was captured.
+    // Copied to the stack, or each store through char* would force a reload of the captures.
     const Axis rows = outer, columns = inner;
     for (int64_t row = 0; row < rows.size; ++row) {
       char* to = dst + row * rows.dst_stride;

@@ -1,20 +1,17 @@
-// Weaves many parts of single elements, by transposing square tiles in registers.
+// Weaves many parts of single elements, by transposing squares in registers.
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/copy/loops.h"
+#include "cpu/simd/copy/lanes.h"
 
 namespace ext::cpu {
 namespace {
 
-// Tiles are visited in blocks, and the next block is asked for meanwhile. A block follows each part
-// for several lines, since memory serves neighbours fastest, but two blocks must stay in L2.
-constexpr int64_t kMostTiledParts = 512;
-constexpr int64_t kTileBlockBytes = 128 << 10;
+// Squares are visited in blocks, and the next block is prefetched meanwhile. A block takes a piece
+// of several lines from each part, since memory serves neighbours fastest, but two must stay in L2.
+constexpr int64_t kMostSquareBlockParts = 512;
+constexpr int64_t kSquareBlockBytes = 128 << 10;
 constexpr int64_t kLongestPiece = 512, kShortestPiece = 256;
-
-// A wider tile of 1-byte or 2-byte elements has more rows than there are registers to spare.
-constexpr int kNarrowTileBytes = 32;
 
 // Transposes the square of kItem-byte items that each kGroup bytes of `rows` make up.
 template <int kItem, int kGroup, class Vec>
@@ -35,47 +32,48 @@ EXT_PORTABLE void transpose_groups(Vec (&rows)[kGroup / kItem]) {
   }
 }
 
-// Transposes a tile with kBytes a side: first the elements within lanes, then the lanes. Each row
+// Transposes a square with kBytes a side: first the elements within lanes, then the lanes. Each row
 // is touched once, whole, so rows that compete for one cache set cost nothing extra.
 template <int kWidth, int kBytes, class Dst, class Src>
-EXT_PORTABLE void transpose_tile(const Dst& dst_row, const Src& src_row) {
+EXT_PORTABLE void transpose_square(const Dst& dst_row, const Src& src_row) {
   using Vec = Vector<uint64_t, kBytes>;
   constexpr int kPerLane = kLaneBytes / kWidth, kLanes = kBytes / kLaneBytes;
-  Vec tile[kLanes][kPerLane];
+  Vec square[kLanes][kPerLane];
 #pragma GCC unroll 4
   for (int group = 0; group < kLanes; ++group) {
 #pragma GCC unroll 16
     for (int i = 0; i < kPerLane; ++i) {
-      tile[group][i] = load_element<Vec>(src_row(group * kPerLane + i));
+      square[group][i] = load_element<Vec>(src_row(group * kPerLane + i));
     }
-    transpose_groups<kWidth, kLaneBytes>(tile[group]);
+    transpose_groups<kWidth, kLaneBytes>(square[group]);
   }
 #pragma GCC unroll 16
   for (int i = 0; i < kPerLane; ++i) {
     Vec lanes[kLanes];
 #pragma GCC unroll 4
-    for (int group = 0; group < kLanes; ++group) lanes[group] = tile[group][i];
+    for (int group = 0; group < kLanes; ++group) lanes[group] = square[group][i];
     transpose_groups<kLaneBytes, kBytes>(lanes);
 #pragma GCC unroll 4
     for (int lane = 0; lane < kLanes; ++lane) store(dst_row(lane * kPerLane + i), lanes[lane]);
   }
 }
 
-// Needs a tile's worth of both rows and parts. A ragged edge is covered by a tile that overlaps
+// Needs a square's worth of both rows and parts. A ragged edge is covered by a square that overlaps
 // the one before it.
 template <bool kToWhole, int kWidth, int kBytes>
-void weave_tiles(const Weave weave) {
+void weave_squares(const Weave weave) {
   constexpr int64_t kSide = kBytes / kWidth;
-  const bool has_few_parts = weave.count * kLongestPiece <= kTileBlockBytes;
+  const bool has_few_parts = weave.count * kLongestPiece <= kSquareBlockBytes;
   const int64_t piece = has_few_parts ? kLongestPiece : kShortestPiece, block_rows = piece / kWidth;
-  // The next block of the whole is asked for in the order of memory, if it is one stretch.
-  const bool is_one_stretch = weave.pitch == weave.count * kWidth && weave.count <= kMostTiledParts;
-  const int64_t asked_stride = is_one_stretch ? kBytes : weave.pitch;
-  for (int64_t part_block = 0; part_block < weave.count; part_block += kMostTiledParts) {
-    const int64_t part_end = lesser(part_block + kMostTiledParts, weave.count);
+  // If the whole's next block is contiguous, prefetch it in address order.
+  const bool is_contiguous =
+      weave.pitch == weave.count * kWidth && weave.count <= kMostSquareBlockParts;
+  const int64_t prefetch_stride = is_contiguous ? kBytes : weave.pitch;
+  for (int64_t part_block = 0; part_block < weave.count; part_block += kMostSquareBlockParts) {
+    const int64_t part_end = lesser(part_block + kMostSquareBlockParts, weave.count);
     for (int64_t row_block = 0; row_block < weave.rows; row_block += block_rows) {
       const int64_t row_end = lesser(row_block + block_rows, weave.rows);
-      int64_t asked = row_end * weave.pitch;
+      int64_t prefetch_at = row_end * weave.pitch;
       for (int64_t next_part = part_block; next_part < part_end; next_part += kSide) {
         const int64_t part = lesser(next_part, weave.count - kSide);
         for (int64_t next_row = row_block; next_row < row_end; next_row += kSide) {
@@ -86,16 +84,16 @@ void weave_tiles(const Weave weave) {
           const auto in_whole = [&](int i) {
             return weave.whole + (row + i) * weave.pitch + part * kWidth;
           };
-          if (!is_one_stretch) asked = (row + block_rows) * weave.pitch + part * kWidth;
+          if (!is_contiguous) prefetch_at = (row + block_rows) * weave.pitch + part * kWidth;
 #pragma GCC unroll 16
-          for (int i = 0; i < kSide; ++i, asked += asked_stride) {
+          for (int i = 0; i < kSide; ++i, prefetch_at += prefetch_stride) {
             prefetch(in_part(i), piece);
-            prefetch(weave.whole, asked);
+            prefetch(weave.whole, prefetch_at);
           }
           if constexpr (kToWhole) {
-            transpose_tile<kWidth, kBytes>(in_whole, in_part);
+            transpose_square<kWidth, kBytes>(in_whole, in_part);
           } else {
-            transpose_tile<kWidth, kBytes>(in_part, in_whole);
+            transpose_square<kWidth, kBytes>(in_part, in_whole);
           }
         }
       }
@@ -105,7 +103,7 @@ void weave_tiles(const Weave weave) {
 
 #ifdef __AVX2__
 
-// For rows of the whole that are narrower than a vector. A tile is a lane wide and a vector long,
+// For rows of the whole that are narrower than a vector. A strip is a lane wide and a vector long,
 // so each shuffle serves several squares.
 template <bool kToWhole, int kWidth>
 void weave_strips(const Weave weave) {
@@ -114,7 +112,7 @@ void weave_strips(const Weave weave) {
   for (int64_t next_row = 0; next_row < weave.rows; next_row += kRows) {
     const int64_t row = lesser(next_row, weave.rows - kRows);
     if (weave.pitch <= kCacheLine) {
-      prefetch(weave.whole + row * weave.pitch, 2 * kStreamLookahead, kRows * weave.pitch);
+      prefetch(weave.whole + row * weave.pitch, 2 * kPrefetchDistance, kRows * weave.pitch);
     }
     for (int64_t next_part = 0; next_part < weave.count; next_part += kSide) {
       const int64_t part = lesser(next_part, weave.count - kSide);
@@ -123,24 +121,24 @@ void weave_strips(const Weave weave) {
       };
       char* in_whole = weave.whole + row * weave.pitch + part * kWidth;
       const auto take_row = [&]() EXT_INLINED {
-        asm("" : "+r"(in_whole));  // or every row's offset is kept, on the stack
+        asm("" : "+r"(in_whole));  // keeps GCC from spilling an offset for each row
         return std::exchange(in_whole, in_whole + weave.pitch);
       };
-      Lanes tile[kSide];
+      Lanes strip[kSide];
 #pragma GCC unroll 16
       for (int i = 0; i < kSide; ++i) {
         prefetch(in_part(i), 4 * kCacheLine);
-        tile[i] = kToWhole ? load_element<Lanes>(in_part(i)) : load_lanes(take_row(), lane_stride);
+        strip[i] = kToWhole ? load_element<Lanes>(in_part(i)) : load_lanes(take_row(), lane_stride);
       }
-      transpose_groups<kWidth, kLaneBytes>(tile);
+      transpose_groups<kWidth, kLaneBytes>(strip);
       if constexpr (kToWhole) {
         unrolled<kVectorBytes / kLaneBytes>([&](auto lane) EXT_INLINED {
 #pragma GCC unroll 16
-          for (int i = 0; i < kSide; ++i) store(take_row(), lane_of<lane>(tile[i]));
+          for (int i = 0; i < kSide; ++i) store(take_row(), lane_of<lane>(strip[i]));
         });
       } else {
 #pragma GCC unroll 16
-        for (int i = 0; i < kSide; ++i) store(in_part(i), tile[i]);
+        for (int i = 0; i < kSide; ++i) store(in_part(i), strip[i]);
       }
     }
   }
@@ -148,26 +146,13 @@ void weave_strips(const Weave weave) {
 
 #endif  // __AVX2__
 
-// Uses the widest tile that fits, and returns false if none does.
-template <bool kToWhole, int kWidth, int kBytes = kVectorBytes>
-bool try_weave_tiles(const Weave& weave) {
-  if constexpr (kBytes < kLaneBytes || kBytes <= kWidth) {
-    return false;
-  } else {
-    if (lesser(weave.rows, weave.count) * kWidth < kBytes) {
-#ifdef __AVX2__
-      if constexpr (kBytes == kVectorBytes && kWidth < kLaneBytes) {
-        if (weave.rows * kWidth >= kBytes && weave.count * kWidth >= kLaneBytes) {
-          weave_strips<kToWhole, kWidth>(weave);
-          return true;
-        }
-      }
-#endif
-      return try_weave_tiles<kToWhole, kWidth, kBytes / 2>(weave);
-    }
-    weave_tiles<kToWhole, kWidth, kWidth <= 2 ? lesser(kBytes, kNarrowTileBytes) : kBytes>(weave);
-    return true;
-  }
+// Compiles weave_squares for each side that choose_weave_loop can pick for this width.
+template <bool kToWhole, int kWidth>
+void weave_squares_of_side(const Weave& weave, int side_bytes) {
+  constexpr int kWidest = kWidth <= 2 ? lesser(kVectorBytes, kWidestNarrowSquare) : kVectorBytes;
+  with_constant<16, 32, 64>(side_bytes, [&](auto side) {
+    if constexpr (kWidth < side && side <= kWidest) weave_squares<kToWhole, kWidth, side>(weave);
+  });
 }
 
 }  // namespace

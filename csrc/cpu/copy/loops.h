@@ -1,0 +1,52 @@
+// The copy engine's serial loops. strategy.h says when each is used.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/copy/strategy.h"
+#include "cpu/isa.h"
+
+namespace ext::cpu {
+
+// Where one run lies, from the start of each side.
+struct RunOffsets {
+  int64_t dst, src;
+};
+
+using CastLoop = void (*)(char* dst, const char* src, int64_t count);
+
+// Copies a run for each step of two nested loops.
+using RunsLoop = void (*)(char* dst, const char* src, Axis outer, Axis inner, int64_t run);
+
+struct CopyLoops {
+  void (*weave_to_whole)(const Weave&, WeaveChoice);
+  void (*weave_to_parts)(const Weave&, WeaveChoice);
+  RunsLoop copy_runs;
+  RunsLoop pack_runs;    // needs runs of 1, 2, 4 or 8 bytes, 2 to 4 runs apart in the source
+  RunsLoop stream_runs;  // needs runs of a cache line or more
+  // Copies `runs.size` runs, by repeating the list with the strides of `runs` between its starts.
+  void (*copy_listed)(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
+                      int64_t run);
+  // Fills each row with one run. Needs a run of 1, 2, 4, 8 or 16 bytes, and rows of two runs and
+  // 8 bytes or more.
+  void (*repeat_runs)(char* dst, const char* src, Axis rows, int64_t row_bytes, int64_t run);
+  CastLoop (*find_cast)(ElementType from, ElementType to);  // needs promotes(from, to)
+
+  static const CopyLoops baseline, avx2, avx512;
+};
+
+inline Processor this_processor() {
+#ifdef __x86_64__
+  return {loops().vector_bytes, __builtin_cpu_is("amd") != 0};
+#else
+  return {loops().vector_bytes, false};
+#endif
+}
+
+inline void copy_weave(const Weave& weave, bool to_whole) {
+  const CopyLoops& table = loops<CopyLoops>();
+  const WeaveChoice choice = choose_weave_loop(weave, this_processor());
+  (to_whole ? table.weave_to_whole : table.weave_to_parts)(weave, choice);
+}
+
+}  // namespace ext::cpu

@@ -1,0 +1,346 @@
+#include "cpu/copy/strategy.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "common/box.h"
+#include "cpu/copy/column_weave.h"
+#include "cpu/copy/layout.h"
+#include "cpu/copy/route_switch.h"
+#include "cpu/copy/row_weave.h"
+#include "cpu/isa.h"
+
+namespace ext::cpu {
+
+// ---- The strategy of a SlicePlan ----
+
+namespace {
+
+bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
+  // A run this long is copied as fast alone as in a weave.
+  constexpr int64_t kLongRun = 1024;
+  // Each evenly spaced group of rows starts a weave, which a smaller group does not repay.
+  constexpr int64_t kLeastGroupBytes = 2048;
+
+  if (plan.count == 1 || plan.part_strides || plan.slice_stride != rows.run()) return false;
+  if (rows.run() >= kLongRun) return false;
+  if (rows.pitch() == 0) return false;  // broadcast rows are quicker filled
+  return rows.is_one_group() || rows.group_rows() * plan.count * rows.run() >= kLeastGroupBytes;
+}
+
+// The dim that would supply the rows of a column weave, or -1 if the plan does not suit one. That
+// takes parts of one layout, which are contiguous along a dim before the stacked one.
+int find_column_weave_dim(const SlicePlan& plan) {
+  // A smaller transposition does not repay its set-up.
+  constexpr int64_t kLeastMatrixBytes = 1024;
+
+  const int rank = plan.shape.rank;
+  if (!plan.part_strides || plan.part_types || plan.count == 1 || rank < 2) return -1;
+  // The last dim is left out: parts that are contiguous along it are copied in runs.
+  const int64_t *strides = plan.part_strides, *last = strides + rank - 1;
+  const int row_dim = std::find(strides, last, plan.width) - strides;
+  if (row_dim == rank - 1 || plan.whole_strides[row_dim] < plan.slice_stride) return -1;
+  if (*last == 0) return -1;  // a broadcast last dim is quicker filled
+
+  const PartColumns columns(plan, row_dim);
+  const int64_t rows = plan.shape.sizes[row_dim];
+  if (std::min(rows, columns.count()) * plan.width < kLaneBytes) return -1;
+  if (rows * columns.count() * plan.width < kLeastMatrixBytes) return -1;
+  // A part with many more columns than rows is transposed faster alone, with no list of columns.
+  if (columns.count() > 2 * rows * plan.count) return -1;
+  if (!columns.are_adjacent_in_whole()) return -1;
+  const bool share_one_layout = std::equal(strides + rank, strides + plan.count * rank, strides);
+  return share_one_layout ? row_dim : -1;
+}
+
+Method choose_tile_method(const SlicePlan& plan, int64_t run) {
+  // A cast needs longer runs than a copy to keep its vectors full.
+  constexpr int64_t kLeastDirectCastRun = 512;
+  // A few slices with wide runs gain too little from vectors to repay a second step.
+  constexpr int64_t kWideRun = 8;
+
+  if (run == plan.shape.numel() * plan.width) return Method::kTiles;
+  if (plan.part_types) {
+    const bool stages = run < kLeastDirectCastRun && is_on("staged casts");
+    return stages ? Method::kStagedTiles : Method::kTiles;
+  }
+  // A broadcast whole is small, and staging would write it out in full.
+  const bool is_broadcast =
+      plan.slice_stride == 0 ||
+      std::count(plan.whole_strides, plan.whole_strides + plan.shape.rank, 0) > 0;
+  const bool slices_share_lines = plan.count > 1 && plan.slice_stride < kCacheLine;
+  if (is_broadcast || !slices_share_lines) return Method::kTiles;
+  if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine) {
+    if (is_on("small tiles")) return Method::kSmallTiles;
+  }
+  return is_on("staged tiles") ? Method::kStagedTiles : Method::kTiles;
+}
+
+// The fewest parts that a tile should take, so that it uses the lines it touches in the whole.
+int64_t count_least_tile_parts(const SlicePlan& plan, bool is_staged) {
+  // The parts should span this much of the whole. More of them leave each a shorter piece.
+  constexpr int64_t kStagedSpan = 512, kMostStagedParts = 64;
+  constexpr int64_t kDirectSpan = 4096, kMostDirectParts = 16;
+
+  const int64_t span = is_staged ? kStagedSpan : kDirectSpan;
+  return std::min(divide_up(span, std::max<int64_t>(plan.slice_stride, 1)),
+                  is_staged ? kMostStagedParts : kMostDirectParts);
+}
+
+// The strides of the first part that is not contiguous, or null.
+const int64_t* find_strided_part(const SlicePlan& plan) {
+  for (int64_t part = 0; plan.part_strides && part < plan.count; ++part) {
+    const int64_t* strides = plan.part_strides + part * plan.shape.rank;
+    const int64_t width = plan.part_types ? width_of(plan.part_types[part]) : plan.width;
+    if (!is_contiguous(plan.shape, width, strides)) return strides;
+  }
+  return nullptr;
+}
+
+// How many consecutive elements of one side's memory a box covers, and the dim that would add more.
+struct Reach {
+  int64_t elements;
+  int next_dim;
+};
+
+Reach find_reach(const Shape& shape, const Shape& box, const int64_t* strides) {
+  // Broadcast dims touch no new memory, so grow them last: a stride of 0 wraps to the largest key.
+  const auto key = [&](int d) { return static_cast<uint64_t>(strides[d]) - 1; };
+  int next = -1;
+  for (int d = 0; d < shape.rank; ++d) {
+    if (box.sizes[d] < shape.sizes[d] && (next < 0 || key(d) <= key(next))) next = d;
+  }
+  int64_t elements = 1;
+  for (int d = 0; d < shape.rank; ++d) {
+    if (strides[d] == 0 || key(d) <= key(next)) elements *= box.sizes[d];
+  }
+  return {elements, next};
+}
+
+// Doubles `box` again and again, each time for whichever of the whole and a part it reaches less
+// far into. `part_strides` is null for contiguous parts.
+void grow_tile_box(const SlicePlan& plan, const int64_t* part_strides, int64_t most_elements,
+                   Shape& box) {
+  const Shape& shape = plan.shape;
+  box.rank = shape.rank;
+  if (shape.numel() <= most_elements) {
+    std::copy_n(shape.sizes, shape.rank, box.sizes);
+    return;
+  }
+  Strides contiguous;
+  fill_contiguous_strides(sizes_of(shape), plan.width, contiguous);
+  if (part_strides == nullptr) part_strides = contiguous;
+  std::fill_n(box.sizes, shape.rank, 1);
+  while (2 * box.numel() <= most_elements) {
+    const Reach whole = find_reach(shape, box, plan.whole_strides);
+    const Reach part = find_reach(shape, box, part_strides);
+    const int d = part.elements < whole.elements ? part.next_dim : whole.next_dim;
+    box.sizes[d] = std::min(2 * box.sizes[d], shape.sizes[d]);
+  }
+  for (int d = 0; d < shape.rank; ++d) box.sizes[d] = even_extent(shape.sizes[d], box.sizes[d]);
+}
+
+// Fills in the tile's extents and cost, for the method that `strategy` has.
+void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
+  // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
+  constexpr int64_t kMostTileBytes = 256 << 10;
+  // A small job is cut finer, so that threads get even shares, but not so fine that set-up shows.
+  constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 32 << 10;
+  // In bytes that could be copied in the same time: starting on a part, and one strided element.
+  constexpr int64_t kPartCost = 128, kStridedElementCost = 4;
+
+  const int64_t width = plan.width, part_bytes = plan.shape.numel() * width;
+  const int64_t bytes =
+      strategy.method == Method::kSmallTiles
+          ? kLeastTileBytes
+          : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, kMostTileBytes);
+  const int64_t least_parts = count_least_tile_parts(plan, strategy.method == Method::kStagedTiles);
+  const int64_t parts =
+      even_extent(plan.count, std::max(least_parts, bytes / (part_bytes + kPartCost)));
+
+  int64_t elements = bytes / parts / width;
+  const int64_t* strided_part = find_strided_part(plan);
+  if (plan.part_types && strided_part) elements = std::min(elements, kMostGatheredElements);
+  grow_tile_box(plan, strided_part, elements, strategy.tile_box);
+
+  const bool copies_lines = !plan.part_strides && run >= kCacheLine;
+  const int64_t element_cost = copies_lines ? width : std::max(width, kStridedElementCost);
+  strategy.tile_parts = parts;
+  strategy.tile_cost = parts * (strategy.tile_box.numel() * element_cost + kPartCost);
+}
+
+bool suits_prefetching(const SlicePlan& plan, const Shape& tile_box) {
+  // A job of this size does not find its data in L2.
+  constexpr int64_t kLeastJobBytes = 1 << 20;
+  // A box of this size ends before the hardware prefetcher is of help.
+  constexpr int64_t kMostBoxBytes = 8 << 10;
+  return job_bytes_of(plan) >= kLeastJobBytes && tile_box.numel() * plan.width <= kMostBoxBytes;
+}
+
+}  // namespace
+
+Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
+  Strategy strategy;  // not zeroed, which a small call would notice
+  strategy.prefetches_next_part = false;
+  strategy.row_dim = to_whole ? find_column_weave_dim(plan) : -1;
+  const WholeRows rows(plan);
+
+  if (suits_row_weave(plan, rows) && is_on("row weave")) {
+    strategy.method = Method::kRowWeave;
+  } else if (strategy.row_dim >= 0 && is_on("column weave")) {
+    strategy.method = Method::kColumnWeave;
+  } else {
+    strategy.method = choose_tile_method(plan, rows.run());
+    choose_tile_size(plan, rows.run(), strategy);
+    strategy.prefetches_next_part =
+        suits_prefetching(plan, strategy.tile_box) && is_on("prefetch next part");
+  }
+  return strategy;
+}
+
+// ---- The innermost loops of a box ----
+
+namespace {
+
+bool is_power_of_two_up_to(int64_t run, int64_t most) {
+  return run <= most && (run & (run - 1)) == 0;
+}
+
+// Whether a weave can use vectors on rows of this many bytes.
+bool rows_suit_vectors(int64_t row_bytes, int64_t pitch) {
+  return row_bytes >= kLaneBytes || row_bytes == pitch;
+}
+
+// If the innermost axes only reorder runs within small blocks, the axis that counts those; else -1.
+int find_small_blocks_axis(const Box& box) {
+  // Too few longer runs fit in a vector to repay moving each twice.
+  constexpr int64_t kLongestRun = 4;
+
+  const int64_t run = box.run;
+  if (!is_power_of_two_up_to(run, kLongestRun)) return -1;
+  // A block is the fewest innermost axes whose source spans no more runs than their destination.
+  int d = box.rank;
+  int64_t dst_runs = 1, src_runs = 1;
+  do {
+    if (--d < 1) return -1;
+    const Axis axis = box.axes[d];
+    if (axis.dst_stride != dst_runs * run || axis.src_stride % run != 0) return -1;
+    dst_runs *= axis.size;
+    src_runs += (axis.size - 1) * axis.src_stride / run;
+    if (dst_runs > kMostBlockRuns) return -1;
+  } while (src_runs > dst_runs || src_runs == 1);
+
+  const Axis blocks = box.axes[d - 1];
+  const bool suits = blocks.size * run >= kLeastColumnBytes &&
+                     rows_suit_vectors(dst_runs * run, blocks.dst_stride) &&
+                     rows_suit_vectors(src_runs * run, blocks.src_stride);
+  return suits ? d - 1 : -1;
+}
+
+// The axis that is worth transposing with the innermost one, or -1.
+int find_transposed_axis(const Box& box) {
+  // Runs of a cache line or more are read in full in any order, so transposing gains nothing.
+  constexpr int64_t kLongestRun = 32;
+  // A smaller transposition does not repay its set-up.
+  constexpr int64_t kLeastRuns = 128;
+
+  const Axis inner = box.axes[box.rank - 1];
+  if (inner.dst_stride != box.run || box.run > kLongestRun) return -1;
+  for (int d = box.rank - 2; d >= 0; --d) {
+    const Axis axis = box.axes[d];
+    if (axis.src_stride != box.run || inner.size * axis.size < kLeastRuns) continue;
+    const int64_t pitch = inner.size <= axis.size ? axis.dst_stride : inner.src_stride;
+    if (rows_suit_vectors(std::min(inner.size, axis.size) * box.run, pitch)) return d;
+  }
+  return -1;
+}
+
+bool suits_streaming(int64_t run, int64_t job_bytes, Processor processor) {
+  // memcpy wins while the data is in cache. On AMD's processors it wins on long runs anyway.
+  constexpr int64_t kLeastJobBytes = 4 << 20, kLongRunOnAmd = 16 << 10;
+  return job_bytes >= kLeastJobBytes && run >= kCacheLine &&
+         !(processor.is_amd && run >= kLongRunOnAmd);
+}
+
+bool suits_repeating(Axis inner, int64_t run) {
+  // A shorter row is filled as quickly from a list.
+  constexpr int64_t kLeastRowBytes = 8;
+  return inner.src_stride == 0 && inner.dst_stride == run &&
+         is_power_of_two_up_to(run, kLaneBytes) && inner.size * run >= kLeastRowBytes;
+}
+
+// An innermost loop with fewer runs and bytes than these costs more to start than to run.
+bool is_short_loop(Axis inner, int64_t run) {
+  constexpr int64_t kShortRuns = 32, kShortBytes = 128;
+  return inner.size < kShortRuns && inner.size * run < kShortBytes;
+}
+
+bool suits_packing(Axis inner, int64_t run, Processor processor) {
+  // A shorter row does not fill the vector that the loop stores.
+  const int64_t least_row_bytes = std::min(processor.vector_bytes, 32);
+  const int64_t stride = inner.src_stride;
+  return inner.dst_stride == run && inner.size * run >= least_row_bytes &&
+         is_power_of_two_up_to(run, 8) &&
+         (stride == 2 * run || stride == 3 * run || stride == 4 * run);
+}
+
+}  // namespace
+
+BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor) {
+  const int64_t run = box.run;
+  if (suits_streaming(run, job_bytes, processor) && is_on("streamed")) return {BoxLoop::kStreamed};
+  if (box.rank == 0) return {BoxLoop::kOneRun};
+  if (const int axis = find_small_blocks_axis(box); axis >= 0 && is_on("small blocks")) {
+    return {BoxLoop::kSmallBlocks, axis};
+  }
+  const Axis inner = box.axes[box.rank - 1];
+  if (suits_repeating(inner, run) && is_on("repeated")) return {BoxLoop::kRepeated};
+  if (const int axis = find_transposed_axis(box); axis >= 0 && is_on("transposed")) {
+    return {BoxLoop::kTransposed, axis};
+  }
+  if (box.rank > 1 && is_short_loop(inner, run) && is_on("listed")) return {BoxLoop::kListed};
+  if (suits_packing(inner, run, processor) && is_on("packed")) return {BoxLoop::kPacked};
+  return {BoxLoop::kRuns};
+}
+
+CastSource choose_cast_source(const Box& box, int64_t elements) {
+  // Runs of fewer elements are quicker gathered first than cast with one call each.
+  constexpr int64_t kLeastRunInPlace = 64;
+
+  const bool gathers = box.rank > 0 && box.run < kLeastRunInPlace &&
+                       elements <= kMostGatheredElements && is_on("gathered casts");
+  return gathers ? CastSource::kGathered : CastSource::kInPlace;
+}
+
+// ---- The loop of a weave ----
+
+WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
+  // With fewer rows than this, and than parts, a burst is too short to repay its set-up.
+  constexpr int64_t kEnoughBurstRows = 16;
+
+  const int64_t run = weave.run, count = weave.count, vector_bytes = processor.vector_bytes;
+  if (is_power_of_two_up_to(run, kLaneBytes)) {
+    const int64_t row_bytes = count * run, part_bytes = weave.rows * run;
+    const bool has_lanes = vector_bytes > kLaneBytes, fills_vector = part_bytes >= vector_bytes;
+    if (weave.pitch == row_bytes && fills_vector && count >= 2) {
+      const bool suits_lanes = run <= 2 && row_bytes < kLaneBytes && count != 2 && count != 4;
+      if (has_lanes && suits_lanes && is_on("lanes")) return {WeaveLoop::kLanes};
+      if (count <= 4 && is_on("unrolled")) return {WeaveLoop::kUnrolled};
+    }
+    if (has_lanes && fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes &&
+        row_bytes < vector_bytes && is_on("strips")) {
+      return {WeaveLoop::kStrips};
+    }
+    const int side = std::bit_floor<uint64_t>(std::min({row_bytes, part_bytes, vector_bytes}));
+    if (side >= kLaneBytes && side > run && is_on("squares")) {
+      return {WeaveLoop::kSquares, run <= 2 ? std::min(side, kWidestNarrowSquare) : side};
+    }
+  }
+  if (run <= kLongestBurstRun && weave.rows >= std::min(count, kEnoughBurstRows) &&
+      is_on("bursts")) {
+    return {WeaveLoop::kBursts};
+  }
+  return {WeaveLoop::kRows};
+}
+
+}  // namespace ext::cpu

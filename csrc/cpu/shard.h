@@ -1,0 +1,17 @@
+// The serial loop of the shard operators.
+#pragma once
+
+#include "plans/shard.h"
+
+namespace ext::cpu {
+
+struct ShardLoops {
+  // Maps `count` contiguous ids to `out`, which may be `ids`. With `foreign` it marks the ids of
+  // other shards there; without, it returns false if an id is out of range.
+  bool (*shard_ids)(char* out, bool* foreign, const char* ids, int64_t count, int64_t width,
+                    const ShardRule&);
+
+  static const ShardLoops baseline, avx2, avx512;
+};
+
+}  // namespace ext::cpu

@@ -1,0 +1,11 @@
+#include "plans/stack.h"
+
+#include "cpu/copy/slices.h"
+
+namespace ext::cpu {
+
+void stack(const SlicePlan& plan) {
+  copy_slices(plan, /*to_whole=*/true);
+}
+
+}  // namespace ext::cpu

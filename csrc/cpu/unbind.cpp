@@ -1,0 +1,11 @@
+#include "plans/unbind.h"
+
+#include "cpu/copy/slices.h"
+
+namespace ext::cpu {
+
+void unbind_copy(const SlicePlan& plan) {
+  copy_slices(plan, /*to_whole=*/false);
+}
+
+}  // namespace ext::cpu
