@@ -1,0 +1,156 @@
+"""Each choice in csrc/cpu/copy/strategy.h has a call that reaches it and gives the right bytes.
+
+The library does not say what it chose. So copy_strategies/driver.cpp is linked with the engine,
+less its slow-to-compile vector loops, and reports the choices for the same plan.
+"""
+
+import itertools
+import re
+import shlex
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch import cdouble, float32, float64, int16, uint8
+
+import torch_ext
+from tests.helpers import PROMOTABLE, ROOT, assert_same_bits, in_parallel, make
+from torch_ext._build import rules, toolkit
+from torch_ext._native import direct
+
+ENGINE = ROOT / "csrc/cpu/copy"
+VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
+NEED_SEVERAL_LANES = ("WeaveLoop::kLanes", "WeaveLoop::kStrips")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A stack of `count` parts. If they are contiguous and of one dtype, its inverse too."""
+
+    count: int
+    shape: tuple[int, ...]
+    dim: int
+    dtypes: tuple[torch.dtype, ...] = (float32,)
+    view: Callable = lambda part: part
+
+    def parts(self):
+        dtypes = itertools.islice(itertools.cycle(self.dtypes), self.count)
+        return [self.view(make(self.shape, dtype)) for dtype in dtypes]
+
+
+def transposed(part):
+    return part.mT
+
+
+CALLS = {
+    "Method::kRowWeave": Call(5, (70, 3), 1),
+    "Method::kColumnWeave": Call(2, (40, 50), 2, view=transposed),
+    "Method::kTiles": Call(3, (9, 300), 1),
+    "Method::kSmallTiles": Call(3, (5000, 2), 1, (float64,), lambda part: part[:, 0]),
+    "Method::kStagedTiles": Call(9, (5000, 2), 1, (uint8,), lambda part: part[:, 0]),
+    "prefetches_next_part": Call(700, (401,), 0),
+    "BoxLoop::kOneRun": Call(3, (999,), 0),
+    "BoxLoop::kRuns": Call(3, (9, 50), 0, view=lambda part: part[:, 1:]),
+    "BoxLoop::kPacked": Call(3, (999, 3), 0, view=lambda part: part[:, 0]),
+    "BoxLoop::kStreamed": Call(3, (300, 1201), 1),
+    "BoxLoop::kRepeated": Call(3, (9, 1), 0, view=lambda part: part.expand(9, 77)),
+    "BoxLoop::kTransposed": Call(3, (70, 90), 0, view=transposed),
+    "BoxLoop::kSmallBlocks": Call(3, (99, 3, 5), 0, view=transposed),
+    "BoxLoop::kListed": Call(3, (99, 3, 2), 0, (float64,), transposed),
+    "CastSource::kInPlace": Call(3, (999,), 0, (float32, int16)),
+    "CastSource::kGathered": Call(3, (30, 40), 0, (float32, int16), transposed),
+    "WeaveLoop::kUnrolled": Call(3, (999,), 1),
+    "WeaveLoop::kLanes": Call(7, (999,), 1, (uint8,)),
+    "WeaveLoop::kSquares": Call(37, (99,), 1),
+    "WeaveLoop::kStrips": Call(5, (999,), 1),
+    "WeaveLoop::kBursts": Call(5, (999, 3), 1),
+    "WeaveLoop::kRows": Call(5, (99, 3), 1, (cdouble,)),
+}
+
+
+def declared_choices():
+    """Maps the driver's word for each enumerator and flag of strategy.h to its name."""
+    header = re.sub(r"//.*", "", (ENGINE / "strategy.h").read_text())
+    (strategy,) = re.findall(r"struct Strategy \{(.*?)\};", header, re.DOTALL)
+    flags = re.findall(r"\w+", " ".join(re.findall(r"bool (.*?);", strategy)))
+    choices = {flag: flag for flag in flags}
+    for enum, body in re.findall(r"enum class (\w+).*?\{(.*?)\}", header, re.DOTALL):
+        for value, name in enumerate(re.findall(r"\w+", body)):
+            choices[f"{enum} {value}"] = f"{enum}::{name}"
+    return choices
+
+
+def run(*command, stdin=""):
+    finished = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("copy_strategies")
+    compiler = shlex.split(toolkit.host_compiler())
+    flags = ["-std=c++20", "-DEXT_BASELINE_ONLY", f"-I{ROOT / 'csrc'}", *rules.include_flags(None)]
+    # As one unit, the runners parse the standard headers once. The driver includes strategy.cpp.
+    runners = folder / "runners.cpp"
+    sources = [x for x in ENGINE.glob("*.cpp") if x.name != "strategy.cpp"]
+    runners.write_text("".join(f'#include "{source}"\n' for source in sources))
+
+    def compile_one(source):
+        run(*compiler, *flags, "-c", source, "-o", folder / f"{source.name}.o")
+        return folder / f"{source.name}.o"
+
+    objects = in_parallel(compile_one, [runners, ROOT / "tests/copy_strategies/driver.cpp"])
+    run(*compiler, *objects, "-o", folder / "driver")
+    return folder / "driver"
+
+
+def describe_plan(whole, dim, parts, to_whole):
+    """The numbers that the driver reads: a SlicePlan, with its dims merged as the operators do."""
+    tensors, shape = [whole.select(dim, 0), *parts], parts[0].shape
+    assert 1 not in shape
+    sizes, dims = [], []
+    for d, size in enumerate(shape):
+        if d > 0 and all(x.stride(d - 1) == size * x.stride(d) for x in tensors):
+            sizes[-1], dims[-1] = sizes[-1] * size, d
+        else:
+            sizes, dims = [*sizes, size], [*dims, d]
+
+    def strides(tensor):
+        return [tensor.stride(d) * tensor.itemsize for d in dims]
+
+    has_casts = any(part.dtype != whole.dtype for part in parts)
+    has_part_strides = has_casts or not all(part.is_contiguous() for part in parts)
+    numbers = [VECTOR_BYTES[direct.cpu_isa()], to_whole, has_part_strides, has_casts]
+    numbers += [whole.nbytes, max(part.untyped_storage().nbytes() for part in parts)]
+    numbers += [PROMOTABLE.index(whole.dtype), len(parts), whole.stride(dim) * whole.itemsize]
+    numbers += [len(sizes), *sizes, *strides(tensors[0])]
+    for part in parts:
+        numbers += [PROMOTABLE.index(part.dtype), *strides(part)]
+    return " ".join(str(int(number)) for number in numbers)
+
+
+def test_every_choice_has_a_call():
+    assert set(CALLS) == set(declared_choices().values())
+
+
+@pytest.mark.parametrize("choice", CALLS)
+def test_call_reaches_its_choice_and_copies_the_right_bytes(choice, driver, set_threads):
+    if choice in NEED_SEVERAL_LANES and direct.cpu_isa() == "baseline":
+        pytest.skip("baseline vectors have one lane")
+    call, names = CALLS[choice], declared_choices()
+    parts = call.parts()
+    whole = torch.stack(parts, call.dim).contiguous()
+    has_inverse = all(part.is_contiguous() and part.dtype == whole.dtype for part in parts)
+
+    for to_whole in [True, False] if has_inverse else [True]:
+        printed = run(driver, stdin=describe_plan(whole, call.dim, parts, to_whole))
+        assert choice in [names[line] for line in printed.splitlines()]
+    # The driver makes the choices of one thread. More threads may cut the work another way.
+    for threads in (1, 3):
+        set_threads(threads)
+        assert_same_bits(torch_ext.stack(parts, call.dim), whole)
+        if has_inverse:
+            assert_same_bits(torch_ext.unbind_copy(whole, call.dim), parts)
