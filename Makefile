@@ -67,7 +67,7 @@ lint: $(VENV)/.extra-lint
 	$(TOOLS) ruff check .
 	$(TOOLS) ruff format --check .
 	$(RUN) -m mypy
-	find csrc tests/cuda_on_host -type f | $(TOOLS) xargs clang-format --dry-run --Werror
+	find csrc tests/cuda_on_host tests/copy_strategies -type f | $(TOOLS) xargs clang-format --dry-run --Werror
 
 # These install nothing, so they work offline. PYTHON needs torch, ninja, pytest, hypothesis and
 # matplotlib. Their files go to the folder OUT, if that is set.

@@ -38,8 +38,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if ROOT / "tests/ops" in item.path.parents and not item.get_closest_marker("unsanitized"):
             item.add_marker("sanitized")
-        if item.path.name == "test_cuda_on_host.py":
-            item.add_marker("slow")
 
 
 def pytest_generate_tests(metafunc):

@@ -12,6 +12,8 @@ from torch_ext._build import rules, toolkit
 
 CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
 
+pytestmark = pytest.mark.slow
+
 SEEDS_PER_JOB = 250
 
 FLAGS = "-std=c++20 -g1 -ffp-contract=off -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror"

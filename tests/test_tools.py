@@ -176,7 +176,7 @@ def test_scaling_job_agrees_with_stock(job):
 
 
 def test_commands_in_the_docs_exist():
-    text = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    text = "".join(page.read_text() for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
     targets = set(re.findall(r"(?:`|^)make ([a-z][\w-]*)", text, re.MULTILINE))
     assert targets and targets <= set(
         re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)

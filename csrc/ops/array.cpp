@@ -272,7 +272,6 @@ void record(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.array");
   define(library,
          "array_write(Tensor(a!) array, Tensor index, Tensor value, int dim=0, *, "
          "str out_of_range=\"error\") -> ()");
@@ -291,7 +290,6 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<read_rows>(library);
   pass_lazy_bits_through<write, read, write_rows, read_rows>(library);
 
-  library.set_python_module("torch_ext.ops.record");
   define(library,
          "_array_record(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor value) -> ()");
   implement<record>(library);

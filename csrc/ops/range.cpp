@@ -83,7 +83,6 @@ at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tenso
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.range");
   define(library,
          "range(Tensor start, Tensor end, Tensor step, *, ScalarType? dtype=None, "
          "Device? device=None) -> Tensor",

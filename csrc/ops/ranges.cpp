@@ -213,7 +213,6 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.ranges");
   define(library,
          "ranges(Tensor starts, Tensor ends, Tensor? steps=None, *, SymInt? output_size=None, "
          "Scalar fill=0, ScalarType? dtype=None, str on_overflow=\"error\") -> "

@@ -116,7 +116,6 @@ std::tuple<at::Tensor, at::Tensor> shard_range(const at::Tensor& input, int64_t 
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.shard");
   define(library,
          "shard_index(Tensor input, SymInt index_num, SymInt nshards, SymInt shard_id, "
          "int ignore_value=-1, *, str split=\"ceil\") -> Tensor");

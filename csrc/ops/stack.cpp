@@ -190,7 +190,6 @@ at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.stack");
   // The common overload comes first: torch.ops tries them in this order.
   define(library, "stack(Tensor[] tensors, int dim=0) -> Tensor");
   define(library, "stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)");

@@ -73,7 +73,6 @@ std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  library.set_python_module("torch_ext.ops.unbind");
   define(library, "unbind(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
   define(library, "unbind_copy(Tensor self, int dim=0) -> Tensor[]");
 

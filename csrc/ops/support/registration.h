@@ -12,6 +12,8 @@
 namespace ext::ops {
 
 inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
+  // PyTorch insists that the meta kernel is registered from the module named here.
+  library.set_python_module("torch_ext._integrations.tracing");
   // The kernels read any strides, so Inductor need not copy an input into its eager layout.
   tags.push_back(at::Tag::flexible_layout);
   tags.push_back(at::Tag::pt2_compliant_tag);
