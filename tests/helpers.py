@@ -190,6 +190,14 @@ def run_python(*args, check=True, **options):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
+def run_tool(*command, stdin="", **environment):
+    """Runs a compiler, or a program that it built, which must succeed."""
+    options = {"input": stdin, "env": {**os.environ, **environment}, "text": True}
+    finished = subprocess.run(command, capture_output=True, check=False, **options)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
 def in_parallel(function, items):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(function, items))

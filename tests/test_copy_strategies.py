@@ -7,7 +7,6 @@ less its slow-to-compile vector loops, and reports the choices for the same plan
 import itertools
 import re
 import shlex
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ import torch
 from torch import cdouble, float32, float64, int16, uint8
 
 import torch_ext
-from tests.helpers import PROMOTABLE, ROOT, assert_same_bits, in_parallel, make
+from tests.helpers import PROMOTABLE, ROOT, assert_same_bits, in_parallel, make, run_tool
 from torch_ext._build import rules, toolkit
 from torch_ext._native import direct
 
@@ -82,12 +81,6 @@ def declared_choices():
     return choices
 
 
-def run(*command, stdin=""):
-    finished = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
-
-
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy_strategies")
@@ -99,11 +92,11 @@ def driver(tmp_path_factory):
     runners.write_text("".join(f'#include "{source}"\n' for source in sources))
 
     def compile_one(source):
-        run(*compiler, *flags, "-c", source, "-o", folder / f"{source.name}.o")
+        run_tool(*compiler, *flags, "-c", source, "-o", folder / f"{source.name}.o")
         return folder / f"{source.name}.o"
 
     objects = in_parallel(compile_one, [runners, ROOT / "tests/copy_strategies/driver.cpp"])
-    run(*compiler, *objects, "-o", folder / "driver")
+    run_tool(*compiler, *objects, "-o", folder / "driver")
     return folder / "driver"
 
 
@@ -146,7 +139,7 @@ def test_call_reaches_its_choice_and_copies_the_right_bytes(choice, driver, set_
     has_inverse = all(part.is_contiguous() and part.dtype == whole.dtype for part in parts)
 
     for to_whole in [True, False] if has_inverse else [True]:
-        printed = run(driver, stdin=describe_plan(whole, call.dim, parts, to_whole))
+        printed = run_tool(driver, stdin=describe_plan(whole, call.dim, parts, to_whole)).stdout
         assert choice in [names[line] for line in printed.splitlines()]
     # The driver makes the choices of one thread. More threads may cut the work another way.
     for threads in (1, 3):

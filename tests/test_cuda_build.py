@@ -3,14 +3,13 @@
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
 import torch_ext
-from tests.helpers import ROOT, in_parallel
+from tests.helpers import ROOT, in_parallel, run_tool
 from tests.opinfos import OPS
 from torch_ext._build import loader, recipe, rules, toolkit
 from torch_ext._native import direct
@@ -18,12 +17,6 @@ from torch_ext._native import direct
 CSRC = ROOT / "csrc"
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-
-
-def run(*command):
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stderr
 
 
 @needs_nvcc
@@ -34,11 +27,17 @@ def test_kernels_compile_without_a_warning_or_a_spill(tmp_path):
     strict = ["--Werror=all-warnings", "-Xcompiler=-Werror", "--resource-usage"]
 
     def compile_one(source):
-        return run(*cuda.nvcc, *flags, *strict, "-c", source, "-o", tmp_path / f"{source.name}.o")
+        return run_tool(
+            *cuda.nvcc, *flags, *strict, "-c", source, "-o", tmp_path / f"{source.name}.o"
+        )
 
-    for report in in_parallel(compile_one, sorted(CSRC.glob("cuda/**/*.cu"), reverse=True)):
-        assert "for 'sm_80'" in report and "for 'sm_90'" in report
-        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
+    sources = sorted(CSRC.glob("cuda/**/*.cu"))
+    for source, finished in zip(sources, in_parallel(compile_one, sources), strict=True):
+        report = finished.stderr
+        assert ("Compiling entry" in report) or "__global__" not in source.read_text()
+        assert report.count("for 'sm_80'") == report.count("for 'sm_90'")
+        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) <= {"0"}
+        assert report.count("Compiling entry") <= report.count("bytes stack frame")
 
 
 @needs_nvcc
@@ -53,7 +52,9 @@ def test_glue_compiles_with_cuda():
     uses_cuda = re.compile(r"cuda::|kHasCuda")
     sources = [x for x in CSRC.glob("**/*.cpp") if uses_cuda.search(x.read_text())]
     assert CSRC / "ops/support/device.cpp" in sources
-    in_parallel(lambda source: run(*shlex.split(toolkit.host_compiler()), *flags, source), sources)
+    in_parallel(
+        lambda source: run_tool(*shlex.split(toolkit.host_compiler()), *flags, source), sources
+    )
 
 
 def test_cuda_kernels_are_registered_exactly_when_they_were_built():

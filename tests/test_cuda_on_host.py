@@ -1,13 +1,11 @@
 """The real CUDA kernels and launchers, run on the host under ASan and UBSan; see cuda_on_host/."""
 
-import os
 import re
 import shlex
-import subprocess
 
 import pytest
 
-from tests.helpers import ROOT, in_parallel
+from tests.helpers import ROOT, in_parallel, run_tool
 from torch_ext._build import rules, toolkit
 
 CSRC, SHIM = ROOT / "csrc", ROOT / "tests/cuda_on_host"
@@ -21,10 +19,8 @@ SANITIZERS = "-fsanitize=address,undefined,alignment,float-cast-overflow -fno-sa
 
 
 def run(*command):
-    environment = {**os.environ, "ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0"}
-    finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
+    options = "detect_stack_use_after_return=0:detect_leaks=0"
+    return run_tool(*command, ASAN_OPTIONS=options).stdout
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) fill_range(const __grid_constant__ R
 
 __global__ void __launch_bounds__(kThreads)
     copy_bounds(const __grid_constant__ ScatteredBounds bounds, char* packed) {
-  const int bound = threadIdx.x / bounds.kSlotBytes, byte = threadIdx.x % bounds.kSlotBytes;
+  const int bound = threadIdx.x / bounds.kBoundBytes, byte = threadIdx.x % bounds.kBoundBytes;
   if (bound >= bounds.kCount) return;
   packed[threadIdx.x] = byte < bounds.widths[bound] ? bounds.addresses[bound][byte] : char{0};
 }

@@ -30,7 +30,7 @@ at::Device check_bounds(const BoundTensors& tensors) {
 
 // Reads the bounds' values on the host. Those on the GPU are fetched in one transfer.
 std::array<Bound, 3> read_bounds(const BoundTensors& tensors, at::Device bounds_device) {
-  constexpr int kBytesPerBound = cuda::ScatteredBounds::kSlotBytes;
+  constexpr int kBytesPerBound = cuda::ScatteredBounds::kBoundBytes;
   char fetched[3 * kBytesPerBound];
   const char* addresses[3];
   cuda::ScatteredBounds scattered = {};

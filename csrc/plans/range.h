@@ -28,12 +28,12 @@ void range(const RangePlan& plan, Queue queue);
 
 // Where a range's start, end and step lie on the GPU. Packed, they reach the host in one transfer.
 struct ScatteredBounds {
-  static constexpr int kCount = 3, kSlotBytes = 8;
+  static constexpr int kCount = 3, kBoundBytes = 8;
   const char* addresses[kCount];
   int widths[kCount];  // 0 for a bound that is on the host
 };
 
-// Copies bound i to `packed + i * kSlotBytes`, and pads it with zeros.
+// Copies bound i to `packed + i * kBoundBytes`, and pads it with zeros.
 void pack_bounds(const ScatteredBounds& bounds, char* packed, Queue queue);
 }  // namespace cuda
 

@@ -122,13 +122,13 @@ void ranges_case(World& world) {
 
 void pack_bounds_case(World& world) {
   cuda::ScatteredBounds bounds;
-  char* const packed = world.allocate(bounds.kCount * bounds.kSlotBytes);
+  char* const packed = world.allocate(bounds.kCount * bounds.kBoundBytes);
   for (int i = 0; i < bounds.kCount; ++i) {
     bounds.widths[i] = world.pick({0, 1, 2, 4, 8});
     bounds.addresses[i] = world.allocate(bounds.widths[i]);
     if (world.on_gpu()) continue;
-    std::memset(packed + i * bounds.kSlotBytes, 0, bounds.kSlotBytes);
-    std::memcpy(packed + i * bounds.kSlotBytes, bounds.addresses[i], bounds.widths[i]);
+    std::memset(packed + i * bounds.kBoundBytes, 0, bounds.kBoundBytes);
+    std::memcpy(packed + i * bounds.kBoundBytes, bounds.addresses[i], bounds.widths[i]);
   }
   if (world.on_gpu()) cuda::pack_bounds(bounds, packed, world.queue());
 }
