@@ -22,6 +22,19 @@ WRITES = {
 each_write = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 
 
+@pytest.mark.parametrize("name", ["array_write", "dropping"])
+def test_copy_taken_after_writes_is_not_the_array(name):
+    def function(x):
+        WRITES[name](x)
+        torch_ext.array_write(x, t(1), x[0] - 1, out_of_range="drop")
+        return x.clone()
+
+    array = torch.zeros(3)
+    snapshot = torch.compile(function, fullgraph=True)(array)
+    array += 10
+    assert snapshot.tolist() == [-1, -2, 0] and array.tolist() == [9, 8, 10]
+
+
 @each_write
 def test_write_into_a_copy_that_inductor_drops(write):
     def function(x):

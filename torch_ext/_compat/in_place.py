@@ -4,9 +4,10 @@ Without the hook the twin stays, which is right but copies its base, so there is
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch.fx.traceback
 from torch.fx import Node
 
 from torch_ext._compat import aliasing, patterns, private
@@ -16,6 +17,10 @@ _COPIED = "compiled writes go through a copy of the array"
 
 _HAS_ROOM = "ext_has_room"
 
+# An annotation on the stock nodes that a fused write becomes.
+_FUSED = "ext_fused_write"
+_INDEX_PUT = torch.ops.aten.index_put.default
+
 _twins: dict[Any, Twin] = {}
 _waiting: list[Twin] = []
 
@@ -24,6 +29,19 @@ def lower_in_place(twin: Twin) -> None:
     _twins[twin.op] = twin
     _waiting.append(twin)
     patterns.rewrite_around(twin.op, _make_room)
+
+
+def mark_as_fused(decomposition: Callable[..., None]) -> Callable[..., None]:
+    """Inductor runs a fused write in place by itself, even if a copy of the array is returned.
+
+    The caller would then get the array itself. `aliasing.make_room` prevents that for marked nodes.
+    """
+
+    def marked(*args: Any, **kwargs: Any) -> None:
+        with torch.fx.traceback.annotate({_FUSED: True}):
+            decomposition(*args, **kwargs)
+
+    return marked
 
 
 def add_waiting_lowerings() -> None:
@@ -37,15 +55,22 @@ def add_waiting_lowerings() -> None:
 
 
 def _bases(node: Node) -> list[Node]:
+    if node.target not in _twins:
+        return node.all_input_nodes[:1]
     windows, operands = _twins[node.target].split(node.args)
     return [operands[position] for position in windows]
 
 
+def _is_our_write(node: Node) -> bool:
+    is_fused = node.target is _INDEX_PUT and _FUSED in node.meta.get("custom", ())
+    return is_fused or node.target in _twins
+
+
 def _make_room(node: Node) -> None:
     """Inductor meets the last write first, so all of a graph's are served then."""
-    if _HAS_ROOM in node.meta:
+    if _HAS_ROOM in node.meta or not _is_our_write(node):
         return
-    writes = [each for each in node.graph.nodes if each.target in _twins]
+    writes = [each for each in node.graph.nodes if _is_our_write(each)]
     for write in writes:
         write.meta[_HAS_ROOM] = True
     with private.or_warn(_COPIED):
@@ -110,3 +135,6 @@ def _new_outputs(node: Node) -> list[Any]:
     # Those after the program's own are saved for the backward pass, and eager code saves views.
     kinds = zip(returned, traced.output_info, strict=False)
     return [each for each, info in kinds if info.output_type not in views]
+
+
+patterns.rewrite_around(_INDEX_PUT, _make_room)

@@ -59,7 +59,7 @@ def fuse_write_when(
     write: Any, wanted: Callable[..., bool], decomposition: Callable[..., None]
 ) -> None:
     """Has the compiler trace `decomposition` in place of each call that is `wanted`."""
-    _fused_writes[write] = (wanted, decomposition)
+    _fused_writes[write] = (wanted, readies_compiler(in_place.mark_as_fused(decomposition)))
 
 
 def _register_for_compiler(twin: Twin, check: Callable[..., Any]) -> None:
