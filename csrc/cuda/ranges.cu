@@ -4,12 +4,11 @@
 #include "cuda/copy/vector.cuh"
 #include "cuda/fail.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/scan.cuh"
 #include "plans/ranges.h"
 
 namespace ext::cuda {
 namespace {
-
-constexpr int kWarp = 32;
 
 // Each block of the fill repeats a scan and a search, so fewer blocks do less work. This many still
 // keep a GPU busy to the end.
@@ -29,35 +28,7 @@ struct Chunks {
 };
 
 static_assert(kScannedAtOnce == kBlockItems);
-
-// An exclusive scan of the block's lengths, in place. Returns their total.
-__device__ __forceinline__ uint64_t scan_block(uint64_t (&lengths)[kItems]) {
-  static_assert(kImpossibleLength <= UINT64_MAX / (kBlockItems + 1));
-  __shared__ uint64_t warp_totals[kThreads / kWarp];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  uint64_t own = 0;
-#pragma unroll
-  for (int k = 0; k < kItems; ++k) own += lengths[k];
-  uint64_t sum = own;
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const uint64_t earlier = __shfl_up_sync(0xFFFFFFFF, sum, distance);
-    if (lane >= distance) sum += earlier;
-  }
-  if (lane == kWarp - 1) warp_totals[warp] = sum;
-  __syncthreads();
-
-  uint64_t total = 0;
-#pragma unroll
-  for (int other = kThreads / kWarp - 1; other >= 0; --other) {
-    total += warp_totals[other];
-    if (other < warp) sum += warp_totals[other];
-  }
-#pragma unroll
-  for (int k = kItems - 1; k >= 0; --k) lengths[k] = sum -= lengths[k];
-  __syncthreads();  // the next scan overwrites the totals
-  return total;
-}
+static_assert(kImpossibleLength <= UINT64_MAX / (kBlockItems + 1), "a block's scan must not wrap");
 
 __device__ __forceinline__ const char* describe(RowFault fault) {
   switch (fault) {
