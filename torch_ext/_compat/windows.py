@@ -69,6 +69,7 @@ def _from_symbols(number: Any) -> Any:
 
     if not isinstance(number, torch.SymInt):
         return number
-    expression, shape_env = number.node.expr, number.node.shape_env
+    expression = number.node.expr
+    shape_env: Any = number.node.shape_env
     symbols = {x: shape_env.create_symintnode(x, hint=None) for x in expression.free_symbols}
     return sympy_interp(PythonReferenceAnalysis, symbols, expression)
