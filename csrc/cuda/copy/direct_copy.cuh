@@ -7,7 +7,7 @@
 
 namespace ext::cuda {
 
-// A null `dst` skips the unit, and a null `src` reads as zeros.
+// A null `dst` skips the unit, and a null `src` reads as the Ends' `fill`, or else as zeros.
 struct Addresses {
   char* dst;
   const char* src;
@@ -27,10 +27,11 @@ __global__ void __launch_bounds__(kThreads)
   for (int k = 0; k < kItems; ++k) {
     addresses[k] = first + k * kThreads < walk.items ? ends.resolve(places[k]) : Addresses{};
   }
-  Unit units[kItems];
+  Unit units[kItems], fill = {};
+  if constexpr (requires { ends.fill; }) fill = load_element<Unit>(ends.fill.bytes);
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
-    units[k] = addresses[k].src ? load<Unit>(addresses[k].src) : Unit{};
+    units[k] = addresses[k].src ? load<Unit>(addresses[k].src) : fill;
   }
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {

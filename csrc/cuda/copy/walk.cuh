@@ -39,10 +39,10 @@ struct Divisor {
 };
 
 // A strided copy. The coordinate along one of its axes, the selector, may also pick a part's
-// pointer or a row's index.
+// pointer or a row's index. A segment copy has a second such axis, for the place within a row.
 struct Transfer : Box {
   static constexpr int kNoSelector = -1;
-  int selector = kNoSelector;
+  int selector = kNoSelector, second_selector = kNoSelector;
 
   Transfer(const Shape& shape, int64_t width, const int64_t* dst_strides,
            const int64_t* src_strides) {
@@ -56,11 +56,14 @@ struct Transfer : Box {
 
   // Inserts the selector among the axes, by its stride on `side`.
   void add_selector(Axis axis, int64_t Axis::* side) {
+    if (axis.size > 1) selector = insert(axis, side);
+  }
+
+  // Call it after add_selector, and take no axis afterwards.
+  void add_second_selector(Axis axis, int64_t Axis::* side) {
     if (axis.size == 1) return;
-    for (selector = rank++; selector > 0 && axes[selector - 1].*side < axis.*side; --selector) {
-      axes[selector] = axes[selector - 1];
-    }
-    axes[selector] = axis;
+    second_selector = insert(axis, side);
+    selector += selector >= second_selector;
   }
 
   Axis take(int d) {
@@ -89,13 +92,21 @@ struct Transfer : Box {
     }
     return std::max(dst_end, src_end) <= UINT32_MAX && runs() * (run / item_bytes) <= INT32_MAX;
   }
+
+ private:
+  int insert(Axis axis, int64_t Axis::* side) {
+    int at = rank++;
+    for (; at > 0 && axes[at - 1].*side < axis.*side; --at) axes[at] = axes[at - 1];
+    axes[at] = axis;
+    return at;
+  }
 };
 
 // Where an item lies.
 template <class Index>
 struct Place {
-  Index dst, src;  // offsets in bytes
-  Index selected;  // the coordinate along the selector
+  Index dst, src;                   // offsets in bytes
+  Index selected, second_selected;  // the coordinates along the selectors
 };
 
 // A launch takes longer with more bytes of arguments, so the usual ranks get a short Walk.
@@ -106,7 +117,7 @@ template <class Index, int kRank>
 struct Walk {
   struct Dim {
     Divisor<Index> size;
-    Index dst_stride, src_stride, selects;
+    Index dst_stride, src_stride, selects, selects_second;
   };
 
   Index items;
@@ -115,12 +126,14 @@ struct Walk {
 
   Walk(const Transfer& transfer, int64_t item_bytes)
       : items(static_cast<Index>(transfer.runs() * (transfer.run / item_bytes))) {
-    const auto add = [&](Axis axis, bool selects) {
+    const auto add = [&](Axis axis, bool selects, bool selects_second) {
       dims[rank++] = {Divisor<Index>(axis.size), static_cast<Index>(axis.dst_stride),
-                      static_cast<Index>(axis.src_stride), selects};
+                      static_cast<Index>(axis.src_stride), selects, selects_second};
     };
-    if (transfer.run > item_bytes) add({transfer.run / item_bytes, item_bytes, item_bytes}, false);
-    for (int d = transfer.rank - 1; d >= 0; --d) add(transfer.axes[d], d == transfer.selector);
+    if (transfer.run > item_bytes)
+      add({transfer.run / item_bytes, item_bytes, item_bytes}, false, false);
+    for (int d = transfer.rank - 1; d >= 0; --d)
+      add(transfer.axes[d], d == transfer.selector, d == transfer.second_selector);
   }
 
   // The places of items `first`, `first + kThreads` and so on. Undefined past the last item.
@@ -141,6 +154,7 @@ struct Walk {
         places[k].dst += coordinate * dim.dst_stride;
         places[k].src += coordinate * dim.src_stride;
         places[k].selected += coordinate * dim.selects;
+        places[k].second_selected += coordinate * dim.selects_second;
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include <torch/library.h>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -14,8 +15,11 @@ namespace ext::ops {
 inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
   // PyTorch insists that the meta kernel is registered from the module named here.
   library.set_python_module("torch_ext._integrations.tracing");
-  // The kernels read any strides, so Inductor need not copy an input into its eager layout.
-  tags.push_back(at::Tag::flexible_layout);
+  // The kernels read any strides, so Inductor need not copy an input into its eager layout, unless
+  // the result's strides depend on it.
+  if (std::ranges::count(tags, at::Tag::needs_exact_strides) == 0) {
+    tags.push_back(at::Tag::flexible_layout);
+  }
   tags.push_back(at::Tag::pt2_compliant_tag);
   library.def(schema, std::as_const(tags));
 }

@@ -1,0 +1,143 @@
+// Runs a SegmentPlan. Threads share out the grid's places, and so the bytes, however long the
+// segments are.
+#pragma once
+
+#include <cstring>
+#include <optional>
+
+#include "cpu/copy/box_copy.h"
+#include "cpu/parallel.h"
+#include "plans/segments.h"
+
+namespace ext::cpu {
+
+// Repeats a Fill over adjacent elements.
+class Filler {
+ public:
+  Filler(const Fill& fill, int64_t width)
+      : fill_(fill),
+        width_(width),
+        is_one_byte_(std::memcmp(fill.bytes, fill.bytes + 1, sizeof(fill.bytes) - 1) == 0) {}
+
+  void operator()(char* dst, int64_t bytes) const {
+    is_one_byte_ ? void(std::memset(dst, fill_.bytes[0], bytes)) : repeat_element(dst, bytes);
+  }
+
+ private:
+  void repeat_element(char* dst, int64_t bytes) const;
+
+  Fill fill_;
+  int64_t width_;
+  bool is_one_byte_;
+};
+
+// Dims of an item that lie outside the places in the grid's memory become planes, so that the grid
+// is visited in order. A line is the places of one row in one plane.
+class SegmentCopier {
+ public:
+  struct Line {
+    int64_t row;
+    char* grid;              // its first place
+    int64_t partner_offset;  // of its plane, from the address that a map gives
+  };
+
+  explicit SegmentCopier(const SegmentPlan& plan);
+  SegmentCopier(const SegmentCopier&) = delete;
+
+  int64_t lines() const { return plan_.rows.size * planes_; }
+  Line line(int64_t number) const {
+    if (planes_ > 1) return line_in_plane(number);
+    return {number, plan_.grid() + number * plan_.rows.stride, 0};
+  }
+
+  // What a place holds in one plane.
+  int64_t item_bytes() const { return item_bytes_; }
+  bool is_one_run() const { return !copy_item_; }
+
+  // If there are too few places to share out evenly, `copy` uses the threads for each item instead.
+  bool splits_items() const { return splits_items_; }
+
+  // Copies or fills `segment`, which starts at `place` and ends within the line.
+  void copy(const Line& line, int64_t place, const Segment& segment) const {
+    char* const in_grid = line.grid + place * plan_.places.stride;
+    const int64_t bytes = segment.length * item_bytes_;
+    if (segment.partner == nullptr) return plan_.to_grid ? fill_(in_grid, bytes) : void();
+    char* const partner = segment.partner + line.partner_offset;
+    char* const dst = plan_.to_grid ? in_grid : partner;
+    const char* const src = plan_.to_grid ? partner : in_grid;
+    const bool are_adjacent = segment.length == 1 ||
+                              (segment.stride == item_bytes_ && plan_.places.stride == item_bytes_);
+    if (is_one_run() && are_adjacent && !splits_items_) return void(std::memcpy(dst, src, bytes));
+    copy_strided(dst, src, segment);
+  }
+
+ private:
+  Line line_in_plane(int64_t number) const;
+  CopyLayout item_layout() const;
+  void copy_strided(char* dst, const char* src, const Segment& segment) const;
+  void copy_as_one_box(char* dst, const char* src, Axis steps) const;
+
+  const SegmentPlan& plan_;
+  Filler fill_;
+  Box plane_axes_;
+  int64_t planes_ = 1, item_bytes_;
+  CopyPlan item_;  // without the planes
+  std::optional<BoxCopy> copy_item_;
+  bool splits_items_;
+};
+
+// Calls visit(line, first place, end) for each line that [begin, end) meets. Places are numbered
+// through all lines.
+template <class Visit>
+void for_each_line(int64_t places, int64_t begin, int64_t end, const Visit& visit) {
+  for (int64_t line = begin / places, first = begin % places; begin < end; ++line, first = 0) {
+    const int64_t count = lesser(places - first, end - begin);
+    visit(line, first, first + count);
+    begin += count;
+  }
+}
+
+// Calls visit(place, segment) for the segments of a row, cut to [begin, end).
+template <class Map, class Visit>
+void for_each_segment(const Map& map, int64_t row, int64_t begin, int64_t end, int64_t& hint,
+                      const Visit& visit) {
+  while (begin < end) {
+    Segment segment = map.segment_at(row, begin, hint);
+    segment.length = lesser(segment.length, end - begin);
+    visit(begin, segment);
+    begin += segment.length;
+  }
+}
+
+// If the partners are written, no two places may have the same one.
+template <class Map>
+void copy_segments(const SegmentPlan& plan, const Map& map) {
+  const SegmentCopier copier(plan);
+  const auto copy_places = [&](int64_t begin, int64_t end) {
+    int64_t hint = 0;
+    for_each_line(plan.places.size, begin, end, [&](int64_t number, int64_t first, int64_t last) {
+      const SegmentCopier::Line line = copier.line(number);
+      for_each_segment(map, line.row, first, last, hint, [&](int64_t place, const Segment& found) {
+        copier.copy(line, place, found);
+      });
+    });
+  };
+  const int64_t places = copier.lines() * plan.places.size;
+  if (copier.splits_items()) return copy_places(0, places);
+  parallel_ranges(places, copier.item_bytes(), copy_places);
+}
+
+// Fills a contiguous mask of rows and places with whether each place has a partner.
+template <class Map>
+void mark_segments(bool* mask, int64_t rows, int64_t places, const Map& map) {
+  parallel_ranges(rows * places, 1, [&](int64_t begin, int64_t end) {
+    int64_t hint = 0;
+    for_each_line(places, begin, end, [&](int64_t row, int64_t first, int64_t last) {
+      for_each_segment(map, row, first, last, hint, [&](int64_t place, const Segment& found) {
+        std::memset(mask + row * places + place, found.partner != nullptr, found.length);
+      });
+    });
+  });
+}
+
+}  // namespace ext::cpu

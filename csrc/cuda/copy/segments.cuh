@@ -1,0 +1,63 @@
+// Runs a SegmentPlan: a direct copy over the grid, in which each thread asks the map for the
+// partner of its place.
+#pragma once
+
+#include "cuda/copy/direct_copy.cuh"
+#include "plans/segments.h"
+
+namespace ext::cuda {
+
+// The Ends of a segment copy; see copy_units. The selectors are the rows and the places.
+template <class Map>
+struct SegmentEnds {
+  Fill fill;
+  char* grid;
+  bool to_grid;
+  Map map;
+
+  template <class Index>
+  __device__ __forceinline__ Addresses resolve(const Place<Index>& place) const {
+    int64_t hint = 0;
+    char* const partner = map.segment_at(place.selected, place.second_selected, hint).partner;
+    if (to_grid) return {grid + place.dst, partner ? partner + place.src : nullptr};
+    return partner ? Addresses{partner + place.dst, grid + place.src} : Addresses{};
+  }
+};
+
+// `partner_bits` is the bitwise OR of every address that the map can give, or of its base and
+// strides. The grid must have elements.
+template <class Map>
+void copy_segments(const SegmentPlan& plan, const Map& map, uint64_t partner_bits, Queue queue) {
+  const auto side = plan.to_grid ? &Axis::dst_stride : &Axis::src_stride;
+  const auto axis_of = [side](Extent extent) {
+    Axis axis{extent.size, 0, 0};
+    axis.*side = extent.stride;
+    return axis;
+  };
+  Transfer transfer(plan.item);
+  transfer.add_selector(axis_of(plan.rows), side);
+  transfer.add_second_selector(axis_of(plan.places), side);
+  const SegmentEnds<Map> ends{plan.fill, plan.grid(), plan.to_grid, map};
+  copy_directly(transfer, ends, address_bits(ends.grid) | partner_bits, queue);
+}
+
+template <class Map>
+__global__ void __launch_bounds__(kThreads) mark_places(const __grid_constant__ Map map, bool* mask,
+                                                        int64_t count, Divisor<uint64_t> places) {
+  const int64_t first = int64_t{blockIdx.x} * kBlockItems + threadIdx.x;
+  int64_t hint = 0;
+  for (int64_t at = first; at < lesser(first + kBlockItems, count); at += kThreads) {
+    uint64_t row = at;
+    const int64_t place = places.split(row);
+    mask[at] = map.segment_at(row, place, hint).partner != nullptr;
+  }
+}
+
+// Fills a contiguous mask, which has elements, with whether each place has a partner.
+template <class Map>
+void mark_segments(bool* mask, int64_t rows, int64_t places, const Map& map, Queue queue) {
+  launch(queue, mark_places<Map>, divide_up(rows * places, kBlockItems), map, mask, rows * places,
+         Divisor<uint64_t>(places));
+}
+
+}  // namespace ext::cuda
