@@ -1,6 +1,7 @@
 """Run by test_distributed.py on each rank: DTensors must give what whole tensors give."""
 
 import contextlib
+import importlib
 import itertools
 
 import pytest
@@ -12,7 +13,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch_ext
-from tests.helpers import assert_same_bits
+from tests.helpers import ROOT, assert_same_bits
 
 
 def check(mesh, placements, function, *args, expected=None, **kwargs):
@@ -128,5 +129,7 @@ if __name__ == "__main__":
     check_gradients_and_compilation(line)
     check_caches(line)
     check_two_mesh_dims()
+    for path in sorted(ROOT.glob("tests/ops/*_dtensors.py")):
+        importlib.import_module(f"tests.ops.{path.stem}").check_family(line)
     print("checked")
     dist.destroy_process_group()

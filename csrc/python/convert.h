@@ -7,6 +7,7 @@
 
 #include <torch/csrc/Device.h>
 #include <torch/csrc/Dtype.h>
+#include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/object_ptr.h>
 
@@ -52,6 +53,11 @@ inline bool parse(PyObject* object, HeldTensor& tensor) {
 inline bool parse(PyObject* object, HeldTensors& tensors) {
   return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
          tensors.hold({PySequence_Fast_ITEMS(object), static_cast<size_t>(Py_SIZE(object))});
+}
+
+inline bool parse(PyObject* object, bool& flag) {
+  flag = object == Py_True;
+  return PyBool_Check(object);
 }
 
 inline bool parse(PyObject* object, int64_t& integer) {
@@ -103,6 +109,13 @@ inline bool parse(PyObject* object, std::optional<at::Device>& device) {
   return device || object == Py_None;
 }
 
+inline bool parse(PyObject* object, std::optional<at::MemoryFormat>& format) {
+  if (THPMemoryFormat_Check(object)) {
+    format = reinterpret_cast<THPMemoryFormat*>(object)->memory_format;
+  }
+  return format || object == Py_None;
+}
+
 template <class Holder>
 bool parse(PyObject* object, std::optional<Holder>& holder) {
   return object == Py_None || parse(object, holder.emplace());
@@ -112,10 +125,13 @@ inline PyObject* wrap(at::Tensor tensor) {
   return THPVariable_Wrap(std::move(tensor));
 }
 
-inline PyObject* wrap(std::tuple<at::Tensor, at::Tensor> pair) {
-  const THPObjectPtr first(wrap(std::move(std::get<0>(pair))));
-  const THPObjectPtr second(wrap(std::move(std::get<1>(pair))));
-  return first && second ? PyTuple_Pack(2, first.get(), second.get()) : nullptr;
+template <class... Tensors>
+PyObject* wrap(std::tuple<Tensors...> tensors) {
+  const auto pack = [](const auto&... items) {
+    return (items && ...) ? PyTuple_Pack(sizeof...(items), items.get()...) : nullptr;
+  };
+  return std::apply([&](Tensors&... each) { return pack(THPObjectPtr(wrap(std::move(each)))...); },
+                    tensors);
 }
 
 inline PyObject* wrap(std::vector<at::Tensor> tensors) {

@@ -26,6 +26,17 @@ inline bool has_at_least(const at::Tensor& tensor, int64_t elements) {
   return is_plain(tensor) && tensor.numel() >= elements;
 }
 
+// The same for a list in all. Each of its tensors costs more than an element, even an empty one.
+[[gnu::flatten]] inline bool have_at_least(at::TensorList tensors, int64_t elements) {
+  elements -= tensors.size();
+  for (const at::Tensor& tensor : tensors) {
+    if (!is_plain(tensor)) return false;
+    if (tensor.numel() >= elements) return true;
+    elements -= tensor.numel();
+  }
+  return false;
+}
+
 // Whether a parsed argument makes the call worth releasing the GIL for.
 template <class Holder>
 bool is_large(Holder& holder) {
@@ -35,9 +46,7 @@ bool is_large(Holder& holder) {
   } else if constexpr (std::is_same_v<Value, std::optional<at::Tensor>>) {
     return holder && is_large(*holder);
   } else if constexpr (std::is_same_v<Value, at::TensorList>) {
-    const at::TensorList tensors = unpack(holder);
-    return !tensors.empty() &&
-           has_at_least(tensors[0], kMinElementsToReleaseGil / std::ssize(tensors));
+    return have_at_least(unpack(holder), kMinElementsToReleaseGil);
   } else {
     return false;
   }

@@ -8,9 +8,9 @@
 #include "cpu/isa.h"
 #include "ops/support/overlap.h"
 #include "python/entry.h"
+#include "python/lists.h"
 #include "python/range.h"
 #include "python/ranges.h"
-#include "python/stack.h"
 
 namespace ext::python {
 namespace {

@@ -55,7 +55,7 @@ def test_passes_opcheck_on_permuted_inputs(info):
     for sample in samples[:4]:
         if info.differentiable:
             for tensor in tensors_in(sample.args):
-                tensor.requires_grad_()
+                tensor.requires_grad_(tensor.is_floating_point())
         results = torch.library.opcheck(info.op, sample.args, sample.kwargs)
         assert set(results.values()) == {"SUCCESS"}
 

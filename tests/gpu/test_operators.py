@@ -54,7 +54,7 @@ def test_index_or_bound_may_stay_on_the_cpu(info):
 def test_passes_opcheck(info):
     sample = info.samples(fill=random_values)[0].to("cuda")
     for tensor in tensors_in(sample.args):
-        tensor.requires_grad_(info.differentiable)
+        tensor.requires_grad_(info.differentiable and tensor.is_floating_point())
     assert set(torch.library.opcheck(info.op, sample.args, sample.kwargs).values()) == {"SUCCESS"}
 
 

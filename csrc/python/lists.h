@@ -1,4 +1,4 @@
-// stack's entry, which borrows a long list of small tensors where it can.
+// The entries of the operators that take a list, which borrow many small tensors where they can.
 #pragma once
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -32,11 +32,10 @@ class BorrowedTensors {
   // gradients, modes and casts can all run Python.
   [[gnu::flatten]] bool borrow(PyObject* sequence) {
     PyObject* first_item = PySequence_Fast_GET_ITEM(sequence, 0);
-    if (!is_small_and_plain(first_item, kMinElementsToReleaseGil / Py_SIZE(sequence)) ||
-        !is_kernel_reached_directly()) {
-      return false;
-    }
+    if (!is_plain_on_cpu(first_item) || !is_kernel_reached_directly()) return false;
     const at::Tensor& first = THPVariable_Unpack(first_item);
+    // This spares the loop below if the tensors are large and alike.
+    if (first.numel() >= kMinElementsToReleaseGil / Py_SIZE(sequence)) return false;
     const c10::DispatchKeySet keys = first.key_set();
     const caffe2::TypeMeta dtype = first.dtype();
     const auto is_like_first = [&](PyObject* item) {
@@ -51,11 +50,14 @@ class BorrowedTensors {
     if (!owners_) throw python_error();
     const Py_ssize_t count = PyTuple_GET_SIZE(owners_.get());
     tensors_.reserve(count);
+    int64_t elements_left = kMinElementsToReleaseGil;
     for (Py_ssize_t i = 0; i < count; ++i) {
       PyObject* item = PyTuple_GET_ITEM(owners_.get(), i);
       if (!is_like_first(item)) return false;
-      using Impl = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-      tensors_.emplace_back(Impl::reclaim(THPVariable_Unpack(item).unsafeGetTensorImpl()));
+      c10::TensorImpl* const impl = THPVariable_Unpack(item).unsafeGetTensorImpl();
+      if ((elements_left -= impl->numel()) <= 0) return false;
+      using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+      tensors_.emplace_back(Pointer::reclaim(impl));
     }
     return true;
   }
@@ -73,11 +75,11 @@ class BorrowedTensors {
            !torch::autograd::ForwardADLevel::try_get_by_idx(0);
   }
 
-  static bool is_small_and_plain(PyObject* object, int64_t element_limit) {
+  static bool is_plain_on_cpu(PyObject* object) {
     if (!THPVariable_CheckExact(object)) return false;
     const at::Tensor& tensor = THPVariable_Unpack(object);
     return is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) &&
-           tensor.numel() < element_limit && !needs_grad(*tensor.unsafeGetTensorImpl());
+           !needs_grad(*tensor.unsafeGetTensorImpl());
   }
 
   static bool needs_grad(const c10::TensorImpl& impl) {
@@ -92,15 +94,25 @@ inline bool parse(PyObject* object, BorrowedTensors& tensors) {
   return tensors.borrow(object);
 }
 
-template <>
-inline PyObject* entry<ops::stack::stack>(Objects objects) {
+template <class... Others>
+std::tuple<BorrowedTensors, Others...> with_borrowed_list(std::tuple<HeldTensors, Others...>&&);
+
+// For an operator whose first argument is the list, and whose others are no tensors. Its kernel
+// must call no other operator on plain CPU tensors of one dtype.
+template <auto kFunction>
+PyObject* borrow_and_call(Objects objects) {
   if (!objects.empty() && BorrowedTensors::is_long(objects[0])) {
-    std::tuple<BorrowedTensors, int64_t> arguments;
+    decltype(with_borrowed_list(std::declval<Arguments<kFunction>>())) arguments;
     if (parse_arguments(objects, arguments)) {
-      return call<ops::stack::stack>(arguments, /*release_gil=*/false);
+      return call<kFunction>(arguments, /*release_gil=*/false);
     }
   }
-  return parse_and_call<ops::stack::stack>(objects);
+  return parse_and_call<kFunction>(objects);
+}
+
+template <>
+inline PyObject* entry<ops::stack::stack>(Objects objects) {
+  return borrow_and_call<ops::stack::stack>(objects);
 }
 
 }  // namespace ext::python
