@@ -9,11 +9,13 @@ from torch import bfloat16, float32, float64, uint8
 import torch_ext
 from benchmarks import harness as h
 from benchmarks.cases.inputs import MOST_COMPILED_OPERANDS, label, make
+from torch_ext.ops.support.checks import dtype_name
 
 SUITE = "stack suite"
 SUITE_MEAN_TARGET = 3.2
 LAYOUTS = "stack, strided inputs"
 OTHERS = "stack, other shapes"
+OPTIONS = "stack with dtype or memory_format"
 GPU_LAST = "stack on the last dim"
 GPU_LARGE = "stack on other dims"
 GPU_SMALL = "stack of small inputs"
@@ -59,6 +61,45 @@ def case(
     return h.Case(group, name, prepare, targets, device)
 
 
+def preserving_case(dim: int, count: int, shape: tuple[int, ...]) -> h.Case:
+    def prepare() -> h.Contest:
+        tensors = [make(shape, float32, "channels-last") for _ in range(count)]
+        preserve = torch.preserve_format
+        return h.Contest(
+            {
+                h.DIRECT: lambda: torch_ext.stack(tensors, dim, memory_format=preserve),
+                h.EAGER: lambda: torch.stack(tensors, dim),
+                h.LIMIT: h.warm_copy(count * tensors[0].nbytes),
+            }
+        )
+
+    name = f"{count}x{label(shape, float32, 'channels-last')}, dim {dim}, preserved"
+    return h.Case(OPTIONS, name, prepare, [h.Target(h.DIRECT, h.EAGER, 0.95)])
+
+
+def casting_case(
+    count: int,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    to: torch.dtype,
+    layout: str = "",
+    speedup: float = 0.95,
+) -> h.Case:
+    def prepare() -> h.Contest:
+        tensors = [make(shape, dtype, layout) for _ in range(count)]
+        return h.Contest(
+            {
+                h.DIRECT: lambda: torch_ext.stack(tensors, dtype=to),
+                h.EAGER: lambda: torch.stack(tensors).to(to),
+                h.COMPILED: h.compile_lazily(lambda inputs: torch.stack(inputs).to(to), tensors),
+                h.LIMIT: h.warm_fill(count * math.prod(shape) * to.itemsize),
+            }
+        )
+
+    name = f"{count}x{label(shape, dtype, layout)} to {dtype_name(to)}"
+    return h.Case(OPTIONS, name, prepare, [h.Target(h.DIRECT, h.EAGER, speedup)])
+
+
 CASES = [
     case(SUITE, 0, 2, (8,)),
     case(SUITE, 0, 8, (64,)),
@@ -92,6 +133,13 @@ CASES = [
     case(OTHERS, -1, 7, (300_000,), uint8),
     case(OTHERS, -1, 6, (100_000,), float64),
     case(OTHERS, -1, 1000, (1000,), bfloat16),
+    preserving_case(0, 8, (4, 64, 56, 56)),
+    preserving_case(1, 4, (4, 16, 28, 28)),
+    preserving_case(0, 64, (1, 3, 32, 32)),
+    casting_case(64, (3, 224, 224), uint8, float32, "channels-last", speedup=3),
+    casting_case(64, (3, 32, 32), uint8, float32, "channels-last", speedup=3),
+    casting_case(32, (3, 224, 224), float32, bfloat16),
+    casting_case(256, (128,), float64, float32),
     case(GPU_LAST, -1, 2, (2**24,)),
     case(GPU_LAST, -1, 2, (8192, 8192), uint8),
     case(GPU_LAST, -1, 2, (32, 32, 512, 64), bfloat16),

@@ -1,5 +1,6 @@
 """The random cases."""
 
+import itertools
 import math
 import random
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from benchmarks import harness as h
 from benchmarks.cases.inputs import make
 from torch_ext.ops.support.checks import dtype_name
 
-STACK, UNBIND_COPY = "stack", "unbind_copy"
+STACK, UNBIND_COPY, CAT = "stack", "unbind_copy", "cat"
 LEAST_BYTES, MOST_BYTES = 64, 256 << 20
 MOST_PARTS = 4096
 MOST_RANK = 5
 MIXED_SHARE = 0.15
+EQUAL_SHARE = 0.25  # of the cases of cat
 
 # One of each width, and the two kinds of number that are common in 8 bytes.
 DTYPES = (torch.uint8, torch.bfloat16, torch.float, torch.int64, torch.double, torch.cdouble)
@@ -35,11 +37,12 @@ LAYOUTS = {
 class Draw:
     op: str
     count: int
-    shape: tuple[int, ...]  # of one part
+    shape: tuple[int, ...]  # of one part; for cat, with their mean length on `dim`
     dim: int
     dtypes: tuple[torch.dtype, ...]  # which the parts take in turn
     family: str
     layout: str
+    lengths: tuple[int, ...] = ()  # of cat's parts, along `dim`
 
     @property
     def width(self) -> int:
@@ -56,21 +59,28 @@ class Draw:
 
     @property
     def smallest_input_bytes(self) -> int:
-        return math.prod(self.shape) * min(dtype.itemsize for dtype in self.dtypes)
+        return min(map(math.prod, self.part_shapes())) * min(x.itemsize for x in self.dtypes)
+
+    def part_shapes(self) -> list[tuple[int, ...]]:
+        before, after = self.shape[: self.dim], self.shape[self.dim + 1 :]
+        return [(*before, length, *after) for length in self.lengths] or [self.shape] * self.count
 
     def __str__(self) -> str:
         sizes, dtypes = ",".join(map(str, self.shape)), "+".join(map(dtype_name, self.dtypes))
-        what = " ".join(filter(None, [f"{self.count}x({sizes})", dtypes, self.layout]))
+        spread = f"{min(self.lengths)} to {max(self.lengths)} long" if self.lengths else ""
+        what = " ".join(filter(None, [f"{self.count}x({sizes})", spread, dtypes, self.layout]))
         return f"{self.op} {what}, dim {self.dim}"
 
     def contest(self) -> h.Contest:
         dim, dtypes = self.dim, self.dtypes
         shape = self.shape
-        if self.op == STACK:
-            parts = [make(shape, dtypes[i % len(dtypes)], self.layout) for i in range(self.count)]
+        if self.op != UNBIND_COPY:
+            ours, stock = getattr(torch_ext, self.op), getattr(torch, self.op)
+            shapes = enumerate(self.part_shapes())
+            parts = [make(each, dtypes[i % len(dtypes)], self.layout) for i, each in shapes]
             calls: dict[str, h.Call] = {
-                h.DIRECT: lambda: torch_ext.stack(parts, dim),
-                h.EAGER: lambda: torch.stack(parts, dim),
+                h.DIRECT: lambda: ours(parts, dim),
+                h.EAGER: lambda: stock(parts, dim),
             }
         else:
             whole = make((*shape[:dim], self.count, *shape[dim:]), dtypes[0], self.layout)
@@ -82,23 +92,26 @@ class Draw:
 
 
 def draw_cases(seed: int, cases: int, most_bytes: int = MOST_BYTES) -> list[Draw]:
-    """Two of stack for each of unbind_copy."""
+    """`cases` of stack and unbind_copy, two to one, and then as many of cat as of stack."""
     rng = random.Random(seed)
-    return [_draw(rng, UNBIND_COPY if i % 3 == 2 else STACK, most_bytes) for i in range(cases)]
+    ops = [UNBIND_COPY if i % 3 == 2 else STACK for i in range(cases)]
+    return [_draw(rng, op, most_bytes) for op in (*ops, *[CAT] * ops.count(STACK))]
 
 
 def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
     while True:
-        is_mixed = op == STACK and rng.random() < MIXED_SHARE
+        is_mixed = op != UNBIND_COPY and rng.random() < MIXED_SHARE
         dtypes = tuple(rng.sample(MIXED_DTYPES, 2)) if is_mixed else (rng.choice(DTYPES),)
         width = torch.promote_types(dtypes[0], dtypes[-1]).itemsize
         elements = _log_uniform(rng, LEAST_BYTES, most_bytes) / width
         count = round(_log_uniform(rng, len(dtypes), min(MOST_PARTS, elements)))
         family = rng.choice(["contiguous", *LAYOUTS])
         least_rank, layouts = LAYOUTS[family]
-        shape = _split(rng, elements / count, rng.randint(least_rank, MOST_RANK))
-        dim = rng.randint(0, len(shape))
-        draw = Draw(op, count, shape, dim, dtypes, family, rng.choice(layouts))
+        has_dim = op == CAT  # whether the parts have the dim that they are joined along
+        shape = _split(rng, elements / count, rng.randint(max(least_rank, has_dim), MOST_RANK))
+        dim = rng.randint(0, len(shape) - has_dim)
+        lengths = _spread(rng, shape[dim], count) if has_dim else ()
+        draw = Draw(op, count, shape, dim, dtypes, family, rng.choice(layouts), lengths)
         if LEAST_BYTES <= draw.nbytes <= most_bytes:
             return draw
 
@@ -113,6 +126,14 @@ def _split(rng: random.Random, elements: float, rank: int) -> tuple[int, ...]:
         sizes.append(2 ** round(math.log2(exact)) if rng.random() < 0.5 else round(exact))
         elements /= sizes[-1]
     return tuple(sizes)
+
+
+def _spread(rng: random.Random, mean: int, count: int) -> tuple[int, ...]:
+    """`count` lengths of at least 1, with that mean."""
+    if rng.random() < EQUAL_SHARE:
+        return (mean,) * count
+    cuts = sorted(rng.sample(range(1, mean * count), count - 1))
+    return tuple(end - start for start, end in itertools.pairwise([0, *cuts, mean * count]))
 
 
 def _log_uniform(rng: random.Random, low: float, high: float) -> float:

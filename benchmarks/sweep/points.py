@@ -8,9 +8,9 @@ import torch
 
 from benchmarks import harness as h
 from benchmarks import measure
-from benchmarks.sweep.draws import STACK, Draw
+from benchmarks.sweep.draws import CAT, STACK, Draw
 
-MEAN_TARGET = 2.5
+MEAN_TARGETS = {STACK: 2.5, CAT: 2.0}
 SPEEDUP_FLOOR = 0.95
 COPY_SHARE_FLOOR = 0.6
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.report import table
-from benchmarks.sweep.draws import LAYOUTS, STACK, UNBIND_COPY, Draw
-from benchmarks.sweep.points import COPY_SHARE_FLOOR, MEAN_TARGET, SPEEDUP_FLOOR, Point
+from benchmarks.sweep.draws import LAYOUTS, Draw
+from benchmarks.sweep.points import COPY_SHARE_FLOOR, MEAN_TARGETS, SPEEDUP_FLOOR, Point
 
 # The bands of a heat map's axis, and the band that a draw is in.
 Axis = tuple[Sequence[str], Callable[[Draw], int]]
@@ -41,7 +41,7 @@ def markdown(points: Sequence[Point]) -> str:
     for point in points:
         groups[point.draw.op, point.threads].append(point)
     header = [
-        *("Operator", "Threads", "Cases", f"Geometric mean (stack's target: {MEAN_TARGET})"),
+        *("Operator", "Threads", "Cases", "Geometric mean", "Its target"),
         *("Lowest", f"Under {SPEEDUP_FLOOR}", f"Under {COPY_SHARE_FLOOR} of a copy"),
     ]
     summary = [[op, str(threads), *_summary(group)] for (op, threads), group in groups.items()]
@@ -67,8 +67,9 @@ def write_heat_maps(path: Path, title: str, points: Sequence[Point], figure_of: 
     """`figure_of` names a field of Point. A cell has its geometric mean, and its lowest."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 6.5), layout="constrained")
-    for row, op in zip(figure.subplots(2, len(_ROWS)), (STACK, UNBIND_COPY), strict=True):
+    ops = dict.fromkeys(point.draw.op for point in points)
+    figure = Figure(figsize=(12, 0.5 + 3 * len(ops)), layout="constrained")
+    for row, op in zip(figure.subplots(len(ops), len(_ROWS), squeeze=False), ops, strict=True):
         for axes, (name, (labels, band)) in zip(row, _ROWS.items(), strict=True):
             cells = defaultdict(list)
             for point in points:
@@ -99,6 +100,7 @@ def _summary(points: Sequence[Point]) -> list[str]:
     return [
         str(len(points)),
         f"{statistics.geometric_mean(speedups):.2f}",
+        str(MEAN_TARGETS.get(points[0].draw.op, "")),
         f"{min(speedups):.2f}",
         str(sum(point.is_slower for point in points)),
         f"{sum(point.is_far_from_the_copy for point in points)} of {held}" if held else "",

@@ -3,9 +3,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
+
 namespace ext::ops::stack {
 
 at::Tensor stack(at::TensorList tensors, int64_t dim);
+at::Tensor stack_as(at::TensorList tensors, int64_t dim, std::optional<at::ScalarType> dtype,
+                    std::optional<at::MemoryFormat> format);
 at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out);
 
 // What stack.out becomes in compiled code, which cannot keep an operator that returns an alias.

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "ops/array.h"
+#include "ops/cat.h"
 #include "ops/range.h"
 #include "ops/ranges.h"
 #include "ops/shard.h"
@@ -41,9 +42,15 @@ struct Operator {
 
 inline constexpr std::tuple kTable{
     Operator<stack::stack>{"ext::stack", kOwnAutograd},
+    Operator<stack::stack_as>{"ext::stack.dtype_format", kOwnAutograd},
     Operator<stack::stack_out>{.name = "ext::stack.out", .out_form_of = "ext::stack"},
     Operator<stack::stack_into>{
         .name = "ext::_stack_into", .out_form_of = "ext::stack", .has_direct_entry = false},
+
+    Operator<cat::cat>{"ext::cat", kOwnAutograd},
+    Operator<cat::cat_out>{.name = "ext::cat.out", .out_form_of = "ext::cat"},
+    Operator<cat::cat_into>{
+        .name = "ext::_cat_into", .out_form_of = "ext::cat", .has_direct_entry = false},
 
     Operator<unbind::unbind>{"ext::unbind", kOwnAutograd},
     Operator<unbind::unbind_copy>{"ext::unbind_copy", kOwnAutograd},

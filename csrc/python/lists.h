@@ -111,6 +111,11 @@ PyObject* borrow_and_call(Objects objects) {
 }
 
 template <>
+inline PyObject* entry<ops::cat::cat>(Objects objects) {
+  return borrow_and_call<ops::cat::cat>(objects);
+}
+
+template <>
 inline PyObject* entry<ops::stack::stack>(Objects objects) {
   return borrow_and_call<ops::stack::stack>(objects);
 }

@@ -1,27 +1,35 @@
-"""`stack` and its `out=` form."""
+"""`stack`, with its `out=` form and the one that takes a dtype and a memory format."""
 
-import contextlib
-import functools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks, fusing
+from torch_ext.ops.support import arguments, checks, fusing, joining
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import register
 
 _OP = "ext::stack"
 
+_INTEGERS = (
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+)
+
 
 def stack(
-    tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int | None = None
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    out: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format | None = None,
+    axis: int | None = None,
 ) -> Tensor:
     """Joins tensors of one shape along a new dim, with `torch.stack`'s values and promotion.
 
@@ -31,134 +39,203 @@ def stack(
         tensors: One or more dense tensors on one device, with any strides.
         dim: Where the new dim goes in the result.
         out: Receives the result and is returned. It may be strided and may overlap an input.
-            It is resized only if it is empty, and gives no gradient.
+            It is resized only if it is empty, and gives no gradient. It must already have any
+            `dtype` and `memory_format` that are given.
+        dtype: Each input is cast to it as by `Tensor.to`, in place of promotion.
+        memory_format: Contiguous by default. `torch.preserve_format` gives the strides of
+            `torch.stack`, and a channels-last format needs a result of its rank.
         axis: Another name for `dim`.
 
     Returns:
-        `out`, or else a new contiguous tensor.
+        `out`, or else a new tensor.
 
     Raises:
         IndexError: The result has no such `dim`.
-        RuntimeError: There are no tensors, they differ in shape or device, or `out` does not
-            suit the result.
+        RuntimeError: There are no tensors, they differ in shape or device, or `out`, `dtype` or
+            `memory_format` does not suit the result.
 
     Example:
         >>> torch_ext.stack([torch.tensor([1, 2]), torch.tensor([3, 4])], dim=1)
         tensor([[1, 3],
                 [2, 4]])
     """
+    if dtype is not None or memory_format is not None:
+        return _stack_as(tensors, arguments.as_dim(_OP, dim, axis), out, dtype, memory_format)
     if axis is None and not is_dynamo_compiling():
         result = direct.stack(tensors, dim) if out is None else direct.stack_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
     dim = arguments.as_dim(_OP, dim, axis)
-    parts = tensors if isinstance(tensors, (list, tuple)) else ()
-    for position, part in enumerate(parts):
-        arguments.check_tensor(_OP, f"tensors[{position}]", part)
-    if out is not None:
-        arguments.check_tensor(_OP, "out", out)
-    if any(arguments.is_foreign(part) for part in (*parts, out)):
-        stock_out = {} if out is None else {"out": out}  # a handler need not know the keyword
-        return torch.stack(parts, dim, **stock_out)
+    if joining.has_foreign_argument(_OP, tensors, out):
+        return joining.call_stock(torch.stack, tensors, dim, out)
+    ext = torch.ops.ext
     if out is None:
-        return torch.ops.ext.stack.default(tensors, dim)
-    if is_dynamo_compiling() and not out.is_contiguous():
-        # Dynamo refuses a strided `out=` for any operator. It is not empty, so needs no resizing.
-        torch.ops.ext._stack_into.default(tensors, dim, out)
-        return out
-    return torch.ops.ext.stack.out(tensors, dim, out=out)
+        return ext.stack.default(tensors, dim)
+    return joining.call_out_form(ext.stack.out, ext._stack_into.default, tensors, dim, out)
 
 
-# Checks and the meta kernel
+def _stack_as(
+    tensors: Sequence[Tensor], dim: int, out: Tensor | None, dtype: Any, memory_format: Any
+) -> Tensor:
+    if out is None and not is_dynamo_compiling():
+        result = direct.stack_dtype_format(tensors, dim, dtype, memory_format)
+        if result is not NotImplemented:
+            return result
+    for name, value, kind in (
+        ("dtype", dtype, torch.dtype),
+        ("memory_format", memory_format, torch.memory_format),
+    ):
+        if value is not None and not isinstance(value, kind):
+            described = arguments.describe(value)
+            raise RuntimeError(f"{_OP}: {name} is {described}; it must be a torch.{name}")
+    if not joining.has_foreign_argument(_OP, tensors, out) and out is None:
+        op = torch.ops.ext.stack.dtype_format
+        return op(tensors, dim, dtype=dtype, memory_format=memory_format)
+
+    if out is not None:
+        _check_out_has(out, dtype, memory_format)
+    if dtype is not None and (out is None or not _promote_to(tensors, dtype)):
+        tensors = [tensor.to(dtype) for tensor in tensors]
+    result = stack(tensors, dim, out=out)
+    if out is not None or memory_format in (None, torch.preserve_format):
+        return result
+    return result.contiguous(memory_format=memory_format)
 
 
-def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
-    """Validates the inputs, and returns the result's shape and dtype."""
-    if not tensors:
-        raise RuntimeError(f"{_OP}: tensors is empty; it must hold at least one tensor")
+def _promote_to(tensors: Sequence[Tensor], dtype: torch.dtype) -> bool:
+    """Whether the `out=` form takes these for an `out` of that dtype, and so casts them itself."""
+    return all(x.dtype == tensors[0].dtype and torch.can_cast(x.dtype, dtype) for x in tensors)
+
+
+# Checks and the meta kernels
+
+
+def _format_name(memory_format: torch.memory_format) -> str:
+    return str(memory_format).removeprefix("torch.")
+
+
+def _check_out_has(
+    out: Tensor, dtype: torch.dtype | None, memory_format: torch.memory_format | None
+) -> None:
+    if dtype is not None and dtype != out.dtype:
+        raise RuntimeError(
+            f"{_OP}: dtype is {checks.dtype_name(dtype)}; with out it must be None or out's "
+            f"{checks.dtype_name(out.dtype)}"
+        )
+    if memory_format is None or memory_format == torch.preserve_format:
+        return
+    if not out.is_contiguous(memory_format=memory_format):
+        raise RuntimeError(
+            f"{_OP}: memory_format is {_format_name(memory_format)}, but out has shape "
+            f"{list(out.shape)} and strides {list(out.stride())}; out must be in that format"
+        )
+
+
+def _holds_numbers(dtype: torch.dtype) -> bool:
+    """Whether `Tensor.to` converts to and from it. Quantized, packed and raw ones it does not."""
+    is_real = dtype.is_floating_point and dtype != torch.float4_e2m1fn_x2
+    return is_real or dtype.is_complex or dtype in _INTEGERS
+
+
+def _check_inputs(
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format | None = None,
+) -> tuple[list[int], torch.dtype]:
+    """Validates a call without `out`, and returns the result's shape and dtype."""
+    joining.check_first_input(_OP, tensors)
     first = tensors[0]
-    checks.check_dense(_OP, "tensors[0]", first)
     dim = checks.wrap_dim(_OP, dim, first.dim() + 1)
-    dtype = first.dtype
     for position, tensor in enumerate(tensors[1:], start=1):
-        name = f"tensors[{position}]"
-        checks.check_dense(_OP, name, tensor)
-        checks.check_same_device(_OP, name, tensor, "tensors[0]", first)
-        checks.check_shape(_OP, name, tensor, first.shape, "have shape {}, like tensors[0]")
-        try:
-            dtype = torch.promote_types(dtype, tensor.dtype) if tensor.dtype != dtype else dtype
-        except RuntimeError:
+        joining.check_later_input(_OP, tensors, position)
+        wanted = "have shape {}, like tensors[0]"
+        checks.check_shape(_OP, f"tensors[{position}]", tensor, first.shape, wanted)
+    if dtype is None:
+        dtype = joining.promote_inputs(_OP, tensors)
+    for position, tensor in enumerate(tensors):
+        if tensor.dtype != dtype and not (_holds_numbers(tensor.dtype) and _holds_numbers(dtype)):
             raise RuntimeError(
-                f"{_OP}: {name} is {checks.dtype_name(tensor.dtype)}, "
-                f"which has no common dtype with {checks.dtype_name(dtype)}"
-            ) from None
+                f"{_OP}: dtype is {checks.dtype_name(dtype)}, which the "
+                f"{checks.dtype_name(tensor.dtype)} of tensors[{position}] cannot be cast to"
+            )
+    _check_format(memory_format, first.dim() + 1)
     return [*first.shape[:dim], len(tensors), *first.shape[dim:]], dtype
+
+
+def _check_format(memory_format: torch.memory_format | None, rank: int) -> None:
+    if memory_format is not None and joining.RANK_OF_FORMAT.get(memory_format, rank) != rank:
+        raise RuntimeError(
+            f"{_OP}: memory_format is {_format_name(memory_format)}, which needs a result of "
+            f"{joining.RANK_OF_FORMAT[memory_format]} dims, but it has {rank}"
+        )
 
 
 def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
     """Validates the inputs and `out`, and returns the result's shape."""
     shape, dtype = _check_inputs(tensors, dim)
-    checks.check_dense(_OP, "out", out)
-    checks.check_same_device(_OP, "out", out, "tensors[0]", tensors[0])
-    if not torch.can_cast(dtype, out.dtype):
-        raise RuntimeError(
-            f"{_OP}: out is {checks.dtype_name(out.dtype)}, "
-            f"which the result's {checks.dtype_name(dtype)} cannot be cast to"
-        )
-    if not guard_or_false(out.numel() == 0):
-        checks.check_shape(_OP, "out", out, shape, "have shape {} or be empty")
-    checks.check_writable(_OP, "out", out)
+    joining.check_out(_OP, tensors[0], shape, dtype, out)
     return shape
 
 
-def _stack_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    shape, dtype = _check_inputs(tensors, dim)
-    return tensors[0].new_empty(shape, dtype=dtype)
+def _as_stock_joins(tensors: Sequence[Tensor], dim: int) -> Sequence[Tensor]:
+    """What `torch.stack` concatenates along `dim`, before it splits that dim in two."""
+    return tensors if dim < tensors[0].dim() else [tensor.unsqueeze(-1) for tensor in tensors]
+
+
+def _stack_meta(tensors: Sequence[Tensor], dim: int = 0, **options: Any) -> Tensor:
+    shape, dtype = _check_inputs(tensors, dim, **options)
+    empty = partial(torch.empty, dtype=dtype, device=tensors[0].device)
+    memory_format = options.get("memory_format")
+    if memory_format != torch.preserve_format:
+        return empty(shape, memory_format=memory_format)
+    dim %= len(shape)
+    parts = _as_stock_joins(tensors, dim)
+    memory_format = joining.common_memory_format(parts)
+    if memory_format == torch.contiguous_format:
+        return empty(shape)
+    joined = list(parts[0].shape)
+    joined[dim] *= len(parts)
+    strides = empty(joined, memory_format=memory_format).view(shape).stride()
+    return tensors[0].new_empty_strided(shape, strides, dtype=dtype)
 
 
 # Decompositions
 
 
-def _decompose_stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    dtype = functools.reduce(torch.promote_types, {tensor.dtype: None for tensor in tensors})
-    return _stack_as(dtype, tensors, dim)
+def _decompose_stack(
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format | None = None,
+) -> Tensor:
+    stacked = joining.join_as(dtype or joining.common_dtype(tensors), torch.stack, tensors, dim)
+    if memory_format != torch.preserve_format:
+        return joining.in_format(stacked, memory_format or torch.contiguous_format)
+    dim %= stacked.dim()
+    memory_format = joining.common_memory_format(_as_stock_joins(tensors, dim))
+    if memory_format == torch.contiguous_format:
+        return dense(stacked)
+    joined = stacked.flatten(dim, min(dim + 1, stacked.dim() - 1))
+    return joining.in_format(joined, memory_format).view(stacked.shape)
 
 
 def _decompose_stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    out.copy_(_stack_as(out.dtype, tensors, dim))
+    out.copy_(_decompose_stack(tensors, dim, dtype=out.dtype))
 
 
 def _decompose_stack_out(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
     shape = _check_out(tensors, dim, out)
-    if guard_or_false(out.numel() == 0) and list(out.shape) != shape:
+    if joining.must_be_resized(out, shape):
         out.resize_(shape)
     torch.ops.ext._stack_into(tensors, dim, out)
     return out
 
 
-def _stack_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
-    kind = tensors[0].device.type
-    # Autocast would promote halves, or refuse them.
-    is_casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    with torch.autocast(kind, enabled=False) if is_casting else contextlib.nullcontext():
-        return dense(torch.stack([tensor.to(dtype) for tensor in tensors], dim))
-
-
-# Rules for Inductor, vmap and DTensor
-
-
-def _stack_fuses(node: Node, *, ask_consumers: bool) -> bool:
-    parts: Any = node.args[0]
-    result = node.meta["val"]
-    if len(parts) == 1:
-        return False  # Inductor would drop the copy, and return a view of the input
-    if result.is_cpu and result.dtype in (torch.int8, torch.uint8):
-        return False  # Inductor would only call ATen's cat
-    if 2 * sum(map(fusing.is_computed, parts)) >= len(parts):
-        return True
-    into_consumers = ask_consumers and not result.is_cpu and fusing.feeds_only_generated_code(node)
-    return len(parts) <= fusing.FEW_PARTS and (fusing.is_small(result) or into_consumers)
+# Rules for vmap and DTensor
 
 
 def _batched_inputs(
@@ -169,7 +246,24 @@ def _batched_inputs(
 
 
 def _vmap_stack(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) -> Any:
-    return torch.ops.ext.stack(*_batched_inputs(info, in_dims, tensors, dim)), 0
+    return torch.ops.ext.stack.default(*_batched_inputs(info, in_dims, tensors, dim)), 0
+
+
+def _vmap_stack_as(
+    info: Any,
+    in_dims: Any,
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format | None = None,
+) -> Any:
+    op, inputs = torch.ops.ext.stack.dtype_format, _batched_inputs(info, in_dims, tensors, dim)
+    if memory_format not in joining.RANK_OF_FORMAT:
+        return op(*inputs, dtype=dtype, memory_format=memory_format), 0
+    stacked = op(*inputs, dtype=dtype)
+    _check_format(memory_format, stacked.dim() - 1)
+    return joining.in_format(stacked, memory_format), 0
 
 
 def _vmap_stack_into(
@@ -180,41 +274,36 @@ def _vmap_stack_into(
     return None, None
 
 
-def _stack_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
+def _stack_sharding(tensors: Sequence[Any], dim: int = 0, **options: Any) -> list[Any]:
     """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
-    from torch.distributed.tensor import Partial, Replicate, Shard
+    from torch.distributed.tensor import Shard
 
     rank, count = tensors[0].ndim, len(tensors)
     dim = checks.wrap_dim(_OP, dim, rank + 1)
-    rules: list[Any] = [([Replicate()], [Replicate()] * count)]
-    rules += [([Shard(d + (d >= dim))], [Shard(d)] * count) for d in range(rank)]
-    if len({spec.tensor_meta.dtype for spec in tensors}) == 1:  # a cast does not commute with a sum
-        rules += [([Partial(kind)], [Partial(kind)] * count) for kind in ("sum", "avg")]
-    return rules
+    sharded = [([Shard(d + (d >= dim))], [Shard(d)] * count) for d in range(rank)]
+    return joining.unsharded_rules(tensors, options.get("dtype")) + sharded
+
+
+_stack_out_dtensor = partial(joining.join_into_dtensor, _OP, _check_out, torch.ops.ext.stack)
 
 
 def _stack_into_dtensor(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    """`out` keeps its placements."""
-    from torch_ext.ops.support import sharding
-
-    _check_out(tensors, dim, sharding.check_is_distributed(_OP, "out", out))
-    out.copy_(torch.ops.ext.stack([tensor.to(out.dtype) for tensor in tensors], dim))
+    _stack_out_dtensor(tensors, dim, out=out)
 
 
-def _stack_out_dtensor(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
-    _stack_into_dtensor(tensors, dim, out)
-    return out
-
-
-register(
-    torch.ops.ext.stack.default,
-    check=_check_inputs,
-    meta=_stack_meta,
-    decomposition=_decompose_stack,
-    fuses=_stack_fuses,
-    vmap=_vmap_stack,
-    sharding=_stack_sharding,
-)
+for _op, _vmap in (
+    (torch.ops.ext.stack.default, _vmap_stack),
+    (torch.ops.ext.stack.dtype_format, _vmap_stack_as),
+):
+    register(
+        _op,
+        check=_check_inputs,
+        meta=_stack_meta,
+        decomposition=_decompose_stack,
+        fuses=fusing.many_to_one_fuses,
+        vmap=_vmap,
+        sharding=_stack_sharding,
+    )
 register(
     torch.ops.ext._stack_into.default,
     check=_check_out,

@@ -8,6 +8,7 @@
 #include "cpu/copy/layout.h"
 #include "cpu/copy/route_switch.h"
 #include "cpu/copy/row_weave.h"
+#include "cpu/copy/tile_box.h"
 #include "cpu/isa.h"
 
 namespace ext::cpu {
@@ -97,49 +98,6 @@ const int64_t* find_strided_part(const SlicePlan& plan) {
   return nullptr;
 }
 
-// How many consecutive elements of one side's memory a box covers, and the dim that would add more.
-struct Reach {
-  int64_t elements;
-  int next_dim;
-};
-
-Reach find_reach(const Shape& shape, const Shape& box, const int64_t* strides) {
-  // Broadcast dims touch no new memory, so grow them last: a stride of 0 wraps to the largest key.
-  const auto key = [&](int d) { return static_cast<uint64_t>(strides[d]) - 1; };
-  int next = -1;
-  for (int d = 0; d < shape.rank; ++d) {
-    if (box.sizes[d] < shape.sizes[d] && (next < 0 || key(d) <= key(next))) next = d;
-  }
-  int64_t elements = 1;
-  for (int d = 0; d < shape.rank; ++d) {
-    if (strides[d] == 0 || key(d) <= key(next)) elements *= box.sizes[d];
-  }
-  return {elements, next};
-}
-
-// Doubles `box` again and again, each time for whichever of the whole and a part it reaches less
-// far into. `part_strides` is null for contiguous parts.
-void grow_tile_box(const SlicePlan& plan, const int64_t* part_strides, int64_t most_elements,
-                   Shape& box) {
-  const Shape& shape = plan.shape;
-  box.rank = shape.rank;
-  if (shape.numel() <= most_elements) {
-    std::copy_n(shape.sizes, shape.rank, box.sizes);
-    return;
-  }
-  Strides contiguous;
-  fill_contiguous_strides(sizes_of(shape), plan.width, contiguous);
-  if (part_strides == nullptr) part_strides = contiguous;
-  std::fill_n(box.sizes, shape.rank, 1);
-  while (2 * box.numel() <= most_elements) {
-    const Reach whole = find_reach(shape, box, plan.whole_strides);
-    const Reach part = find_reach(shape, box, part_strides);
-    const int d = part.elements < whole.elements ? part.next_dim : whole.next_dim;
-    box.sizes[d] = std::min(2 * box.sizes[d], shape.sizes[d]);
-  }
-  for (int d = 0; d < shape.rank; ++d) box.sizes[d] = even_extent(shape.sizes[d], box.sizes[d]);
-}
-
 // Fills in the tile's extents and cost, for the method that `strategy` has.
 void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
@@ -161,7 +119,11 @@ void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   int64_t elements = bytes / parts / width;
   const int64_t* strided_part = find_strided_part(plan);
   if (plan.part_types && strided_part) elements = std::min(elements, kMostGatheredElements);
-  grow_tile_box(plan, strided_part, elements, strategy.tile_box);
+  Strides contiguous;
+  fill_contiguous_strides(sizes_of(plan.shape), width, contiguous);
+  grow_tile_box({plan.shape, plan.whole_strides},
+                {plan.shape, strided_part ? strided_part : contiguous}, elements,
+                strategy.tile_box);
 
   const bool copies_lines = !plan.part_strides && run >= kCacheLine;
   const int64_t element_cost = copies_lines ? width : std::max(width, kStridedElementCost);

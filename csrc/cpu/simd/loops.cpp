@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, which EXT_ISA names. Each header defines its table of
 // loops for that set; see cpu/isa.h. All else in them has internal linkage, so that the linker
 // cannot mix up the builds.
+#include "cpu/simd/cat.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/range.h"
 #include "cpu/simd/ranges.h"

@@ -8,6 +8,15 @@ namespace ext {
 // A contiguous, uninitialised output. A failed allocation is an error naming `op`.
 at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 
+// The same in any format but Preserve, which must suit the rank.
+inline at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
+                           at::Device device, at::MemoryFormat format) {
+  at::Tensor tensor = allocate(op, sizes, dtype, device);
+  if (format != at::MemoryFormat::Contiguous)
+    tensor.unsafeGetTensorImpl()->empty_tensor_restride(format);
+  return tensor;
+}
+
 // Whether the system would grant that much host memory in one piece. Many small requests would
 // each be granted, and the process killed when it came to use them.
 bool has_room_for(double bytes);

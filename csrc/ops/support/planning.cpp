@@ -1,51 +1,20 @@
 #include "ops/support/planning.h"
 
-#include <utility>
+#include <algorithm>
+
+#include "ops/support/dim_merger.h"
 
 namespace ext {
 namespace {
 
-// Drops dims of size 1, and merges neighbours that are adjacent in every operand.
-class DimMerger {
- public:
-  explicit DimMerger(at::IntArrayRef sizes) : sizes_(sizes) {
-    for (size_t d = 0; d < sizes.size(); ++d) {
-      if (sizes[d] != 1) dims_[rank_++] = d;
-    }
-    if (rank_ > 0) group_ends_ = uint64_t{1} << (rank_ - 1);
+// `strides` has a row for each part. The rank is at least 1.
+bool are_all_contiguous(const SlicePlan& plan, at::IntArrayRef strides) {
+  const int rank = plan.shape.rank;
+  for (int64_t d = rank - 1, stride = plan.width; d >= 0; stride *= plan.shape.sizes[d--]) {
+    if (strides[d] != stride) return false;
   }
-
-  // Call for each operand before reading any result. A contiguous one may be left out.
-  void add_operand(at::IntArrayRef strides) {
-    for (int i = 0; i + 1 < rank_; ++i) {
-      const int64_t inner = dims_[i + 1];
-      if (strides[dims_[i]] != sizes_[inner] * strides[inner]) group_ends_ |= uint64_t{1} << i;
-    }
-  }
-
-  void write_shape(Shape& shape) const {
-    shape.rank = 0;
-    int64_t size = 1;
-    for (int i = 0; i < rank_; ++i) {
-      size *= sizes_[dims_[i]];
-      if (ends_group(i)) shape.sizes[shape.rank++] = std::exchange(size, 1);
-    }
-  }
-
-  void write_strides(at::IntArrayRef strides, int64_t width, int64_t* merged) const {
-    for (int i = 0; i < rank_; ++i) {
-      if (ends_group(i)) *merged++ = strides[dims_[i]] * width;
-    }
-  }
-
- private:
-  bool ends_group(int i) const { return group_ends_ >> i & 1; }
-
-  at::IntArrayRef sizes_;
-  int64_t dims_[kMaxRank];  // those not of size 1
-  int rank_ = 0;
-  uint64_t group_ends_ = 0;  // bit i is set if dims_[i] does not merge with the next
-};
+  return std::equal(strides.begin() + rank, strides.end(), strides.begin());
+}
 
 }  // namespace
 
@@ -66,8 +35,11 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
 [[gnu::flatten]] PlannedSlices::PlannedSlices(const at::Tensor& whole, int64_t dim,
                                               at::TensorList parts, Direction direction) {
   const bool to_whole = direction == Direction::kPartsToWhole;
-  const at::DimVector whole_strides = without_dim(whole.strides(), dim);
+  const bool parts_have_dim = parts[0].dim() == whole.dim();
+  const at::DimVector whole_strides = without_dim(whole.strides(), parts_have_dim ? -1 : dim);
   DimMerger merger(parts[0].sizes());
+  // The engine is tuned for a contiguous destination, which a channels-last one is once sorted.
+  const bool is_reordered = to_whole && merger.sort_by(whole_strides);
   merger.add_operand(whole_strides);
 
   plan_.whole = to_whole ? output_bytes(whole) : input_bytes(whole);
@@ -78,7 +50,7 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
   for (const at::Tensor& part : parts) {
     *next_address++ = to_whole ? input_bytes(part) : output_bytes(part);
     has_casts |= part.dtype() != dtype;
-    if (part.is_contiguous()) continue;
+    if (part.is_contiguous() && !is_reordered) continue;
     all_contiguous = false;
     merger.add_operand(part.strides());
   }
@@ -86,6 +58,7 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
   plan_.width = whole.element_size();
   plan_.count = parts.size();
   plan_.slice_stride = whole.strides()[dim] * plan_.width;
+  if (parts_have_dim) plan_.slice_stride *= parts[0].sizes()[dim];
   plan_.parts = parts_.data();
   plan_.part_strides = nullptr;
   plan_.part_types = nullptr;
@@ -99,6 +72,7 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
     merger.write_strides(parts[i].strides(), parts[i].element_size(),
                          part_strides_.data() + i * rank);
   }
+  if (is_reordered && !has_casts && are_all_contiguous(plan_, part_strides_)) return;
   plan_.part_strides = part_strides_.data();
   if (!has_casts) return;
 

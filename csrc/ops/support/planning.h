@@ -51,8 +51,8 @@ inline std::optional<ElementType> element_type(at::ScalarType dtype) {
 
 enum class Direction { kPartsToWhole, kWholeToParts };
 
-// A SlicePlan, and the tables that it points into. If a part's dtype is not the whole's, both must
-// have an element_type.
+// A SlicePlan, and the tables that it points into. The parts lack `dim`, or all have one size along
+// it. If a part's dtype is not the whole's, both must have an element_type.
 class PlannedSlices {
  public:
   PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts, Direction direction);

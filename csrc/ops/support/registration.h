@@ -46,6 +46,13 @@ void implement(torch::Library& library) {
   }
 }
 
+// Other backends reach the private write that does the work through the decomposition.
+template <auto kFunction>
+void implement_out_form(torch::Library& library) {
+  implement_at<kFunction>(library, c10::DispatchKey::CPU);
+  if (kHasCuda) implement_at<kFunction>(library, c10::DispatchKey::CUDA);
+}
+
 // For operators that handle the lazy conjugate and negative bits themselves. By default the
 // dispatcher would resolve the bits first, with a copy of the whole tensor.
 template <auto... kFunctions>

@@ -6,7 +6,9 @@ its consumers are, which is what their own rules need to know.
 
 import operator
 from collections.abc import Iterator
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -34,6 +36,20 @@ def feeds_only_generated_code(node: Node) -> bool:
 
 def is_small(tensor: Tensor) -> bool:
     return statically_known_true(tensor.numel() * tensor.element_size() <= SMALL_BYTES)
+
+
+def many_to_one_fuses(node: Node, *, ask_consumers: bool) -> bool:
+    """The rule of an operator that joins a list of tensors."""
+    parts: Any = node.args[0]
+    result = node.meta["val"]
+    if sum(not statically_known_true(part.meta["val"].numel() == 0) for part in parts) < 2:
+        return False  # Inductor would drop the copy, and return a view of the input
+    if result.is_cpu and result.dtype in (torch.int8, torch.uint8):
+        return False  # Inductor would only call ATen's cat
+    if 2 * sum(map(is_computed, parts)) >= len(parts):
+        return True
+    into_consumers = ask_consumers and not result.is_cpu and feeds_only_generated_code(node)
+    return len(parts) <= FEW_PARTS and (is_small(result) or into_consumers)
 
 
 def one_to_many_fuses(node: Node, *, ask_consumers: bool) -> bool:

@@ -1,0 +1,112 @@
+// cat of unequal parts, by one of three methods:
+//
+//   1. Long runs, or few rows: a segment copy, in which each part is a segment of each row.
+//   2. Rows that fit in a lane: byte shuffles.
+//   3. Anything else: tiles of the whole, each copied part by part.
+#include "cpu/cat.h"
+
+#include "cpu/copy/segments.h"
+#include "cpu/copy/unequal_tiles.h"
+
+namespace ext::cpu {
+namespace {
+
+// A segment costs a search and a call, which a run of this length hides.
+constexpr int64_t kLeastSegmentBytes = 256;
+
+// This many rows repay setting up a loop over them for each part.
+constexpr int64_t kLeastRowsToLoop = 8;
+
+// This many repay making the masks of a shuffle.
+constexpr int64_t kLeastRowsToShuffle = 64;
+
+enum class CatMethod { kSegments, kShuffles, kTiles };
+
+int64_t count_rows(const CatPlan& plan) {
+  return plan.dim == 0 ? 1 : plan.shape.sizes[0];
+}
+
+template <class Predicate>
+bool holds_for_each_part(const CatPlan& plan, const Predicate& holds) {
+  for (int64_t part = 0; part < plan.count; ++part) {
+    if (!holds(part)) return false;
+  }
+  return true;
+}
+
+// Whether the whole is evenly spaced rows, each of which is one run of every part.
+bool is_rows_of_runs(const CatPlan& plan) {
+  const int dim = plan.dim;
+  const auto has_runs = [&](int64_t part) { return plan.strides_of(part)[dim] == plan.width; };
+  return !plan.part_types && dim <= 1 && dim == plan.shape.rank - 1 &&
+         plan.whole_strides[dim] == plan.width && holds_for_each_part(plan, has_runs);
+}
+
+CatMethod choose_method(const CatPlan& plan) {
+  if (!is_rows_of_runs(plan)) return CatMethod::kTiles;
+  const int64_t rows = count_rows(plan), row_bytes = plan.shape.sizes[plan.dim] * plan.width;
+  if (rows < kLeastRowsToLoop || row_bytes >= plan.count * kLeastSegmentBytes) {
+    return CatMethod::kSegments;
+  }
+  const auto has_no_gaps = [&](int64_t part) {
+    return plan.strides_of(part)[0] == plan.length_of(part) * plan.width;
+  };
+  const bool shuffles = row_bytes <= kLaneBytes && rows >= kLeastRowsToShuffle &&
+                        plan.whole_strides[0] == row_bytes && loops<CatLoops>().shuffle_rows &&
+                        holds_for_each_part(plan, has_no_gaps);
+  return shuffles ? CatMethod::kShuffles : CatMethod::kTiles;
+}
+
+// The map of the segment copy. A place is one element.
+struct PartsInRow {
+  const CatPlan& plan;
+
+  Segment segment_at(int64_t row, int64_t place, int64_t& hint) const {
+    const auto end_of = [ends = plan.ends](int64_t part) { return ends[part]; };
+    const int64_t part = find_stretch(end_of, plan.count, place, hint);
+    const int64_t offset =
+        row * plan.strides_of(part)[0] + (place - plan.start_of(part)) * plan.width;
+    return {plan.parts[part] + offset, end_of(part) - place, plan.width};
+  }
+};
+
+void join_segments(const CatPlan& plan) {
+  SegmentPlan segments;
+  segments.item.shape.rank = 0;
+  segments.item.width = plan.width;
+  segments.item.dst = plan.whole;
+  segments.item.src = nullptr;
+  segments.rows = {count_rows(plan), plan.whole_strides[0]};
+  segments.places = {plan.shape.sizes[plan.dim], plan.width};
+  segments.to_grid = true;
+  segments.fill = {};
+  copy_segments(segments, PartsInRow{plan});
+}
+
+void join_by_shuffles(const CatPlan& plan) {
+  const int64_t pitch = plan.whole_strides[0];
+  parallel_ranges(count_rows(plan), pitch, [&](int64_t begin, int64_t end) {
+    const int64_t row = loops<CatLoops>().shuffle_rows(plan, begin, end);
+    for (int64_t part = 0; part < plan.count; ++part) {
+      const int64_t run = plan.length_of(part) * plan.width;
+      loops<CopyLoops>().copy_runs(plan.whole + row * pitch + plan.start_of(part) * plan.width,
+                                   plan.parts[part] + row * run, {1, 0, 0}, {end - row, pitch, run},
+                                   run);
+    }
+  });
+}
+
+}  // namespace
+
+void cat(const CatPlan& plan) {
+  switch (choose_method(plan)) {
+    case CatMethod::kSegments:
+      return join_segments(plan);
+    case CatMethod::kShuffles:
+      return join_by_shuffles(plan);
+    case CatMethod::kTiles:
+      return copy_unequal_tiles(plan);
+  }
+}
+
+}  // namespace ext::cpu

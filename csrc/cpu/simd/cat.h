@@ -1,0 +1,77 @@
+// Joins rows that fit in a lane, such as RGB with alpha, by byte shuffles.
+//
+// Each lane takes as many whole rows as it holds. One shuffle for each part puts that part's bytes
+// in their places and zeros elsewhere, and the results are ORed:
+//
+//     rgb     r g b r g b r g b ...   ->   r g b . r g b . r g b . r g b .
+//     alpha   a a a a ...             ->   . . . a . . . a . . . a . . . a
+#pragma once
+
+#include "cpu/cat.h"
+#include "cpu/simd/copy/lanes.h"
+
+namespace ext::cpu {
+namespace {
+
+#ifdef __AVX2__
+
+// A kCount of 0 stands for any number of parts.
+template <int kCount>
+int64_t shuffle_rows_of(const CatPlan& plan, int64_t begin, int64_t end) {
+  constexpr int kLanes = kVectorBytes / kLaneBytes, kMostParts = kCount ? kCount : kLaneBytes;
+  const int count = kCount ? kCount : plan.count;
+  const int64_t pitch = plan.whole_strides[0], lane_rows = kLaneBytes / pitch;
+  const int64_t lane_bytes = lane_rows * pitch;
+
+  __m128i masks[kMostParts];
+  const char* sources[kMostParts];
+  int64_t steps[kMostParts];  // from one lane to the next
+  for (int64_t part = 0, start = 0; part < count; ++part) {
+    const int64_t run = plan.ends[part] * plan.width - start;
+    char mask[kLaneBytes];
+    std::memset(mask, -1, kLaneBytes);
+    for (int row = 0; row < lane_rows; ++row) {
+      for (int byte = 0; byte < run; ++byte) mask[row * pitch + start + byte] = row * run + byte;
+    }
+    masks[part] = load_element<__m128i>(mask);
+    sources[part] = plan.parts[part] + begin * run;
+    steps[part] = lane_rows * run;
+    start += run;
+  }
+
+  // A lane reads and writes past its own rows, by less than kLaneBytes of them.
+  char* dst = plan.whole + begin * pitch;
+  int64_t row = begin;
+  for (; row + kLanes * lane_rows + kLaneBytes <= end; row += kLanes * lane_rows) {
+    Lanes rows = {};
+    for (int part = 0; part < count; ++part) {
+      rows |= pick_bytes(load_lanes(sources[part], steps[part]), masks[part]);
+      sources[part] += kLanes * steps[part];
+    }
+    if (lane_bytes == kLaneBytes) {
+      store(dst, rows);
+    } else {
+      unrolled<kLanes>([&](auto lane) { store(dst + lane * lane_bytes, lane_of<lane>(rows)); });
+    }
+    dst += kLanes * lane_bytes;
+  }
+  return row;
+}
+
+int64_t shuffle_rows(const CatPlan& plan, int64_t begin, int64_t end) {
+  if (plan.count == 2) return shuffle_rows_of<2>(plan, begin, end);
+  if (plan.count == 3) return shuffle_rows_of<3>(plan, begin, end);
+  return shuffle_rows_of<0>(plan, begin, end);
+}
+
+#else
+
+constexpr std::nullptr_t shuffle_rows = nullptr;
+
+#endif
+
+}  // namespace
+
+const CatLoops CatLoops::EXT_ISA = {.shuffle_rows = cpu::shuffle_rows};
+
+}  // namespace ext::cpu
