@@ -81,6 +81,7 @@ class OpInfo:
 
     op: Callable
     function: Callable
+    keywords: tuple = ()  # those that make `function` call this overload, if it has several
     reference: Callable  # the oracle: slow, and plainly right
     generate: Callable  # (dtype, layout, fill) -> samples, the first of them with no size below 2
     dtypes: tuple = DENSE_DTYPES
@@ -93,6 +94,7 @@ class OpInfo:
 
     differentiable: bool = False
     returns_views: bool = False
+    may_be_channels_last: bool = False  # whether new results are not always contiguous
     has_vmap_rule: bool = True
     takes_jagged: bool = False
     shape_depends_on_data: bool = False
@@ -127,6 +129,11 @@ class OpInfo:
         """Equal calls give equal samples in fresh memory."""
         torch.manual_seed(0)
         return list(self.generate(dtype or self.typical_dtype, layout, fill))
+
+    def has_promised_layout(self, output):
+        if self.may_be_channels_last:
+            output = output.permute(sorted(range(output.dim()), key=lambda d: -output.stride(d)))
+        return output.is_contiguous()
 
     def has_known_shape(self, sample):
         return not self.shape_depends_on_data or self.size_argument in sample.kwargs

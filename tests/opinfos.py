@@ -28,10 +28,9 @@ each_family = pytest.mark.parametrize("family", FAMILIES, ids=name_of)
 
 def entry_for(call):
     """The entry of the operator that a call reaches, or None for a function that has none."""
-    for info in OPS:
-        if info.function is call.function and bool(info.traced_as) == ("out" in call.kwargs):
-            return info
-    return None
+    overloads = [info for info in OPS if info.function is call.function]
+    chosen = [info for info in overloads if set(info.keywords) & set(call.kwargs)]
+    return next(iter(chosen or overloads), None)
 
 
 def with_lazy_bits(info, which, bit):

@@ -88,7 +88,7 @@ def main() -> None:
     thread_counts = sorted({1, torch.get_num_threads()})
     reached: Counter[str] = Counter()
     timings: dict[str, list[Timing]] = defaultdict(list)
-    for draw in draws.draw_cases(args.seed, args.cases):
+    for draw in draws.draw_cases(args.seed, args.cases)[: args.cases]:  # all but cat
         call = draw.contest().calls[h.DIRECT]
         for name, route in switch.find_routes(call).items():
             reached[name] += 1

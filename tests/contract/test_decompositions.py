@@ -35,7 +35,8 @@ def assert_matches_kernel(info, samples, key="XPU"):
         if info.returns_new_tensors:
             inputs = {x.untyped_storage()._cdata for x in tensors_in(ours.args)}
             for output in tensors_in(actual[0]):
-                assert output.is_contiguous() and output.untyped_storage()._cdata not in inputs
+                assert info.has_promised_layout(output)
+                assert output.untyped_storage()._cdata not in inputs
 
 
 @each_op_and_dtype

@@ -44,7 +44,7 @@ def test_honours_lazy_bits(info, which, bit):
 def test_outputs_are_contiguous_and_alias_nothing(info):
     for sample in info.samples():
         outputs = tensors_in(sample.run(info.op)[0])
-        assert all(output.is_contiguous() and output._base is None for output in outputs)
+        assert all(info.has_promised_layout(output) and output._base is None for output in outputs)
         inputs = {tensor.untyped_storage()._cdata for tensor in tensors_in(sample.args)}
         assert len({output.untyped_storage()._cdata for output in outputs} - inputs) == len(outputs)
 

@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import assert_same_bits, name_of, stock_opinfo
 from tests.opinfos import OPS
 
-LIKE_STOCK = [info for info in OPS if info.stock and not info.writes]
+LIKE_STOCK = [info for info in OPS if info.stock and not info.keywords]
 
 
 def stock_for(info):

@@ -1,7 +1,8 @@
-"""stack's promotion, and what its `out` may be."""
+"""stack's promotion, casts and layouts, and what its `out` may be."""
 
 import contextlib
 import itertools
+import random
 import sys
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import ones
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import PROMOTABLE, assert_same_bits, make, refusal
+from tests.helpers import DENSE_DTYPES, LAYOUTS, PROMOTABLE, assert_same_bits, make, refusal
 from tests.ops.stack_entries import FAMILY, stack_oracle
 
 pytestmark = pytest.mark.usefixtures("implementation")
@@ -33,6 +34,84 @@ def test_promotes_as_torch_does(dim):
     for first, second in itertools.product(PROMOTABLE, repeat=2):
         tensors = [(torch.rand(3, 50) * 100).to(dtype) for dtype in (first, first, second, first)]
         assert_same_bits(torch_ext.stack(tensors, dim), torch.stack(tensors, dim))
+
+
+@pytest.mark.filterwarnings("ignore:Casting complex values")
+@pytest.mark.parametrize(("length", "dim"), [(5, 0), (17_000, 0), (17_000, 1)])
+def test_dtype_casts_each_input_as_to_does(length, dim):
+    values = torch.rand(2, length) * 100
+    for source, dtype in itertools.product(DENSE_DTYPES, repeat=2):
+        tensors = values.to(source).unbind()
+        expected = stack_oracle([tensor.to(dtype) for tensor in tensors], dim)
+        assert_same_bits(torch_ext.stack(tensors, dim, dtype=dtype), expected)
+
+
+def test_dtype_replaces_promotion():
+    tensors = [t([2**24 + 1]), t([0.5]).to(torch.float8_e5m2)]
+    assert torch_ext.stack(tensors, dtype=torch.double).tolist() == [[2**24 + 1], [0.5]]
+    assert torch.ops.ext.stack(tensors, dtype=torch.int32).tolist() == [[2**24 + 1], [0]]
+
+
+def test_gradient_passes_a_cast_unless_it_is_to_integers():
+    leaf = ones(2, dtype=torch.double, requires_grad=True)
+    assert not torch_ext.stack([leaf], dtype=torch.int64).requires_grad
+    torch_ext.stack([leaf, leaf], dtype=torch.half).sum().backward()
+    assert_same_bits(leaf.grad, t([2.0, 2.0]).double())
+
+
+@pytest.mark.parametrize("rank", [3, 4, 5])
+def test_preserve_format_gives_the_strides_of_torch_stack(rank):
+    rng, kinds = random.Random(rank), set()
+    for _ in range(150):
+        shape, dim = [rng.choice((1, 2, 3)) for _ in range(rank)], rng.randint(0, rank)
+        channels_last = make((shape[0], *shape[2:], shape[1])).movedim(-1, 1)
+        other = make(shape, layout=rng.choice(LAYOUTS))
+        tensors = [channels_last, other if rng.random() < 0.3 else channels_last.clone()]
+        expected = torch.stack(tensors, dim)
+        on_meta = [torch.empty_strided(x.shape, x.stride(), device="meta") for x in tensors]
+        for inputs in (on_meta, tensors):
+            ours = torch_ext.stack(inputs, dim, memory_format=torch.preserve_format)
+            assert ours.stride() == expected.stride()
+        assert_same_bits(ours, expected)
+        kinds.add(expected.is_contiguous())
+    assert kinds == {True, False} or rank == 3
+
+
+@pytest.mark.parametrize("memory_format", [torch.channels_last, torch.channels_last_3d])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_channels_last_result(memory_format, layout):
+    shape = (3, 20, 30) if memory_format == torch.channels_last else (3, 5, 4, 30)
+    tensors = [make(shape, torch.uint8, layout) for _ in range(5)]
+    for dim, dtype in itertools.product(range(len(shape) + 1), (torch.uint8, torch.float)):
+        ours = torch_ext.stack(tensors, dim, dtype=dtype, memory_format=memory_format)
+        assert ours.is_contiguous(memory_format=memory_format)
+        assert_same_bits(ours, stack_oracle(tensors, dim, dtype=dtype))
+
+
+def test_out_takes_a_dtype_and_a_format_that_it_has():
+    tensors = [torch.full((2, 3, 3), 1.5)] * 2
+    for dtype in (torch.int8, torch.half):
+        out = torch.empty(2, 2, 3, 3, dtype=dtype, memory_format=torch.channels_last)
+        options = {"dtype": dtype, "memory_format": torch.channels_last}
+        assert torch_ext.stack(tensors, out=out, **options) is out
+        assert_same_bits(out, stack_oracle(tensors, dtype=dtype))
+
+
+@pytest.mark.kernel_only
+def test_refusals_of_options_keep_their_text():
+    bad_options = [
+        {"dtype": "float32"},
+        {"memory_format": 2},
+        {"dtype": torch.half, "out": ones(1, 2)},
+        {"memory_format": torch.channels_last, "out": ones(1, 2)},
+    ]
+    assert_expected_inline(
+        "\n".join(refusal(torch_ext.stack, ([ones(2)],), each) for each in bad_options), """\
+RuntimeError: ext::stack: dtype is 'float32'; it must be a torch.dtype
+RuntimeError: ext::stack: memory_format is 2; it must be a torch.memory_format
+RuntimeError: ext::stack: dtype is float16; with out it must be None or out's float32
+RuntimeError: ext::stack: memory_format is channels_last, but out has shape [1, 2] and strides [2, 1]; out must be in that format"""
+    )
 
 
 def test_resolves_a_conjugate_input():
@@ -161,7 +240,11 @@ RuntimeError: ext::stack: out is int64, which the result's float32 cannot be cas
 RuntimeError: ext::stack: tensors[1] has shape [3]; it must have shape [2], like tensors[0]
 RuntimeError: ext::stack: out has shape [2, 2] and strides [0, 1]; it is written, so it must not overlap itself
 RuntimeError: ext::stack: out has shape [2, 2] and strides [1, 1]; it is written, so it must not overlap itself
-RuntimeError: ext::stack: tensors[0] requires grad, but the out= form is not differentiable; detach it or use torch.no_grad()""",
+RuntimeError: ext::stack: tensors[0] requires grad, but the out= form is not differentiable; detach it or use torch.no_grad()
+RuntimeError: ext::stack: tensors[1] has shape [3]; it must have shape [2], like tensors[0]
+RuntimeError: ext::stack: dtype is qint8, which the float32 of tensors[0] cannot be cast to
+RuntimeError: ext::stack: memory_format is channels_last, which needs a result of 4 dims, but it has 3
+RuntimeError: ext::stack: memory_format is channels_last_3d, which needs a result of 5 dims, but it has 4""",
     )
 
 

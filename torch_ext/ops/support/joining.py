@@ -73,7 +73,9 @@ def promote_inputs(op: str, tensors: Sequence[Tensor]) -> torch.dtype:
     return dtype
 
 
-def check_out(op: str, first: Tensor, shape: Sequence[int], dtype: torch.dtype, out: Tensor) -> None:
+def check_out(
+    op: str, first: Tensor, shape: Sequence[int], dtype: torch.dtype, out: Tensor
+) -> None:
     checks.check_dense(op, "out", out)
     checks.check_same_device(op, "out", out, "tensors[0]", first)
     if not torch.can_cast(dtype, out.dtype):
