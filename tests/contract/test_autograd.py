@@ -21,12 +21,14 @@ def write_and_its_shape(info):
 
 
 def of_floats(operator, sample):
-    """The call as a function of its floating tensors, and those tensors."""
+    """The call as a function of its floating tensors that have elements, and those tensors."""
     leaves, spec = tree_flatten((sample.args, sample.kwargs))
     floats = [
         position
         for position, leaf in enumerate(leaves)
-        if isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or leaf.is_complex())
+        if isinstance(leaf, torch.Tensor)
+        and leaf.numel() > 0
+        and (leaf.is_floating_point() or leaf.is_complex())
     ]
 
     def function(*tensors):
@@ -44,7 +46,7 @@ def of_floats(operator, sample):
 def test_gradients_match_finite_differences(info, dtype):
     for sample in info.samples(dtype, fill=random_values):
         function, inputs = of_floats(info.function, sample)
-        if inputs[0].numel() > 0:
+        if inputs:
             inputs = [tensor.requires_grad_() for tensor in inputs]
             assert gradcheck(function, inputs, check_forward_ad=True, check_batched_grad=True)
             assert gradgradcheck(function, inputs, fast_mode=True)

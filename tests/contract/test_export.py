@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import torch_ext
+from tests.entries import Sample
 from tests.helpers import assert_same_bits, assert_same_up_to_a_rounding, slow
 from tests.opinfos import each_op
 from tests.tracing import assert_only_stock_operators
@@ -13,12 +14,26 @@ from tests.tracing import assert_only_stock_operators
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
 
+def program_inputs(sample):
+    """A program takes no dtype or memory format, so those keywords become part of its code."""
+    kinds = torch.dtype, torch.memory_format
+    return Sample(sample.args, {k: x for k, x in sample.kwargs.items() if not isinstance(x, kinds)})
+
+
 def export(info, sample, **options):
+    inputs = program_inputs(sample)
+    fixed = {name: x for name, x in sample.kwargs.items() if name not in inputs.kwargs}
+
     class Module(torch.nn.Module):
         def forward(self, *args, **kwargs):
-            return info.function(*args, **kwargs)
+            return info.function(*args, **kwargs, **fixed)
 
-    return torch.export.export(Module(), sample.args, sample.kwargs, **options)
+    return torch.export.export(Module(), inputs.args, inputs.kwargs, **options)
+
+
+def run_program(program, sample):
+    """Like `sample.run`."""
+    return program_inputs(sample).run(program.module())[0], sample.args, sample.kwargs
 
 
 @each_op
@@ -32,7 +47,7 @@ def test_exported_program_survives_saving_and_decomposing(info, strict):
     saved = io.BytesIO()
     torch.export.save(program, saved)
     for each in (torch.export.load(saved), program.run_decompositions()):
-        assert_same_bits(sample().run(each.module()), sample().run(info.reference))
+        assert_same_bits(run_program(each, sample()), sample().run(info.reference))
 
 
 @each_op
@@ -42,4 +57,4 @@ def test_each_operator_decomposes(info, chosen):
         stock = export(info, ours).run_decompositions(torch_ext.decompositions())
         assert_only_stock_operators(stock)
         same = assert_same_up_to_a_rounding if info.decomposition_rounds else assert_same_bits
-        same(ours.run(stock.module()), kernel.run(info.op))
+        same(run_program(stock, ours), kernel.run(info.op))

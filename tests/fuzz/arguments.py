@@ -91,6 +91,8 @@ class Arguments(random.Random):
             return self.choice(("", "error", "drop", "ceil", "floor", "wrap", "é"))
         if isinstance(value, torch.dtype):
             return self.dtype()
+        if isinstance(value, torch.memory_format):
+            return torch.channels_last
         return self.choice(REAL_EDGES) if isinstance(value, float) else self.integer()
 
     def _buffer(self, count, dtype):

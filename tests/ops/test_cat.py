@@ -159,7 +159,7 @@ def test_one_graph_serves_a_growing_cache_and_keeps_channels_last():
         return torch_ext.cat([cache, step], 2)
 
     compiled = torch.compile(grow, fullgraph=True, dynamic=True)
-    cache, step = (make((2, 3, n, 5), layout="channels_last") for n in (4, 1))
+    cache, step = (make((2, 3, n, 5), layout="channels_last").clone() for n in (4, 1))
     with torch._dynamo.config.patch(error_on_recompile=True):
         for _ in range(3):
             expected, cache = torch.cat([cache, step], 2), compiled(cache, step)
@@ -182,7 +182,9 @@ def test_sizes_that_depend_on_data_are_exported():
 
 @pytest.mark.kernel_only
 def test_refusals_that_need_no_data_keep_their_text():
-    assert_expected_inline("\n".join(refusal(*bad) for bad in FAMILY.bad_without_data()), """\
+    assert_expected_inline(
+        "\n".join(refusal(*bad) for bad in FAMILY.bad_without_data()),
+        """\
 RuntimeError: ext::cat: tensors is empty; it must hold at least one tensor
 RuntimeError: ext::cat: tensors[1] has no dims; it must have at least one
 RuntimeError: ext::cat: tensors[1] has shape [2, 2]; apart from dim 0 it must have shape [0, 3], like tensors[0]
@@ -193,11 +195,15 @@ RuntimeError: ext::cat: out has shape [2]; it must have shape [3] or be empty
 RuntimeError: ext::cat: out is int64, which the result's float32 cannot be cast to
 RuntimeError: ext::cat: tensors[1] has shape [3, 2]; apart from dim 0 it must have shape [2, 1], like tensors[0]
 RuntimeError: ext::cat: out has shape [3] and strides [0]; it is written, so it must not overlap itself
-RuntimeError: ext::cat: tensors[0] requires grad, but the out= form is not differentiable; detach it or use torch.no_grad()""")
+RuntimeError: ext::cat: tensors[0] requires grad, but the out= form is not differentiable; detach it or use torch.no_grad()""",
+    )
 
 
 @pytest.mark.kernel_only
 def test_refusals_of_values_keep_their_text():
-    assert_expected_inline("\n".join(refusal(*bad) for bad in FAMILY.bad_values()), """\
+    assert_expected_inline(
+        "\n".join(refusal(*bad) for bad in FAMILY.bad_values()),
+        """\
 RuntimeError: ext::cat: tensors[1] is on meta; it must be on cpu, like tensors[0]
-RuntimeError: ext::cat: out is on meta; it must be on cpu, like tensors[0]""")
+RuntimeError: ext::cat: out is on meta; it must be on cpu, like tensors[0]""",
+    )

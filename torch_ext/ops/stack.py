@@ -11,7 +11,6 @@ from torch.compiler import is_dynamo_compiling
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, fusing, joining
 from torch_ext.ops.support.batching import batch_first, written_batch_first
-from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import register
 
 _OP = "ext::stack"
@@ -193,8 +192,8 @@ def _stack_meta(tensors: Sequence[Tensor], dim: int = 0, **options: Any) -> Tens
     dim %= len(shape)
     parts = _as_stock_joins(tensors, dim)
     memory_format = joining.common_memory_format(parts)
-    if memory_format == torch.contiguous_format:
-        return empty(shape)
+    if memory_format == torch.contiguous_format or dim == len(shape) - 1:
+        return empty(shape, memory_format=memory_format)
     joined = list(parts[0].shape)
     joined[dim] *= len(parts)
     strides = empty(joined, memory_format=memory_format).view(shape).stride()
@@ -216,10 +215,9 @@ def _decompose_stack(
         return joining.in_format(stacked, memory_format or torch.contiguous_format)
     dim %= stacked.dim()
     memory_format = joining.common_memory_format(_as_stock_joins(tensors, dim))
-    if memory_format == torch.contiguous_format:
-        return dense(stacked)
-    joined = stacked.flatten(dim, min(dim + 1, stacked.dim() - 1))
-    return joining.in_format(joined, memory_format).view(stacked.shape)
+    if memory_format == torch.contiguous_format or dim == stacked.dim() - 1:
+        return joining.in_format(stacked, memory_format)
+    return joining.in_format(stacked.flatten(dim, dim + 1), memory_format).view(stacked.shape)
 
 
 def _decompose_stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
