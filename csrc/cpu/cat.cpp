@@ -1,8 +1,9 @@
-// cat of unequal parts, by one of three methods:
+// cat of unequal parts, by one of four methods:
 //
 //   1. Long runs, or few rows: a segment copy, in which each part is a segment of each row.
-//   2. Rows that fit in a lane: byte shuffles.
-//   3. Anything else: tiles of the whole, each copied part by part.
+//   2. Rows that fit in a lane, such as RGB with alpha: byte shuffles.
+//   3. Other rows of runs, unless those are many and short: one move after another.
+//   4. Anything else: tiles of the whole, each copied part by part.
 #include "cpu/cat.h"
 
 #include "cpu/copy/segments.h"
@@ -12,15 +13,16 @@ namespace ext::cpu {
 namespace {
 
 // A segment costs a search and a call, which a run of this length hides.
-constexpr int64_t kLeastSegmentBytes = 256;
+constexpr int64_t kLeastSegmentBytes = 8192;
 
-// This many rows repay setting up a loop over them for each part.
-constexpr int64_t kLeastRowsToLoop = 8;
+// This many rows repay setting up a loop over them, and this many the masks of a shuffle.
+constexpr int64_t kLeastRowsToLoop = 8, kLeastRowsToShuffle = 64;
 
-// This many repay making the masks of a shuffle.
-constexpr int64_t kLeastRowsToShuffle = 64;
+// Row by row, each part is a stream of its own. With more parts than this, a line is evicted before
+// its next row comes, so runs must use up their lines at once.
+constexpr int64_t kMostStreams = 16, kLeastRunOfManyStreams = 128;
 
-enum class CatMethod { kSegments, kShuffles, kTiles };
+enum class CatMethod { kSegments, kShuffles, kMoves, kTiles };
 
 int64_t count_rows(const CatPlan& plan) {
   return plan.dim == 0 ? 1 : plan.shape.sizes[0];
@@ -48,13 +50,21 @@ CatMethod choose_method(const CatPlan& plan) {
   if (rows < kLeastRowsToLoop || row_bytes >= plan.count * kLeastSegmentBytes) {
     return CatMethod::kSegments;
   }
-  const auto has_no_gaps = [&](int64_t part) {
-    return plan.strides_of(part)[0] == plan.length_of(part) * plan.width;
+  if (plan.whole_strides[0] != row_bytes) return CatMethod::kTiles;
+
+  const auto gap_of = [&](int64_t part) {
+    return plan.strides_of(part)[0] - plan.length_of(part) * plan.width;
   };
-  const bool shuffles = row_bytes <= kLaneBytes && rows >= kLeastRowsToShuffle &&
-                        plan.whole_strides[0] == row_bytes && loops<CatLoops>().shuffle_rows &&
-                        holds_for_each_part(plan, has_no_gaps);
-  return shuffles ? CatMethod::kShuffles : CatMethod::kTiles;
+  if (row_bytes <= kLaneBytes) {
+    const bool shuffles =
+        rows >= kLeastRowsToShuffle && loops<CatLoops>().shuffle_rows &&
+        holds_for_each_part(plan, [&](int64_t part) { return gap_of(part) == 0; });
+    return shuffles ? CatMethod::kShuffles : CatMethod::kTiles;
+  }
+  const bool moves =
+      (plan.count <= kMostStreams || row_bytes >= plan.count * kLeastRunOfManyStreams) &&
+      holds_for_each_part(plan, [&](int64_t part) { return gap_of(part) >= 0; });
+  return moves ? CatMethod::kMoves : CatMethod::kTiles;
 }
 
 // The map of the segment copy. A place is one element.
@@ -83,15 +93,16 @@ void join_segments(const CatPlan& plan) {
   copy_segments(segments, PartsInRow{plan});
 }
 
-void join_by_shuffles(const CatPlan& plan) {
+// The rows that `loop` leaves are copied part by part, with nothing in excess.
+void join_rows(const CatPlan& plan, RowsLoop loop) {
   const int64_t pitch = plan.whole_strides[0];
   parallel_ranges(count_rows(plan), pitch, [&](int64_t begin, int64_t end) {
-    const int64_t row = loops<CatLoops>().shuffle_rows(plan, begin, end);
+    const int64_t row = loop(plan, begin, end);
     for (int64_t part = 0; part < plan.count; ++part) {
-      const int64_t run = plan.length_of(part) * plan.width;
+      const int64_t stride = plan.strides_of(part)[0];
       loops<CopyLoops>().copy_runs(plan.whole + row * pitch + plan.start_of(part) * plan.width,
-                                   plan.parts[part] + row * run, {1, 0, 0}, {end - row, pitch, run},
-                                   run);
+                                   plan.parts[part] + row * stride, {1, 0, 0},
+                                   {end - row, pitch, stride}, plan.length_of(part) * plan.width);
     }
   });
 }
@@ -103,7 +114,9 @@ void cat(const CatPlan& plan) {
     case CatMethod::kSegments:
       return join_segments(plan);
     case CatMethod::kShuffles:
-      return join_by_shuffles(plan);
+      return join_rows(plan, loops<CatLoops>().shuffle_rows);
+    case CatMethod::kMoves:
+      return join_rows(plan, loops<CatLoops>().move_rows);
     case CatMethod::kTiles:
       return copy_unequal_tiles(plan);
   }

@@ -1,15 +1,19 @@
-// The serial loop that cat has beside those of the copy engine.
+// The serial loops that cat has beside those of the copy engine.
 #pragma once
 
 #include "plans/cat.h"
 
 namespace ext::cpu {
 
+// Joins rows from `begin` on, and returns where it stopped. It reads and writes a little past each
+// run, so it stops a few rows short of `end`. Needs a contiguous whole of rank 2, and parts whose
+// rows are runs.
+using RowsLoop = int64_t (*)(const CatPlan& plan, int64_t begin, int64_t end);
+
 struct CatLoops {
-  // Joins rows from `begin` on, and returns where it stopped, a few rows short of `end`. Needs a
-  // contiguous whole of rank 2 with rows of kLaneBytes or less, and contiguous parts. Null where
-  // the instruction set has no byte shuffle.
-  int64_t (*shuffle_rows)(const CatPlan& plan, int64_t begin, int64_t end);
+  RowsLoop move_rows;  // needs parts whose rows do not overlap
+  // Needs contiguous parts, and rows of kLaneBytes or less. Null without a byte shuffle.
+  RowsLoop shuffle_rows;
 
   static const CatLoops baseline, avx2, avx512;
 };

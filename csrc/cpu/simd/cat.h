@@ -1,20 +1,53 @@
-// Joins rows that fit in a lane, such as RGB with alpha, by byte shuffles.
-//
+// Joins parts row by row, so that the whole is written in order.
+#pragma once
+
+#include "cpu/cat.h"
+#include "cpu/simd/copy/lanes.h"
+#include "cpu/simd/copy/runs.h"
+
+namespace ext::cpu {
+namespace {
+
+// Each run is rounded up to whole moves, and the next run overwrites the excess.
+int64_t move_rows(const CatPlan& plan, int64_t begin, int64_t end) {
+  // Copied to the stack, or each store through char* would force a reload.
+  const int64_t count = plan.count, width = plan.width, pitch = plan.whole_strides[0];
+  char* const* const parts = plan.parts;
+  const int64_t *const ends = plan.ends, *const strides = plan.part_strides;
+  char* const whole = plan.whole;
+
+  int64_t shortest_run = pitch;
+  for (int64_t part = 0; part < count; ++part) {
+    shortest_run = lesser(shortest_run, (ends[part] - (part ? ends[part - 1] : 0)) * width);
+  }
+  const int64_t last = end - divide_up(kCacheLine, shortest_run);
+  int64_t row = begin;
+  for (; row < last; ++row) {
+    char* const in_whole = whole + row * pitch;
+    char* dst = in_whole;
+    for (int64_t part = 0; part < count; ++part) {
+      const char* src = parts[part] + row * strides[2 * part];
+      char* const run_end = in_whole + ends[part] * width;
+      for (; run_end - dst > kMovedBytes; dst += kCacheLine, src += kCacheLine) {
+        prefetch(src, kPrefetchDistance);
+        prefetch(dst, kRunsPrefetchDistance);
+        move_bytes<kCacheLine>(dst, src);
+      }
+      if (dst < run_end) move_bytes<kMovedBytes>(dst, src);
+      dst = run_end;
+    }
+  }
+  return row;
+}
+
+#ifdef __AVX2__
+
 // Each lane takes as many whole rows as it holds. One shuffle for each part puts that part's bytes
 // in their places and zeros elsewhere, and the results are ORed:
 //
 //     rgb     r g b r g b r g b ...   ->   r g b . r g b . r g b . r g b .
 //     alpha   a a a a ...             ->   . . . a . . . a . . . a . . . a
-#pragma once
-
-#include "cpu/cat.h"
-#include "cpu/simd/copy/lanes.h"
-
-namespace ext::cpu {
-namespace {
-
-#ifdef __AVX2__
-
+//
 // A kCount of 0 stands for any number of parts.
 template <int kCount>
 int64_t shuffle_rows_of(const CatPlan& plan, int64_t begin, int64_t end) {
@@ -72,6 +105,6 @@ constexpr std::nullptr_t shuffle_rows = nullptr;
 
 }  // namespace
 
-const CatLoops CatLoops::EXT_ISA = {.shuffle_rows = cpu::shuffle_rows};
+const CatLoops CatLoops::EXT_ISA = {.move_rows = cpu::move_rows, .shuffle_rows = cpu::shuffle_rows};
 
 }  // namespace ext::cpu
