@@ -2,7 +2,7 @@
 //
 //   1. Long runs, or few rows: a segment copy, in which each part is a segment of each row.
 //   2. Rows that fit in a lane, such as RGB with alpha: byte shuffles.
-//   3. Other rows of runs, unless those are many and short: one move after another.
+//   3. Other rows of runs, unless those are very short: one move after another.
 //   4. Anything else: tiles of the whole, each copied part by part.
 #include "cpu/cat.h"
 
@@ -18,9 +18,8 @@ constexpr int64_t kLeastSegmentBytes = 8192;
 // This many rows repay setting up a loop over them, and this many the masks of a shuffle.
 constexpr int64_t kLeastRowsToLoop = 8, kLeastRowsToShuffle = 64;
 
-// Row by row, each part is a stream of its own. With more parts than this, a line is evicted before
-// its next row comes, so runs must use up their lines at once.
-constexpr int64_t kMostStreams = 16, kLeastRunOfManyStreams = 128;
+// A shorter run is quicker moved in a loop of its own, whose length is fixed.
+constexpr int64_t kLeastRunToMoveInOrder = 24;
 
 enum class CatMethod { kSegments, kShuffles, kMoves, kTiles };
 
@@ -61,9 +60,8 @@ CatMethod choose_method(const CatPlan& plan) {
         holds_for_each_part(plan, [&](int64_t part) { return gap_of(part) == 0; });
     return shuffles ? CatMethod::kShuffles : CatMethod::kTiles;
   }
-  const bool moves =
-      (plan.count <= kMostStreams || row_bytes >= plan.count * kLeastRunOfManyStreams) &&
-      holds_for_each_part(plan, [&](int64_t part) { return gap_of(part) >= 0; });
+  const bool moves = row_bytes >= plan.count * kLeastRunToMoveInOrder &&
+                     holds_for_each_part(plan, [&](int64_t part) { return gap_of(part) >= 0; });
   return moves ? CatMethod::kMoves : CatMethod::kTiles;
 }
 
