@@ -12,8 +12,8 @@
 namespace ext::cpu {
 namespace {
 
-// A segment costs a search and a call, which a run of this length hides.
-constexpr int64_t kLeastSegmentBytes = 8192;
+// A segment costs a search and a call of memcpy, which catches up with inline moves at this length.
+constexpr int64_t kLeastSegmentBytes = 32 << 10;
 
 // This many rows repay setting up a loop over them, and this many the masks of a shuffle.
 constexpr int64_t kLeastRowsToLoop = 8, kLeastRowsToShuffle = 64;

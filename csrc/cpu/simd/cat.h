@@ -8,7 +8,8 @@
 namespace ext::cpu {
 namespace {
 
-// Each run is rounded up to whole moves, and the next run overwrites the excess.
+// Each run is rounded up to whole moves, and the next run overwrites the excess. Prefetching
+// costs up to 10% here: the processor already follows each stream.
 int64_t move_rows(const CatPlan& plan, int64_t begin, int64_t end) {
   // Copied to the stack, or each store through char* would force a reload.
   const int64_t count = plan.count, width = plan.width, pitch = plan.whole_strides[0];
@@ -29,8 +30,6 @@ int64_t move_rows(const CatPlan& plan, int64_t begin, int64_t end) {
       const char* src = parts[part] + row * strides[2 * part];
       char* const run_end = in_whole + ends[part] * width;
       for (; run_end - dst > kMovedBytes; dst += kCacheLine, src += kCacheLine) {
-        prefetch(src, kPrefetchDistance);
-        prefetch(dst, kRunsPrefetchDistance);
         move_bytes<kCacheLine>(dst, src);
       }
       if (dst < run_end) move_bytes<kMovedBytes>(dst, src);
