@@ -13,6 +13,7 @@ from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
+from torch_ext.ops.route import shard_route
 from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind, unbind_copy
@@ -37,6 +38,7 @@ __all__ = [
     "shard_bounds",
     "shard_index",
     "shard_range",
+    "shard_route",
     "stack",
     "unbind",
     "unbind_copy",

@@ -12,6 +12,7 @@
 #include "ops/array.h"
 #include "ops/range.h"
 #include "ops/ranges.h"
+#include "ops/route.h"
 #include "ops/shard.h"
 #include "ops/stack.h"
 #include "ops/unbind.h"
@@ -60,6 +61,8 @@ inline constexpr std::tuple kTable{
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
     Operator<array::read_rows>{.name = "ext::array_read_rows", .integer_argument = "index"},
     Operator<array::record>{"ext::_array_record", kOwnAutograd},
+
+    Operator<route::shard_route>{"ext::shard_route", kIntegersOnly},
 };
 
 template <auto kFunction>

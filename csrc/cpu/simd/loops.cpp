@@ -4,6 +4,7 @@
 #include "cpu/simd/copy.h"
 #include "cpu/simd/range.h"
 #include "cpu/simd/ranges.h"
+#include "cpu/simd/route.h"
 #include "cpu/simd/shard.h"
 
 namespace ext::cpu {
