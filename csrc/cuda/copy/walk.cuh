@@ -4,39 +4,10 @@
 #include <cuda_runtime.h>
 
 #include "common/box.h"
+#include "common/divisor.h"
 #include "cuda/launch.cuh"
 
 namespace ext::cuda {
-
-// Divides by multiplying. Needs both operands under half the range of Index.
-template <class Index>
-struct Divisor {
-  Index value, magic;
-  int shift;
-
-  Divisor() = default;
-  explicit Divisor(int64_t divisor) : value(static_cast<Index>(divisor)), shift(0) {
-    using Wide = std::conditional_t<sizeof(Index) == 4, uint64_t, __uint128_t>;
-    while ((Index{1} << shift) < value) ++shift;
-    magic =
-        static_cast<Index>((Wide{(Index{1} << shift) - value} << 8 * sizeof(Index)) / value + 1);
-  }
-
-  __device__ __forceinline__ Index quotient(Index dividend) const {
-    if constexpr (sizeof(Index) == 4) {
-      return (__umulhi(dividend, magic) + dividend) >> shift;
-    } else {
-      return (__umul64hi(dividend, magic) + dividend) >> shift;
-    }
-  }
-
-  // Returns the remainder, and leaves the quotient in `dividend`.
-  __device__ __forceinline__ Index split(Index& dividend) const {
-    const Index original = dividend;
-    dividend = quotient(original);
-    return original - dividend * value;
-  }
-};
 
 // A strided copy. The coordinate along one of its axes, the selector, may also pick a part's
 // pointer or a row's index. A segment copy has a second such axis, for the place within a row.
