@@ -9,15 +9,25 @@ namespace ext {
 
 enum class Split { kCeil, kFloor, kBalanced };
 
-// Needs index_num > 0 and 0 <= shard <= nshards. Shard s ends where shard s + 1 starts.
-EXT_PORTABLE int64_t shard_start(int64_t index_num, int64_t nshards, int64_t shard, Split split) {
-  const int64_t size = index_num / nshards;
-  const int64_t left_over = index_num % nshards;
-  if (split == Split::kFloor) return shard * size;
-  if (split == Split::kBalanced) return shard * size + (shard < left_over ? shard : left_over);
+// Every split in one form: the first `long_shards` shards have `size + 1` ids and the others
+// `size`, until the `owned` ids run out.
+struct ShardSizes {
+  int64_t size, long_shards, owned;
+};
+
+// Needs both counts positive, and for kFloor no more shards than ids. `size` is then positive.
+inline ShardSizes shard_sizes(int64_t index_num, int64_t nshards, Split split) {
+  const int64_t size = index_num / nshards, left_over = index_num % nshards;
+  if (split == Split::kFloor) return {size, 0, index_num - left_over};
+  if (split == Split::kBalanced && size > 0) return {size, left_over, index_num};
+  return {size + (left_over > 0), 0, index_num};
+}
+
+// Needs shard <= nshards. Shard s ends where shard s + 1 starts.
+inline uint64_t shard_start(const ShardSizes& sizes, uint64_t shard) {
   // Less than index_num + nshards, which fits 64 bits only unsigned.
-  const uint64_t start = static_cast<uint64_t>(shard) * (size + (left_over > 0));
-  return start < static_cast<uint64_t>(index_num) ? start : index_num;
+  const uint64_t start = shard * sizes.size + lesser<uint64_t, uint64_t>(shard, sizes.long_shards);
+  return lesser<uint64_t, uint64_t>(start, sizes.owned);
 }
 
 // Unsigned, so that one comparison tests both ends of the shard.

@@ -2,63 +2,17 @@
 
 #include <algorithm>
 
-#include "common/shard_math.h"
 #include "ops/support/checks.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
+#include "ops/support/splits.h"
 #include "plans/shard.h"
 
 namespace ext::ops::shard {
 namespace {
 
 constexpr const char* kIndexOp = kOperator<shard_index>.name;
-
-Split parse_split(std::string_view split) {
-  if (split == "ceil") return Split::kCeil;
-  if (split == "floor") return Split::kFloor;
-  TORCH_CHECK_VALUE(split == "balanced", kIndexOp, ": split is '", split,
-                    "'; it must be 'ceil', 'floor' or 'balanced'");
-  return Split::kBalanced;
-}
-
-void check_sharding(int64_t index_num, int64_t nshards, int64_t shard_id, Split split) {
-  TORCH_CHECK(index_num > 0, kIndexOp, ": index_num is ", index_num, "; it must be positive");
-  TORCH_CHECK(nshards > 0, kIndexOp, ": nshards is ", nshards, "; it must be positive");
-  TORCH_CHECK(0 <= shard_id && shard_id < nshards, kIndexOp, ": shard_id is ", shard_id,
-              ", outside [0, ", nshards, ")");
-  TORCH_CHECK(split != Split::kFloor || nshards <= index_num, kIndexOp, ": nshards is ", nshards,
-              "; with split 'floor' it must be at most index_num, ", index_num);
-}
-
-// Finds the first id that is out of range and raises its error. The kernel reports only that there
-// is one, which keeps valid calls fast.
-[[noreturn]] void refuse_first_bad_id(const at::Tensor& input, int64_t index_num) {
-  const at::IntArrayRef sizes = input.sizes(), strides = input.strides();
-  at::DimVector position(sizes.size(), 0);
-  int64_t offset = 0;
-  for (int64_t left = input.numel(); left > 0; --left) {
-    const char* const element = input_bytes(input) + offset * input.element_size();
-    const int64_t id = input.scalar_type() == at::kInt ? load_element<int32_t>(element)
-                                                       : load_element<int64_t>(element);
-    TORCH_CHECK_INDEX(0 <= id && id < index_num, kIndexOp, ": input",
-                      sizes.empty() ? "" : c10::str(at::IntArrayRef(position)), " is ", id,
-                      ", outside [0, ", index_num, ")");
-    for (int64_t d = input.dim() - 1; d >= 0; --d) {
-      offset += strides[d];
-      if (++position[d] < sizes[d]) break;
-      offset -= std::exchange(position[d], 0) * strides[d];
-    }
-  }
-  TORCH_CHECK_INDEX(false, kIndexOp, ": input held an id outside [0, ", index_num,
-                    "), and was changed during the call");
-}
-
-void check_ids(const char* op, const at::Tensor& input) {
-  check_readable(op, "input", input);
-  TORCH_CHECK(input.scalar_type() == at::kInt || input.scalar_type() == at::kLong, op,
-              ": input is ", dtype_name(input.scalar_type()), "; it must be int32 or int64");
-}
 
 void check_fill(const char* op, const char* name, int64_t fill, const at::Tensor& input) {
   TORCH_CHECK(input.scalar_type() == at::kLong || std::in_range<int32_t>(fill), op, ": ", name,
@@ -86,17 +40,18 @@ bool map_ids(const char* op, const at::Tensor& input, ShardRule rule, const at::
 }  // namespace
 
 at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshards,
-                       int64_t shard_id, int64_t ignore_value, std::string_view split_name) {
+                       int64_t shard_id, int64_t ignore_value, std::string_view split) {
   check_ids(kIndexOp, input);
-  const Split split = parse_split(split_name);
-  check_sharding(index_num, nshards, shard_id, split);
+  const ShardSizes sizes = check_split(kIndexOp, index_num, nshards, split);
+  TORCH_CHECK(0 <= shard_id && shard_id < nshards, kIndexOp, ": shard_id is ", shard_id,
+              ", outside [0, ", nshards, ")");
   check_fill(kIndexOp, "ignore_value", ignore_value, input);
 
   at::Tensor out = allocate(kIndexOp, input.sizes(), input.scalar_type(), input.device());
-  const uint64_t start = shard_start(index_num, nshards, shard_id, split);
-  const uint64_t end = shard_start(index_num, nshards, shard_id + 1, split);
+  const uint64_t start = shard_start(sizes, shard_id), end = shard_start(sizes, shard_id + 1);
   const ShardRule rule{static_cast<uint64_t>(index_num), start, end - start, ignore_value};
-  if (!map_ids(kIndexOp, input, rule, out, nullptr)) refuse_first_bad_id(input, index_num);
+  if (!map_ids(kIndexOp, input, rule, out, nullptr))
+    refuse_first_bad_id(kIndexOp, input, index_num);
   return out;
 }
 

@@ -1,7 +1,7 @@
 """`shard_index`, `shard_range` and `shard_bounds`: a vocabulary split among shards."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +10,17 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks, fusing
-from torch_ext.ops.support.decomposing import dense, require
+from torch_ext.ops.support import arguments, fusing
+from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import register
-
-Split = Literal["ceil", "floor", "balanced"]
+from torch_ext.ops.support.splits import (
+    Split,
+    as_ints,
+    check_ids,
+    check_split,
+    require_in_range,
+    shard_start,
+)
 
 _INDEX_OP, _RANGE_OP = "ext::shard_index", "ext::shard_range"
 
@@ -55,7 +61,7 @@ def shard_index(
         if result is not NotImplemented:
             return result
     arguments.check_tensor(_INDEX_OP, "input", input)
-    numbers = _as_ints(_INDEX_OP, index_num=index_num, nshards=nshards, shard_id=shard_id)
+    numbers = as_ints(_INDEX_OP, index_num=index_num, nshards=nshards, shard_id=shard_id)
     numbers.append(arguments.as_fixed_int(_INDEX_OP, "ignore_value", ignore_value))
     return arguments.call(torch.ops.ext.shard_index.default, input, *numbers, split=split)
 
@@ -84,7 +90,7 @@ def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Ten
         if result is not NotImplemented:
             return result
     arguments.check_tensor(_RANGE_OP, "input", input)
-    numbers = _as_ints(_RANGE_OP, start=start, end=end)
+    numbers = as_ints(_RANGE_OP, start=start, end=end)
     numbers.append(arguments.as_fixed_int(_RANGE_OP, "fill", fill))
     return arguments.call(torch.ops.ext.shard_range.default, input, *numbers)
 
@@ -113,58 +119,21 @@ def shard_bounds(
     recorded = arguments.record_in_fx(shard_bounds, index_num, nshards, shard_id, split)
     if recorded is not None:
         return recorded
-    given = _as_ints(op, index_num=index_num, nshards=nshards, shard_id=shard_id)
+    given = as_ints(op, index_num=index_num, nshards=nshards, shard_id=shard_id)
     index_num, nshards, shard_id = given
     traced = [int(x) if isinstance(x, Tensor) else x for x in given]
     _check_sharding(op, traced[0], traced[1], traced[2], split)
-    size, left_over = index_num // nshards, index_num % nshards
-
-    def start(shard: int) -> int:
-        if split == "floor":
-            return shard * size
-        if split == "balanced":
-            return shard * size + _lesser(shard, left_over)
-        return _lesser(shard * ((index_num + nshards - 1) // nshards), index_num)
-
-    return start(shard_id), start(shard_id + 1)
-
-
-def _as_ints(op: str, **named: Any) -> list[Any]:
-    return [arguments.as_int(op, name, value) for name, value in named.items()]
-
-
-def _lesser(a: Any, b: Any) -> Any:
-    """Sizes are tensors under `jit.trace`, and symbols under the other tracers."""
-    if isinstance(a, Tensor):
-        return a.clamp(max=b)
-    return b.clamp(max=a) if isinstance(b, Tensor) else torch.sym_min(a, b)
+    start, end = (shard_start(index_num, nshards, x, split) for x in (shard_id, shard_id + 1))
+    return start, end
 
 
 # Checks and meta kernels
 
 
 def _check_sharding(op: str, index_num: int, nshards: int, shard_id: int, split: str) -> None:
-    if split not in ("ceil", "floor", "balanced"):
-        raise ValueError(f"{op}: split is '{split}'; it must be 'ceil', 'floor' or 'balanced'")
-    # A value that depends on data cannot be guarded on; the kernel checks it when the graph runs.
-    if guard_or_false(index_num <= 0):
-        raise RuntimeError(f"{op}: index_num is {index_num}; it must be positive")
-    if guard_or_false(nshards <= 0):
-        raise RuntimeError(f"{op}: nshards is {nshards}; it must be positive")
+    check_split(op, index_num, nshards, split)
     if guard_or_false(shard_id < 0) or guard_or_false(shard_id >= nshards):
         raise RuntimeError(f"{op}: shard_id is {shard_id}, outside [0, {nshards})")
-    if split == "floor" and guard_or_false(nshards > index_num):
-        raise RuntimeError(
-            f"{op}: nshards is {nshards}; "
-            f"with split 'floor' it must be at most index_num, {index_num}"
-        )
-
-
-def _check_ids(op: str, input: Tensor) -> None:
-    checks.check_dense(op, "input", input)
-    if input.dtype not in (torch.int32, torch.int64):
-        dtype = checks.dtype_name(input.dtype)
-        raise RuntimeError(f"{op}: input is {dtype}; it must be int32 or int64")
 
 
 def _check_fill(op: str, name: str, fill: int, input: Tensor) -> None:
@@ -181,13 +150,13 @@ def _check_shard_index(
     *,
     split: str = "ceil",
 ) -> None:
-    _check_ids(_INDEX_OP, input)
+    check_ids(_INDEX_OP, input)
     _check_sharding(_INDEX_OP, index_num, nshards, shard_id, split)
     _check_fill(_INDEX_OP, "ignore_value", ignore_value, input)
 
 
 def _check_shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> None:
-    _check_ids(_RANGE_OP, input)
+    check_ids(_RANGE_OP, input)
     if guard_or_false(start < 0):
         raise RuntimeError(f"{_RANGE_OP}: start is {start}; it must not be negative")
     if guard_or_false(end < start):
@@ -217,8 +186,7 @@ def _decompose_shard_index(
     *,
     split: Split = "ceil",
 ) -> Tensor:
-    ids = input.long()
-    require((ids >= 0) & (ids < index_num), f"{_INDEX_OP}: an id is outside [0, index_num)")
+    require_in_range(_INDEX_OP, input, index_num)
     return _map_ids(input, *shard_bounds(index_num, nshards, shard_id, split), ignore_value)[0]
 
 

@@ -1,0 +1,188 @@
+// A stable counting sort. Each id's key is kept in `inverse` until its place is known.
+//
+//   owners    1 0 1 | 0 2 1     in two chunks
+//   counts    1 2 0 | 1 1 1     of each shard, in each chunk
+//   cursors   0 2 5 | 1 4 5     their running sum, shard by shard
+//   inverse   2 0 3 | 1 5 4     each id takes its chunk's cursor, and advances it
+#include "cpu/route.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "cpu/copy/strided_copy.h"
+#include "cpu/isa.h"
+#include "cpu/parallel.h"
+
+namespace ext::cpu {
+namespace {
+
+// What one pass over an id costs, in bytes that could be written in that time.
+constexpr int64_t kIdCost = 16;
+
+// Keys are made and then counted this many at a time: enough to transpose strided ids well, few
+// enough to be still in L2.
+constexpr int64_t kBlockIds = 16 << 10;
+
+// Threads share out chunks of ids. More chunks balance better and can use more threads, but each
+// has a cursor for every shard, and one thread sums those.
+constexpr int64_t kMinChunkIds = kBytesPerThread / kIdCost, kMostChunks = 64;
+constexpr int64_t kMinIdsPerCursor = 4;
+
+// Up to this many shards, summing all their counts is quicker than noting which have ids.
+constexpr int64_t kFewShards = 256;
+
+constexpr int64_t kWordsPerLine = kCacheLine / sizeof(int64_t);
+
+void clear_counts(const RoutePlan& plan) {
+  parallel_ranges(plan.nshards, sizeof(int64_t), [&](int64_t begin, int64_t end) {
+    std::fill(plan.counts + begin, plan.counts + end, 0);
+  });
+}
+
+template <class Id>
+class Router {
+ public:
+  explicit Router(const RoutePlan& plan)
+      : plan_(plan),
+        rule_(plan),
+        keys_(reinterpret_cast<uint64_t*>(plan.inverse)),
+        local_(reinterpret_cast<Id*>(plan.ids.dst)) {}
+
+  bool run() {
+    const bool is_sparse = plan_.nshards > std::max(plan_.count, kFewShards);
+    const int64_t owned = is_sparse ? sort_among_used_shards() : sort_in_chunks();
+    if (!valid_) return false;
+    std::fill(local_ + owned, local_ + plan_.count, -1);
+    return true;
+  }
+
+ private:
+  void make_keys(int64_t begin, int64_t end) {
+    const CopyPlan& ids = plan_.ids;
+    const bool contiguous = is_contiguous(ids.shape, ids.width, ids.src_strides);
+    if (!contiguous) copy_elements(layout_of(ids), ids.dst, ids.src, begin, end);
+    const auto call = [&](auto loop, const auto& rule) {
+      const char* const source = (contiguous ? ids.src : ids.dst) + begin * sizeof(Id);
+      return loop(keys_ + begin, source, end - begin, sizeof(Id), plan_.index_num, rule);
+    };
+    // Vectors have no 64-bit multiplication that keeps the high half.
+    const bool in_range = std::max(plan_.index_num, plan_.nshards) <= INT32_MAX
+                              ? call(loops<RouteLoops>().narrow_keys, KeyRule<uint32_t>(plan_))
+                              : call(loops<RouteLoops>().wide_keys, rule_);
+    if (!in_range && !plan_.drop) valid_ = false;
+  }
+
+  // Gives ids their places. `cursor_of(owner)` is the next free place of a shard.
+  template <class CursorOf>
+  void place(int64_t begin, int64_t end, const CursorOf& cursor_of) const {
+    const KeyRule<uint64_t> rule = rule_;  // copies, which the stores below cannot alias
+    uint64_t* const keys = keys_;
+    int64_t* const order = plan_.order;
+    Id* const local = local_;
+    for (int64_t i = begin; i < end; ++i) {
+      const uint64_t key = keys[i];
+      const int64_t place = cursor_of(rule.owner_of(key))++;
+      order[place] = i;
+      local[place] = static_cast<Id>(rule.local_of(key));
+      keys[i] = place;
+    }
+  }
+
+  // Both sorts return how many ids have an owner.
+  int64_t sort_in_chunks() {
+    const int64_t count = plan_.count, nshards = plan_.nshards;
+    const int64_t fitting = count / std::max(kMinChunkIds, nshards * kMinIdsPerCursor);
+    const int64_t chunks = std::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMostChunks));
+    const int64_t chunk_ids = divide_up(count, chunks);
+    const int64_t pitch = nshards + 1 + kWordsPerLine;  // no two chunks share a cache line
+    std::vector<int64_t> table(chunks * pitch);
+    const auto for_each_chunk = [&](const auto& visit) {
+      parallel_ranges(chunks, chunk_ids * kIdCost, [&](int64_t first, int64_t last) {
+        for (int64_t chunk = first; chunk < last; ++chunk) {
+          visit(chunk * chunk_ids, std::min((chunk + 1) * chunk_ids, count), &table[chunk * pitch]);
+        }
+      });
+    };
+
+    for_each_chunk([&](int64_t begin, int64_t end, int64_t* counts) {
+      const KeyRule<uint64_t> rule = rule_;
+      const uint64_t* const keys = keys_;
+      while (begin < end) {
+        const int64_t stop = std::min(begin + kBlockIds, end);
+        make_keys(begin, stop);
+        for (; begin < stop; ++begin) ++counts[rule.owner_of(keys[begin])];
+      }
+    });
+    if (!valid_) return 0;
+    int64_t total = 0;
+    for (int64_t shard = 0; shard <= nshards; ++shard) {
+      const int64_t start = total;
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+        total += std::exchange(table[chunk * pitch + shard], total);
+      }
+      if (shard < nshards) plan_.counts[shard] = total - start;
+    }
+    const int64_t owned = table[nshards];
+    for_each_chunk([&](int64_t begin, int64_t end, int64_t* cursors) {
+      place(begin, end, [cursors](uint64_t owner) -> int64_t& { return cursors[owner]; });
+    });
+    return owned;
+  }
+
+  // With more shards than ids, `counts` itself holds the cursors, and a bit for each shard lets
+  // the sums skip the empty ones.
+  int64_t sort_among_used_shards() {
+    const uint64_t nshards = plan_.nshards;
+    int64_t* const counts = plan_.counts;
+    parallel_ranges(plan_.count, kIdCost,
+                    [&](int64_t begin, int64_t end) { make_keys(begin, end); });
+    if (!valid_) return 0;
+    clear_counts(plan_);
+
+    std::vector<uint64_t> used(divide_up(nshards, 64));
+    for (int64_t i = 0; i < plan_.count; ++i) {
+      const uint64_t owner = rule_.owner_of(keys_[i]);
+      if (owner == nshards) continue;
+      ++counts[owner];
+      used[owner / 64] |= uint64_t{1} << owner % 64;
+    }
+    const auto for_each_used = [&](const auto& visit) {
+      for (size_t word = 0; word < used.size(); ++word) {
+        for (uint64_t bits = used[word]; bits != 0; bits &= bits - 1) {
+          visit(counts[word * 64 + std::countr_zero(bits)]);
+        }
+      }
+    };
+    int64_t owned = 0;
+    for_each_used([&](int64_t& count) { owned += std::exchange(count, owned); });
+    int64_t last_cursor = owned;
+    place(0, plan_.count, [&](uint64_t owner) -> int64_t& {
+      return owner < nshards ? counts[owner] : last_cursor;
+    });
+    // Each cursor has stopped where the next one started.
+    int64_t start = 0;
+    for_each_used([&](int64_t& cursor) { cursor -= std::exchange(start, cursor); });
+    return owned;
+  }
+
+  const RoutePlan& plan_;
+  const KeyRule<uint64_t> rule_;
+  uint64_t* const keys_;
+  Id* const local_;
+  std::atomic<bool> valid_ = true;
+};
+
+}  // namespace
+
+bool route(const RoutePlan& plan) {
+  if (plan.count == 0) {
+    clear_counts(plan);
+    return true;
+  }
+  return plan.ids.width == 4 ? Router<int32_t>(plan).run() : Router<int64_t>(plan).run();
+}
+
+}  // namespace ext::cpu
