@@ -1,5 +1,6 @@
 """The shard operators and `shard_bounds`: oracles, samples, generated calls and bad inputs."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -24,15 +25,21 @@ ext = torch.ops.ext
 
 IDS = t([[0, 1], [2, 3]])
 TEN = torch.arange(10)
+SPLITS = ("ceil", "floor", "balanced")
 
 
-def shard_bounds_oracle(index_num, nshards, shard_id, split="ceil"):
+def shard_ends_oracle(index_num, nshards, split):
     if split == "balanced":
         sizes = [(index_num - shard + nshards - 1) // nshards for shard in range(nshards)]
     else:
         rounding = math.ceil if split == "ceil" else math.floor
         sizes = [rounding(Fraction(index_num, nshards))] * nshards
-    return min(sum(sizes[:shard_id]), index_num), min(sum(sizes[: shard_id + 1]), index_num)
+    return [min(end, index_num) for end in itertools.accumulate(sizes)]
+
+
+def shard_bounds_oracle(index_num, nshards, shard_id, split="ceil"):
+    edges = [0, *shard_ends_oracle(index_num, nshards, split)]
+    return edges[shard_id], edges[shard_id + 1]
 
 
 def shard_index_oracle(ids, index_num, nshards, shard_id, ignore_value=-1, *, split="ceil"):
@@ -53,7 +60,7 @@ def shard_index_samples(dtype, layout, fill):
 
     for shard_id, (shape, _) in enumerate(SHAPES):
         yield Sample((ids(shape), 10, 4, (shard_id + 2) % 4))
-    for split in ("ceil", "floor", "balanced"):
+    for split in SPLITS:
         yield Sample((ids((7, 9)), 10, 4, 3, -100), {"split": split})
     yield Sample((ids(()), 10, 1, 0))
 
@@ -71,7 +78,7 @@ def shard_range_samples(dtype, layout, fill):
     yield Sample((ids(()), 0, 5))
 
 
-def _draw_ids(draw, choices):
+def draw_ids(draw, choices):
     shape, dtype = draw.shape(), draw.choice(INDEX_DTYPES)
     fitting = [x for x in choices if torch.iinfo(dtype).min <= x <= torch.iinfo(dtype).max]
     return draw.holding(draw.choices(fitting, k=math.prod(shape)), shape, dtype)
@@ -81,18 +88,18 @@ def draw_shard_index(draw):
     count, shards = max(draw.integer(), 1), draw.randint(1, 5)
     edges = [count * shard // shards + near for shard in range(shards + 1) for near in (-1, 0, 1)]
     return {
-        "input": _draw_ids(draw, [x for x in edges if 0 <= x < count or draw.rarely(0.02)]),
+        "input": draw_ids(draw, [x for x in edges if 0 <= x < count or draw.rarely(0.02)]),
         "index_num": count,
         "nshards": shards,
         "shard_id": draw.randrange(shards),
         "ignore_value": draw.integer(),
-        "split": draw.choice(("ceil", "floor", "balanced")),
+        "split": draw.choice(SPLITS),
     }
 
 
 def draw_shard_range(draw):
     start, end = sorted(max(draw.integer(), 0) for _ in range(2))
-    ids = _draw_ids(draw, [0, -100, start - 1, start, end - 1, end, draw.integer()])
+    ids = draw_ids(draw, [0, -100, start - 1, start, end - 1, end, draw.integer()])
     return {"input": ids, "start": start, "end": end, "fill": draw.integer()}
 
 
