@@ -12,35 +12,37 @@
 
 namespace ext {
 
-// 2^local_bits is 1, or at most twice index_num / nshards. So a key is under twice the larger of
-// index_num and nshards, and fits any Word of whose range both are under half.
-template <class Word>
+// 2^local_bits is 1, or at most twice index_num / nshards, so every key fits 64 bits.
 struct KeyRule {
-  Divisor<Word> by_size, by_long_size;
-  Word long_shards, owned, nshards;
+  Divisor<uint64_t> by_size, by_long_size;
+  uint64_t long_shards, owned, nshards;
   int local_bits;
+  uint64_t gap;  // the keys that a short shard leaves unused
 
   explicit KeyRule(const RoutePlan& plan)
       : by_size(plan.sizes.size),
         by_long_size(plan.sizes.size + (plan.sizes.long_shards > 0)),
-        long_shards(static_cast<Word>(plan.sizes.long_shards)),
-        owned(static_cast<Word>(plan.sizes.owned)),
-        nshards(static_cast<Word>(plan.nshards)),
-        local_bits(std::bit_width(by_long_size.value - 1)) {}
+        long_shards(plan.sizes.long_shards),
+        owned(plan.sizes.owned),
+        nshards(plan.nshards),
+        local_bits(std::bit_width(by_long_size.value - 1)),
+        gap((uint64_t{1} << local_bits) - by_size.value) {}
 
-  // An id from `owned` on has no owner.
-  EXT_PORTABLE Word key(Word id) const {
-    // Were all shards long, the owner would be right among the long ones and too low after them.
-    // Counting short shards from where the long ones' extra ids end does the opposite.
-    const Word if_long = by_long_size.quotient(id);
-    const Word if_short = by_size.quotient(id - lesser(id, long_shards));
-    const Word owner = if_long > if_short ? if_long : if_short;
-    const Word local = id - owner * by_size.value - lesser(owner, long_shards);
-    return id < owned ? owner << local_bits | local : nshards << local_bits;
+  // Takes any id. Without kMayBeUneven, `long_shards` must be 0.
+  template <bool kMayBeUneven = true>
+  EXT_PORTABLE uint64_t key(uint64_t id) const {
+    uint64_t key = id + by_long_size.quotient(id) * gap;
+    if constexpr (kMayBeUneven) {
+      // A long shard leaves one key fewer unused. After them, their extra ids do not count.
+      const uint64_t if_long = by_long_size.quotient(id), rest = id - long_shards;
+      key = if_long < long_shards ? key - if_long : rest + by_size.quotient(rest) * gap;
+    }
+    return id < owned ? key : first_key(nshards);
   }
 
-  EXT_PORTABLE Word owner_of(Word key) const { return key >> local_bits; }
-  EXT_PORTABLE Word local_of(Word key) const { return key & ((Word{1} << local_bits) - 1); }
+  EXT_PORTABLE uint64_t first_key(uint64_t shard) const { return shard << local_bits; }
+  EXT_PORTABLE uint64_t owner_of(uint64_t key) const { return key >> local_bits; }
+  EXT_PORTABLE uint64_t local_of(uint64_t key) const { return key & (first_key(1) - 1); }
 };
 
 }  // namespace ext

@@ -31,8 +31,12 @@ constexpr int64_t kBlockIds = 16 << 10;
 constexpr int64_t kMinChunkIds = kBytesPerThread / kIdCost, kMostChunks = 64;
 constexpr int64_t kMinIdsPerCursor = 4;
 
-// Up to this many shards, summing all their counts is quicker than noting which have ids.
+// Up to this many shards, going through all their counts costs next to nothing.
 constexpr int64_t kFewShards = 256;
+
+// Ids are counted and placed this many at a time. Neighbours often meet at one counter, and a load
+// that follows a store to an unknown address is slow; more would run out of registers.
+constexpr int kBatch = 4;
 
 constexpr int64_t kWordsPerLine = kCacheLine / sizeof(int64_t);
 
@@ -42,12 +46,36 @@ void clear_counts(const RoutePlan& plan) {
   });
 }
 
+KeyPlan plan_keys(const RoutePlan& plan) {
+  KeyPlan keys{KeyRule(plan), plan.index_num, plan.ids.width, plan.index_num <= INT32_MAX, {}, {}};
+  if (keys.is_narrow) {
+    keys.by_size = Divisor<uint32_t>(keys.rule.by_size.value);
+    keys.by_long_size = Divisor<uint32_t>(keys.rule.by_long_size.value);
+  }
+  return keys;
+}
+
+// Adds to `counts`, which has an element for the ids with no owner too.
+void count_owners(const uint64_t* keys, int64_t count, const KeyRule rule, int64_t* counts) {
+  int64_t i = 0;
+  if (rule.nshards <= kFewShards && count >= kBatch * kFewShards) {
+    uint32_t apart[kFewShards + 1][kBatch] = {};
+    for (; i + kBatch <= count; i += kBatch) {
+      for (int j = 0; j < kBatch; ++j) ++apart[rule.owner_of(keys[i + j])][j];
+    }
+    for (uint64_t owner = 0; owner <= rule.nshards; ++owner) {
+      for (const uint32_t each : apart[owner]) counts[owner] += each;
+    }
+  }
+  for (; i < count; ++i) ++counts[rule.owner_of(keys[i])];
+}
+
 template <class Id>
 class Router {
  public:
   explicit Router(const RoutePlan& plan)
       : plan_(plan),
-        rule_(plan),
+        key_plan_(plan_keys(plan)),
         keys_(reinterpret_cast<uint64_t*>(plan.inverse)),
         local_(reinterpret_cast<Id*>(plan.ids.dst)) {}
 
@@ -64,31 +92,32 @@ class Router {
     const CopyPlan& ids = plan_.ids;
     const bool contiguous = is_contiguous(ids.shape, ids.width, ids.src_strides);
     if (!contiguous) copy_elements(layout_of(ids), ids.dst, ids.src, begin, end);
-    const auto call = [&](auto loop, const auto& rule) {
-      const char* const source = (contiguous ? ids.src : ids.dst) + begin * sizeof(Id);
-      return loop(keys_ + begin, source, end - begin, sizeof(Id), plan_.index_num, rule);
-    };
-    // Vectors have no 64-bit multiplication that keeps the high half.
-    const bool in_range = std::max(plan_.index_num, plan_.nshards) <= INT32_MAX
-                              ? call(loops<RouteLoops>().narrow_keys, KeyRule<uint32_t>(plan_))
-                              : call(loops<RouteLoops>().wide_keys, rule_);
+    const char* const source = (contiguous ? ids.src : ids.dst) + begin * sizeof(Id);
+    const bool in_range =
+        loops<RouteLoops>().make_keys(keys_ + begin, source, end - begin, key_plan_);
     if (!in_range && !plan_.drop) valid_ = false;
   }
 
   // Gives ids their places. `cursor_of(owner)` is the next free place of a shard.
   template <class CursorOf>
-  void place(int64_t begin, int64_t end, const CursorOf& cursor_of) const {
-    const KeyRule<uint64_t> rule = rule_;  // copies, which the stores below cannot alias
+  [[gnu::noinline]] void place(int64_t begin, int64_t end, const CursorOf cursor_of) const {
+    const KeyRule rule = key_plan_.rule;  // copies, which the stores below cannot alias
     uint64_t* const keys = keys_;
     int64_t* const order = plan_.order;
     Id* const local = local_;
-    for (int64_t i = begin; i < end; ++i) {
-      const uint64_t key = keys[i];
-      const int64_t place = cursor_of(rule.owner_of(key))++;
-      order[place] = i;
-      local[place] = static_cast<Id>(rule.local_of(key));
-      keys[i] = place;
-    }
+    const auto place_batch = [&]<int kSize>(int64_t first) EXT_INLINED {
+      uint64_t batch[kSize];
+      int64_t places[kSize];
+      for (int j = 0; j < kSize; ++j) batch[j] = keys[first + j];
+      for (int j = 0; j < kSize; ++j) places[j] = cursor_of(rule.owner_of(batch[j]))++;
+      for (int j = 0; j < kSize; ++j) {
+        order[places[j]] = first + j;
+        local[places[j]] = static_cast<Id>(rule.local_of(batch[j]));
+        keys[first + j] = places[j];
+      }
+    };
+    for (; begin + kBatch <= end; begin += kBatch) place_batch.template operator()<kBatch>(begin);
+    for (; begin < end; ++begin) place_batch.template operator()<1>(begin);
   }
 
   // Both sorts return how many ids have an owner.
@@ -108,12 +137,10 @@ class Router {
     };
 
     for_each_chunk([&](int64_t begin, int64_t end, int64_t* counts) {
-      const KeyRule<uint64_t> rule = rule_;
-      const uint64_t* const keys = keys_;
-      while (begin < end) {
-        const int64_t stop = std::min(begin + kBlockIds, end);
-        make_keys(begin, stop);
-        for (; begin < stop; ++begin) ++counts[rule.owner_of(keys[begin])];
+      for (; begin < end; begin += kBlockIds) {
+        const int64_t size = std::min(kBlockIds, end - begin);
+        make_keys(begin, begin + size);
+        count_owners(keys_ + begin, size, key_plan_.rule, counts);
       }
     });
     if (!valid_) return 0;
@@ -144,7 +171,7 @@ class Router {
 
     std::vector<uint64_t> used(divide_up(nshards, 64));
     for (int64_t i = 0; i < plan_.count; ++i) {
-      const uint64_t owner = rule_.owner_of(keys_[i]);
+      const uint64_t owner = key_plan_.rule.owner_of(keys_[i]);
       if (owner == nshards) continue;
       ++counts[owner];
       used[owner / 64] |= uint64_t{1} << owner % 64;
@@ -169,7 +196,7 @@ class Router {
   }
 
   const RoutePlan& plan_;
-  const KeyRule<uint64_t> rule_;
+  const KeyPlan key_plan_;
   uint64_t* const keys_;
   Id* const local_;
   std::atomic<bool> valid_ = true;

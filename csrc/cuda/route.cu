@@ -43,7 +43,7 @@ struct NewKeys {
   const char* ids;
   int64_t width, index_num;
   bool drop;
-  KeyRule<uint64_t> rule;
+  KeyRule rule;
   uint64_t* keys;
 
   __device__ __forceinline__ void read(int64_t first, int64_t count,
@@ -170,7 +170,7 @@ struct Results {
   char* local;
   int64_t width;
   int64_t* inverse;
-  KeyRule<uint64_t> rule;
+  KeyRule rule;
 };
 
 // Neighbouring threads take neighbours in the sorted tile, so their stores mostly coalesce.
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(kThreads)
     if (to.keys) to.keys[place] = key;
     if (!results.local) continue;
     results.inverse[position] = place;
-    const KeyRule<uint64_t>& rule = results.rule;
+    const KeyRule& rule = results.rule;
     const uint64_t local = rule.owner_of(key) < rule.nshards ? rule.local_of(key) : UINT64_MAX;
     char* const out = results.local + place * results.width;
     results.width == 4 ? store(out, static_cast<uint32_t>(local)) : store(out, local);
@@ -215,19 +215,19 @@ __global__ void __launch_bounds__(kThreads)
 
 // A thread for each shard finds its ids among the sorted keys.
 __global__ void __launch_bounds__(kThreads)
-    count_shards(const uint64_t* keys, int64_t count,
-                 const __grid_constant__ KeyRule<uint64_t> rule, int64_t* counts) {
+    count_shards(const uint64_t* keys, int64_t count, const __grid_constant__ KeyRule rule,
+                 int64_t* counts) {
   const uint64_t shard = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (shard >= rule.nshards) return;
-  counts[shard] = count_below(keys, count, (shard + 1) << rule.local_bits) -
-                  count_below(keys, count, shard << rule.local_bits);
+  counts[shard] = count_below(keys, count, rule.first_key(shard + 1)) -
+                  count_below(keys, count, rule.first_key(shard));
 }
 
 template <class Index, int kRank>
 void rank_ids(const RoutePlan& plan, const Pass& pass, const Walk<Index, kRank>& walk,
               uint64_t* keys, Queue queue) {
   const NewKeys<Index, kRank> source{
-      walk, plan.ids.src, plan.ids.width, plan.index_num, plan.drop, KeyRule<uint64_t>(plan), keys};
+      walk, plan.ids.src, plan.ids.width, plan.index_num, plan.drop, KeyRule(plan), keys};
   launch(queue, rank_tiles<NewKeys<Index, kRank>>, pass.tiles, pass, source);
 }
 
@@ -235,7 +235,7 @@ void rank_ids(const RoutePlan& plan, const Pass& pass, const Walk<Index, kRank>&
 
 void route(const RoutePlan& plan, uint64_t* scratch, Queue queue) {
   const RoutePasses layout(plan.count, plan.nshards);
-  const KeyRule<uint64_t> rule(plan);
+  const KeyRule rule(plan);
   const int64_t count = plan.count;
   uint64_t* const table = scratch + layout.buckets;
   uint64_t* const ranked = table + layout.buckets * layout.tiles;

@@ -1,36 +1,84 @@
 // Turns contiguous ids into sort keys, and in the same pass validates them.
 #pragma once
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "cpu/route.h"
 #include "cpu/simd/vector.h"
 
 namespace ext::cpu {
 namespace {
 
-template <class Id, class Key>
-bool make_keys_of(uint64_t* __restrict keys, const char* __restrict ids, int64_t count,
-                  Key index_num, const KeyRule<Key> rule) {
-  Key signs = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const Id given = load_element<Id>(ids + i * sizeof(Id));
-    Key id = static_cast<Key>(given);
-    // An id that a key cannot hold must not pass for its low half.
-    if constexpr (sizeof(Id) > sizeof(Key)) id |= -Key{static_cast<Key>(given >> 32) != 0};
-    signs |= id | (index_num - 1 - id);  // the top bit is set by a negative id, or one too large
-    keys[i] = rule.key(id);
-  }
-  return static_cast<std::make_signed_t<Key>>(signs) >= 0;
+using KeyVector = Vector<uint64_t, kVectorBytes>;
+using SignedKeyVector = Vector<int64_t, kVectorBytes>;
+
+// Multiplies the low half of each element. The compiler would take three multiplications for it.
+EXT_PORTABLE KeyVector times(KeyVector a, uint32_t factor) {
+#if defined(__AVX512BW__)
+  return KeyVector(_mm512_maskz_mul_epu32(0xFF, __m512i(a), _mm512_set1_epi64(factor)));
+#elif defined(__AVX2__)
+  return KeyVector(_mm256_mul_epu32(__m256i(a), _mm256_set1_epi64x(factor)));
+#elif defined(__x86_64__)
+  return KeyVector(_mm_mul_epu32(__m128i(a), _mm_set1_epi64x(factor)));
+#else
+  return (a & UINT32_MAX) * factor;
+#endif
 }
 
-template <class Key>
-bool make_keys(uint64_t* keys, const char* ids, int64_t count, int64_t width, int64_t index_num,
-               const KeyRule<Key>& rule) {
-  const auto loop = width == 4 ? make_keys_of<int32_t, Key> : make_keys_of<int64_t, Key>;
-  return loop(keys, ids, count, static_cast<Key>(index_num), rule);
+EXT_PORTABLE KeyVector quotients(KeyVector dividends, const Divisor<uint32_t>& divisor) {
+  return ((times(dividends, divisor.magic) >> 32) + dividends) >> divisor.shift;
+}
+
+// KeyRule::key of each id, for a narrow plan.
+template <bool kUneven>
+EXT_PORTABLE KeyVector keys_of(KeyVector ids, const KeyPlan& plan) {
+  const KeyRule& rule = plan.rule;
+  const KeyVector if_long = quotients(ids, plan.by_long_size);
+  KeyVector keys = ids + times(if_long, rule.gap);
+  if constexpr (kUneven) {
+    const KeyVector rest = ids - rule.long_shards;
+    const auto is_long = SignedKeyVector(if_long - rule.long_shards) < 0;
+    keys = is_long ? keys - if_long : rest + times(quotients(rest, plan.by_size), rule.gap);
+  }
+  const auto has_no_owner = SignedKeyVector(ids | (rule.owned - 1 - ids)) < 0;
+  return has_no_owner ? rule.first_key(rule.nshards) : keys;
+}
+
+// The plan is a copy, which the stores cannot alias.
+template <class Id, bool kUneven>
+bool make_keys_of(uint64_t* keys, const char* ids, int64_t count, const KeyPlan plan) {
+  constexpr int kLanes = kVectorBytes / sizeof(uint64_t);
+  const uint64_t last_id = plan.index_num - 1;
+  KeyVector lane_signs = {};  // the top bit is set by a negative id, or one too large
+  int64_t i = 0;
+  for (; plan.is_narrow && i + kLanes <= count; i += kLanes) {
+    using Ids = Vector<Id, kLanes * sizeof(Id)>;
+    const KeyVector given =
+        __builtin_convertvector(load_element<Ids>(ids + i * sizeof(Id)), KeyVector);
+    lane_signs |= given | (last_id - given);
+    store(reinterpret_cast<char*>(keys + i), keys_of<kUneven>(given, plan));
+  }
+  uint64_t signs = 0;
+  for (int lane = 0; lane < kLanes; ++lane) signs |= lane_signs[lane];
+  for (; i < count; ++i) {
+    const uint64_t id = load_element<Id>(ids + i * sizeof(Id));
+    signs |= id | (last_id - id);
+    keys[i] = plan.rule.key<kUneven>(id);
+  }
+  return static_cast<int64_t>(signs) >= 0;
+}
+
+bool make_keys(uint64_t* keys, const char* ids, int64_t count, const KeyPlan& plan) {
+  const bool uneven = plan.rule.long_shards > 0;
+  const auto of_int32 = uneven ? make_keys_of<int32_t, true> : make_keys_of<int32_t, false>;
+  const auto of_int64 = uneven ? make_keys_of<int64_t, true> : make_keys_of<int64_t, false>;
+  return (plan.width == 4 ? of_int32 : of_int64)(keys, ids, count, plan);
 }
 
 }  // namespace
 
-const RouteLoops RouteLoops::EXT_ISA = {make_keys<uint32_t>, make_keys<uint64_t>};
+const RouteLoops RouteLoops::EXT_ISA = {cpu::make_keys};
 
 }  // namespace ext::cpu
