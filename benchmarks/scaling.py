@@ -12,6 +12,7 @@ from torch import Tensor
 import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure
+from benchmarks.cases import route
 from benchmarks.cases.inputs import make
 from benchmarks.cases.ranges import recipe
 from benchmarks.report import table
@@ -63,6 +64,12 @@ def _read_rows(rows: int) -> h.Contest:
     return _versus(torch_ext.array_read_rows, lambda x, i: x[every_row, i], array, index)
 
 
+def _route(count: int, nshards: int) -> h.Contest:
+    index_num = max(route.VOCABULARY, nshards)
+    ids = route.uniform(count, index_num)
+    return _versus(torch_ext.shard_route, route.recipe, ids, index_num, nshards)
+
+
 JOBS = [
     Job("stack: inputs", 10**4, _stack),
     Job(
@@ -76,6 +83,8 @@ JOBS = [
     Job("unbind, stack and backward: views", 10**4, _round_trip),
     Job("ranges: rows", 10**6, _ranges),
     Job("array_read_rows: rows", 10**6, _read_rows),
+    Job("shard_route: ids", 10**5, partial(_route, nshards=64)),
+    Job("shard_route: ids, and as many shards", 10**5, lambda size: _route(size, size)),
 ]
 
 

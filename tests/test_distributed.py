@@ -16,8 +16,12 @@ def torchrun(ranks, *args):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_vocabulary_parallel_training_matches_one_process(ranks):
-    printed = torchrun(ranks, "examples/vocabulary_parallel.py", "--steps=3", "--tokens=64")
+@pytest.mark.parametrize(
+    ("example", "size"),
+    [("vocabulary_parallel", "--tokens=64"), ("sharded_embedding", "--rows=1001")],
+)
+def test_training_matches_one_process(example, size, ranks):
+    printed = torchrun(ranks, f"examples/{example}.py", "--steps=3", size)
     assert f"match on {ranks} ranks" in printed
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
     assert len(losses) == 3 and losses[2] < losses[1] < losses[0]

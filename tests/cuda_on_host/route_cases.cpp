@@ -51,7 +51,8 @@ void route_ids(World& world, const Sizes& sizes, int64_t nshards) {
                  .inverse = words(count)};
   if (count > 0) {
     const Layout dense = world.dense_layout(sizes, width);
-    const Layout layout = world.one_in(2) ? world.any_layout(sizes, width, /*written=*/true) : dense;
+    const Layout layout =
+        world.one_in(2) ? world.any_layout(sizes, width, /*written=*/true) : dense;
     char* const ids = world.allocate(sizes, width, layout, width * world.between(0, 3));
     plan.ids = {
         .shape = to_shape(sizes), .width = width, .dst = world.allocate(count * width), .src = ids};
