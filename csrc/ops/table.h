@@ -13,6 +13,7 @@
 #include "ops/cat.h"
 #include "ops/range.h"
 #include "ops/ranges.h"
+#include "ops/route.h"
 #include "ops/shard.h"
 #include "ops/stack.h"
 #include "ops/unbind.h"
@@ -67,6 +68,8 @@ inline constexpr std::tuple kTable{
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
     Operator<array::read_rows>{.name = "ext::array_read_rows", .integer_argument = "index"},
     Operator<array::record>{"ext::_array_record", kOwnAutograd},
+
+    Operator<route::shard_route>{"ext::shard_route", kIntegersOnly},
 };
 
 template <auto kFunction>
