@@ -11,6 +11,7 @@ from torch_ext import _native  # noqa: F401
 from torch_ext.collation import collate
 from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
+from torch_ext.ops.gather import array_gather, array_scatter
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
 from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
@@ -26,8 +27,10 @@ __version__ = "0.2.0"
 
 __all__ = [
     "TensorArray",
+    "array_gather",
     "array_read",
     "array_read_rows",
+    "array_scatter",
     "array_write",
     "array_write_rows",
     "collate",

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "ops/array.h"
+#include "ops/gather.h"
 #include "ops/range.h"
 #include "ops/ranges.h"
 #include "ops/shard.h"
@@ -56,10 +57,13 @@ inline constexpr std::tuple kTable{
     Operator<shard::shard_range>{"ext::shard_range", kIntegersOnly},
 
     Operator<array::write>{.name = "ext::array_write", .integer_argument = "index"},
-    Operator<array::read>{.name = "ext::array_read", .integer_argument = "index"},
+    Operator<array::read>{"ext::array_read", kOwnAutograd},
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
-    Operator<array::read_rows>{.name = "ext::array_read_rows", .integer_argument = "index"},
+    Operator<array::read_rows>{"ext::array_read_rows", kOwnAutograd},
     Operator<array::record>{"ext::_array_record", kOwnAutograd},
+
+    Operator<gather::gather>{"ext::array_gather", kOwnAutograd},
+    Operator<gather::scatter>{.name = "ext::array_scatter", .integer_argument = "index"},
 };
 
 template <auto kFunction>
