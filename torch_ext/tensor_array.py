@@ -89,11 +89,7 @@ class TensorArray:
             raise RuntimeError(f"{op}: capacity is {capacity}; it must be at least {length}")
         else:
             array._fixed_length.fill_(length)
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{op}: tensor requires grad, but a {_NAME} is not differentiable; "
-                "detach it or use torch.no_grad()"
-            )
+        _check_needs_no_gradient(op, "tensor", tensor)
         stack([tensor], out=array._buffer[None, :length])
         return array
 
@@ -138,8 +134,10 @@ class TensorArray:
 
         Raises:
             IndexError: `index` is not below the capacity or, without one, below `length`.
+            RuntimeError: `buffer` needs a gradient.
         """
         op = f"{_NAME}.read"
+        _check_needs_no_gradient(op, "buffer", self._buffer)
         slots = self.stack() if self._grows else self._buffer
         return array_read(slots, self._as_tensor(op, index))
 
@@ -225,6 +223,14 @@ def _is_size(value: int) -> bool:
 def _check_is_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise RuntimeError(f"{op}: {name} is {arguments.describe(value)}; it must be a tensor")
+
+
+def _check_needs_no_gradient(op: str, name: str, tensor: Tensor) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{op}: {name} requires grad, but a {_NAME} is not differentiable; "
+            "detach it or use torch.no_grad()"
+        )
 
 
 def _read_index(op: str, index: Index) -> int:

@@ -8,6 +8,7 @@
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
+#include "ops/support/slots.h"
 #include "plans/array.h"
 
 namespace ext::ops::array {
@@ -63,15 +64,9 @@ IndexedSlots::IndexedSlots(const char* op, Indexing indexing, const at::Tensor& 
       array_(array),
       index_(index),
       per_row_(indexing == Indexing::kPerRow),
-      drop_(out_of_range == "drop") {
-  TORCH_CHECK_VALUE(drop_ || out_of_range == "error", op, ": out_of_range is '", out_of_range,
-                    "'; it must be 'error' or 'drop'");
-  const int64_t slot_dim = wrap_dim(op, dim, array.dim());
-  TORCH_CHECK_INDEX(!per_row_ || slot_dim != 0, op, ": dim is ", dim,
-                    ", which holds the rows; it must be a later dim");
-  check_dense(op, "index", index);
-  if (!index.is_cpu()) check_same_device(op, "index", index, "array", array);
-  check_readable(op, "index", index);
+      drop_(parse_out_of_range(op, out_of_range)) {
+  const int64_t slot_dim = wrap_slot_dim(op, dim, array.dim(), per_row_);
+  check_index_readable(op, index, "array", array);
   const at::ScalarType dtype = index.scalar_type();
   const bool is_integer = dtype == at::kLong || dtype == at::kInt;
   if (per_row_) {
@@ -178,11 +173,7 @@ void write_slots(const char* op, Indexing indexing, at::Tensor& array, const at:
                  const at::Tensor& value, int64_t dim, std::string_view out_of_range) {
   check_writable(op, "array", array);
   IndexedSlots slots(op, indexing, array, index, dim, out_of_range);
-  check_dense(op, "value", value);
-  check_same_device(op, "value", value, "array", array);
-  check_readable(op, "value", value);
-  TORCH_CHECK(value.dtype() == array.dtype(), op, ": value is ", dtype_name(value.scalar_type()),
-              "; it must be ", dtype_name(array.scalar_type()), ", like array");
+  check_like_array(op, "value", value, array);
   TORCH_CHECK(value.sizes() == slots.sizes(), op, ": value has shape ", value.sizes(),
               "; it must have a slot's shape, ", slots.sizes());
   slots.check_indices();

@@ -160,7 +160,6 @@ def bad_without_data():
         call(array_read, ones(3, 2), t([], dtype=torch.int64)),
         call(array_read, ones(3, 2), t(1, dtype=torch.int16)),
         call(array_read, ones(3, 2), t(0), out_of_range="wrap"),
-        call(array_read, ones(3, 2, requires_grad=True), t(0)),
         call(array_write_rows, ones(2, 3), t([0, 1]), ones(3), 0),
         call(array_write_rows, ones(2, 3), t([0]), ones(2)),
         call(array_write_rows, ones(2, 3), t([[0, 1]]), ones(2)),
@@ -233,6 +232,7 @@ FAMILY = Family(
             generate=array_read_samples,
             draw=functools.partial(draw_array, writes=False, per_row=False),
             is_valid=is_valid_read,
+            differentiable=True,
             may_stay_on_cpu=(1,),
         ),
         OpInfo(
@@ -251,6 +251,7 @@ FAMILY = Family(
             generate=array_read_rows_samples,
             draw=functools.partial(draw_array, writes=False, per_row=True),
             is_valid=functools.partial(is_valid_read, per_row=True),
+            differentiable=True,
             may_stay_on_cpu=(1,),
         ),
     ],

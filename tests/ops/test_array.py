@@ -129,7 +129,6 @@ IndexError: ext::array_read: dim is 0, but a 0-dim tensor has no dims
 RuntimeError: ext::array_read: index is int64 with 0 element(s) in shape [0]; it must hold one int32 or int64 element
 RuntimeError: ext::array_read: index is int16 with 1 element(s) in shape []; it must hold one int32 or int64 element
 ValueError: ext::array_read: out_of_range is 'wrap'; it must be 'error' or 'drop'
-RuntimeError: ext::array_read: array requires grad, but the operator is not differentiable; detach it or use torch.no_grad()
 IndexError: ext::array_write_rows: dim is 0, which holds the rows; it must be a later dim
 RuntimeError: ext::array_write_rows: index is int64 with shape [1]; it must be int32 or int64 with shape [2], one for each row
 RuntimeError: ext::array_write_rows: index is int64 with shape [1, 2]; it must be int32 or int64 with shape [2], one for each row

@@ -1,8 +1,7 @@
 """Reads and writes of the slots of a tensor, chosen by a tensor: one in all, or one in each row."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +10,12 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks
+from torch_ext.ops.support import arguments, checks, slots
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.decomposing import dense, require, select_bits
 from torch_ext.ops.support.overlap import may_overlap_itself
 from torch_ext.ops.support.registry import register
-
-OutOfRange = Literal["error", "drop"]
+from torch_ext.ops.support.slots import OutOfRange
 
 
 def array_write(
@@ -62,7 +60,7 @@ def array_read(
         A contiguous tensor. With `out_of_range="drop"`, a slot that does not exist gives zeros.
 
     Raises:
-        IndexError, RuntimeError, ValueError: As for `array_write`.
+        IndexError, RuntimeError, ValueError: As for `array_write`, but a read is differentiable.
 
     Example:
         >>> torch_ext.array_read(torch.tensor([[1, 2], [3, 4]]), torch.tensor(1))
@@ -117,7 +115,7 @@ def array_read_rows(
         row whose slot does not exist gives zeros.
 
     Raises:
-        IndexError, RuntimeError, ValueError: As for `array_write`.
+        IndexError, RuntimeError, ValueError: As for `array_read`.
 
     Example:
         >>> torch_ext.array_read_rows(torch.tensor([[1, 2], [3, 4]]), torch.tensor([1, 0]))
@@ -150,9 +148,7 @@ def _call(name: str, dim: int, out_of_range: str, **tensors: Tensor) -> Any:
 
 
 def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> None:
-    checks.check_dense(op, "index", index)
-    if index.device.type != "cpu":
-        checks.check_same_device(op, "index", index, "array", array)
+    slots.check_index_readable(op, index, "array", array)
 
     def message() -> str:
         start, shape = f"{op}: index is {checks.dtype_name(index.dtype)} with", list(index.shape)
@@ -170,12 +166,10 @@ def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> Non
 def _check_slots(
     op: str, array: Tensor, index: Tensor, dim: int | None, out_of_range: str, *, per_row: bool
 ) -> int:
-    if out_of_range not in ("error", "drop"):
-        raise ValueError(f"{op}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'")
+    slots.check_out_of_range(op, out_of_range)
     # The dispatcher leaves out a `dim` that is the default.
-    slot_dim = checks.wrap_dim(op, int(per_row) if dim is None else dim, array.dim())
-    if per_row and slot_dim == 0:
-        raise IndexError(f"{op}: dim is {dim}, which holds the rows; it must be a later dim")
+    asked = int(per_row) if dim is None else dim
+    slot_dim = slots.wrap_slot_dim(op, asked, array.dim(), per_row=per_row)
     _check_index(op, array, index, per_row=per_row)
     return slot_dim
 
@@ -193,13 +187,7 @@ def _check_write(
     op = "ext::array_write" + "_rows" * per_row
     checks.check_writable(op, "array", array)
     dim = _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
-    checks.check_dense(op, "value", value)
-    checks.check_same_device(op, "value", value, "array", array)
-    if value.dtype != array.dtype:
-        raise RuntimeError(
-            f"{op}: value is {checks.dtype_name(value.dtype)}; "
-            f"it must be {checks.dtype_name(array.dtype)}, like array"
-        )
+    slots.check_like_array(op, "value", value, array)
     slot = checks.without_dim(array.shape, dim)
     checks.check_shape(op, "value", value, slot, "have a slot's shape, {}")
     return dim
@@ -228,15 +216,6 @@ def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
 
 
 # Decompositions
-
-# index_put_ lacks these. No other dtype is written through a view: Inductor would convert the bits
-# as if they were values.
-_WRITTEN_AS = {
-    torch.uint16: torch.int16,
-    torch.uint32: torch.int32,
-    torch.uint64: torch.int64,
-    torch.float8_e8m0fnu: torch.int8,
-}
 
 
 class _ClampedSlots:
@@ -273,14 +252,14 @@ def _decompose_read(
     out_of_range: str = "error",
     per_row: bool,
 ) -> Tensor:
-    slots = _ClampedSlots(array, index, dim, per_row=per_row)
+    named = _ClampedSlots(array, index, dim, per_row=per_row)
     if out_of_range == "error":
-        slots.check("ext::array_read")
-    shape = checks.without_dim(array.shape, slots.dim)
-    if slots.array_has_none:
+        named.check("ext::array_read")
+    shape = checks.without_dim(array.shape, named.dim)
+    if named.array_has_none:
         return array.new_zeros(shape)
-    found = slots.gather(array)
-    return dense(slots.choose(found, array.new_zeros(shape)) if out_of_range == "drop" else found)
+    found = named.gather(array)
+    return dense(named.choose(found, array.new_zeros(shape)) if out_of_range == "drop" else found)
 
 
 def _decompose_write(
@@ -292,18 +271,14 @@ def _decompose_write(
     out_of_range: str = "error",
     per_row: bool,
 ) -> None:
-    slots = _ClampedSlots(array, index, dim, per_row=per_row)
+    named = _ClampedSlots(array, index, dim, per_row=per_row)
     if out_of_range == "error":
-        slots.check("ext::array_write")
-    if slots.array_has_none:
+        named.check("ext::array_write")
+    if named.array_has_none:
         return
     # A write that has no slot puts back what the nearest one holds.
-    value = slots.choose(value, slots.gather(array))
-    if stand_in := _WRITTEN_AS.get(array.dtype):
-        array, value = array.view(stand_in), value.view(stand_in)
-    torch.ops.aten.index_put_(
-        array, slots.indices, value if per_row else value.unsqueeze(slots.dim)
-    )
+    value = named.choose(value, named.gather(array))
+    slots.put(array, named.indices, value if per_row else value.unsqueeze(named.dim))
 
 
 def _decompose_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
@@ -352,7 +327,7 @@ def _vmap_slots(
 ) -> tuple[Any, int | None]:
     """Serves all four operators. `values` holds a write's value, and nothing for a read."""
     (array, index, *values), dims = args[: 2 + writes], args[2 + writes :]
-    examples = [_one_example(x, d) for x, d in zip((array, index, *values), in_dims, strict=False)]
+    examples = list(map(slots.one_example, (array, index, *values), in_dims))
     check: Any = _check_write if writes else _check_read
     dim = 1 + check(*examples, *dims, **options, per_row=per_row)
     if writes:
@@ -368,37 +343,16 @@ def _vmap_slots(
     indices = index.movedim(in_dims[1], 0)
     by_rows = torch.ops.ext.array_write_rows if writes else torch.ops.ext.array_read_rows
     if per_row:
-        result = _by_batched_rows(by_rows.default, arrays, indices, values, dim, options)
+        refuse = partial(refuse_bad_slots, op._opname)
+        result = slots.by_batched_rows(op, [arrays, indices, *values], dim, options, refuse)
     else:
         result = by_rows(arrays, indices.reshape(info.batch_size), *values, dim, **options)
     return result, None if writes else 0
 
 
-def _one_example(tensor: Tensor, batch_dim: int | None) -> Tensor:
-    """The shape and dtype of one example, for the checks, even if the batch is empty."""
-    shape = tensor.shape if batch_dim is None else checks.without_dim(tensor.shape, batch_dim)
-    return torch.empty(shape, dtype=tensor.dtype, device="meta")
-
-
-def _by_batched_rows(
-    op: Any, arrays: Tensor, indices: Tensor, values: Sequence[Tensor], dim: int, options: Any
-) -> Tensor | None:
-    """One call if the batch and the rows flatten into one dim, and else one for each example."""
-    batch, rows = indices.shape
-    if batch * rows == 0 or 1 in (batch, rows) or arrays.stride(0) == rows * arrays.stride(1):
-        result = op(*(x.flatten(0, 1) for x in (arrays, indices, *values)), dim - 1, **options)
-        return None if values else result.unflatten(0, (batch, rows))
-    if options.get("out_of_range") != "drop":
-        refuse_bad_slots(op._opname, indices.flatten(), arrays.shape[dim])
-    # An earlier example's write must not change a later one's arguments.
-    operands = zip(arrays, *(x.clone() for x in (indices, *values)), strict=True)
-    results = [op(*each, dim - 1, **options) for each in operands]
-    return None if values else torch.ops.ext.stack(results)
-
-
-def refuse_bad_slots(name: str, index: Tensor, slots: int) -> None:
+def refuse_bad_slots(name: str, index: Tensor, count: int) -> None:
     """Has the array operator `name` check a 1-D index, on an array that holds no data."""
-    array = index.new_empty((len(index), slots, 0))
+    array = index.new_empty((len(index), count, 0))
     value = [index.new_empty((len(index), 0))] if "write" in name else []
     getattr(torch.ops.ext, name)(array, index, *value, 1)
 
@@ -406,30 +360,15 @@ def refuse_bad_slots(name: str, index: Tensor, slots: int) -> None:
 # Rules for DTensor. The array keeps its placements, and the other arguments are moved to suit.
 
 
-def _local_index(index: Tensor, array: Any, placements: Sequence[Any], per_row: bool) -> Tensor:
-    from torch.distributed.tensor import Replicate
-
-    from torch_ext.ops.support import sharding
-
-    wanted = [each if per_row and each.is_shard(0) else Replicate() for each in placements]
-    return sharding.local_part(index, array, wanted)
-
-
 def _write_dtensor(op: Any, *args: Any, per_row: bool, **options: Any) -> None:
-    from torch.distributed.tensor import Shard
-
     from torch_ext.ops.support import sharding
 
     dim = _check_write(*args, **options, per_row=per_row)
-    array = sharding.check_is_distributed(op.name(), "array", args[0])
+    array = slots.check_written_dtensor(op.name(), args[0], dim)
     placements = array.placements
-    if not all(x.is_replicate() or (type(x) is Shard and x.dim != dim) for x in placements):
-        raise RuntimeError(
-            f"{op.name()}: array has placements {placements}; it is written, so each must be "
-            f"replicated, or sharded on another dim than {dim}"
-        )
     value = sharding.local_part(args[2], array, sharding.without_sharded_dim(placements, dim)[1])
-    op(array.to_local(), _local_index(args[1], array, placements, per_row), value, dim, **options)
+    index = slots.local_index(args[1], array, placements, per_row=per_row)
+    op(array.to_local(), index, value, dim, **options)
 
 
 def _read_dtensor(op: Any, *args: Any, per_row: bool, **options: Any) -> Tensor:
@@ -439,7 +378,7 @@ def _read_dtensor(op: Any, *args: Any, per_row: bool, **options: Any) -> Tensor:
     array = sharding.check_is_distributed(op.name(), "array", args[0])
     kept, renumbered = sharding.without_sharded_dim(array.placements, dim)
     local = sharding.local_part(array, array, kept)
-    part = op(local, _local_index(args[1], array, kept, per_row), dim, **options)
+    part = op(local, slots.local_index(args[1], array, kept, per_row=per_row), dim, **options)
     return sharding.from_slices(part, array, renumbered, checks.without_dim(array.shape, dim))
 
 

@@ -1,0 +1,54 @@
+// The gradient of array_gather. Each slot has one thread, which adds its terms in order.
+#include "cpu/copy/segments.h"
+#include "cpu/gather_share.h"
+#include "plans/gather.h"
+
+namespace ext::cpu {
+namespace {
+
+// For shorter slots, telling whose they are costs more than adding to them, so the thread with a
+// line's first place takes the whole line.
+constexpr int64_t kLeastSlotBytesToShare = 128;
+
+template <class Real>
+void add_terms(Real* __restrict sums, const char* __restrict terms, Extent elements) {
+  const auto add_every = [&](int64_t stride) EXT_INLINED {
+    for (int64_t i = 0; i < elements.size; ++i) sums[i] += load_element<Real>(terms + i * stride);
+  };
+  if (elements.size == 1) return void(*sums += load_element<Real>(terms));
+  // Only a constant stride vectorises.
+  elements.stride == sizeof(Real) ? add_every(sizeof(Real)) : add_every(elements.stride);
+}
+
+template <class Real>
+void sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
+  const Extent places = plan.places, elements = plan.elements;
+  const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Real);
+  const bool is_shared = slot_bytes >= kLeastSlotBytesToShare;
+  if (!is_shared && first > 0) return;
+  const SlotShare share(first, end, places.size);
+  const int64_t row = line / plan.planes.size, plane = line % plan.planes.size;
+  const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
+  Real* const sums = reinterpret_cast<Real*>(plan.sums) + line * slots * elements.size;
+  const Integers index = plan.index.of_row(row);
+  for (int64_t place = 0; place < places.size; ++place) {
+    const int64_t slot = index[place];
+    if (!is_slot(slot, slots) || (is_shared && !share.holds(slot * slot_bytes))) continue;
+    add_terms(sums + slot * elements.size, terms + place * places.stride, elements);
+  }
+}
+
+}  // namespace
+
+void sum_slots(const SlotSumPlan& plan) {
+  const auto sum = plan.is_double ? sum_line<double> : sum_line<float>;
+  const int64_t width = plan.is_double ? sizeof(double) : sizeof(float);
+  const auto sum_places = [&](int64_t begin, int64_t end) {
+    for_each_line(plan.places.size, begin, end,
+                  [&](int64_t line, int64_t first, int64_t last) { sum(plan, line, first, last); });
+  };
+  parallel_ranges(plan.rows.size * plan.planes.size * plan.places.size, plan.elements.size * width,
+                  sum_places);
+}
+
+}  // namespace ext::cpu
