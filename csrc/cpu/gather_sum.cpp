@@ -15,9 +15,17 @@ void add_terms(Real* __restrict sums, const char* __restrict terms, Extent eleme
   const auto add_every = [&](int64_t stride) EXT_INLINED {
     for (int64_t i = 0; i < elements.size; ++i) sums[i] += load_element<Real>(terms + i * stride);
   };
-  if (elements.size == 1) return void(*sums += load_element<Real>(terms));
   // Only a constant stride vectorises.
   elements.stride == sizeof(Real) ? add_every(sizeof(Real)) : add_every(elements.stride);
+}
+
+template <class Real, class Index>
+void add_single_terms(Real* sums, int64_t slots, const char* terms, Extent places, Integers index) {
+#pragma GCC unroll 4
+  for (int64_t place = 0; place < places.size; ++place) {
+    const int64_t slot = load_element<Index>(index.data + place * index.stride);
+    if (is_slot(slot, slots)) sums[slot] += load_element<Real>(terms + place * places.stride);
+  }
 }
 
 template <class Real>
@@ -31,6 +39,11 @@ void sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end)
   const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
   Real* const sums = reinterpret_cast<Real*>(plan.sums) + line * slots * elements.size;
   const Integers index = plan.index.of_row(row);
+  if (elements.size == 1) {
+    const auto add =
+        index.is_int32 ? add_single_terms<Real, int32_t> : add_single_terms<Real, int64_t>;
+    return add(sums, slots, terms, places, index);
+  }
   for (int64_t place = 0; place < places.size; ++place) {
     const int64_t slot = index[place];
     if (!is_slot(slot, slots) || (is_shared && !share.holds(slot * slot_bytes))) continue;

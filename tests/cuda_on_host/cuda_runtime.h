@@ -78,6 +78,15 @@ inline unsigned atomicExch(unsigned* address, unsigned value) {
   return std::exchange(*address, value);
 }
 
+inline unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
+                                    unsigned long long value) {
+  return std::exchange(*address, *address == expected ? value : *address);
+}
+
+inline unsigned long long atomicMax(unsigned long long* address, unsigned long long value) {
+  return std::exchange(*address, *address < value ? value : *address);
+}
+
 inline uint32_t __umulhi(uint32_t a, uint32_t b) {
   return uint64_t{a} * b >> 32;
 }

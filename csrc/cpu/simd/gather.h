@@ -1,1 +1,94 @@
+// Copies runs from or to offsets that an index gave.
 #pragma once
+
+#include "cpu/gather.h"
+#include "cpu/simd/copy/runs.h"
+
+namespace ext::cpu {
+namespace {
+
+// Prefetches both sides kRunsPrefetchDistance ahead in the list, which the hardware cannot foresee.
+void stream_lines(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run) {
+  const int64_t last = run - kCacheLine;
+  const int64_t within = lesser(run, kRunsPrefetchDistance), turns = kRunsPrefetchDistance / within;
+  for (int64_t i = 0; i < count; ++i) {
+    const RunOffsets now = list[i], later = list[lesser(i + turns, count - 1)];
+    char* const to = dst + now.dst;
+    const char* const from = src + now.src;
+    const auto move_line = [&](int64_t at, RunOffsets ahead) EXT_INLINED {
+      prefetch(from + at, ahead.src);
+      prefetch(to + at, ahead.dst);
+      move_bytes<kCacheLine>(to + at, from + at);
+    };
+    // From `turn` on, the bytes to prefetch lie in the later run.
+    const int64_t turn = run - within;
+    const RunOffsets across{later.dst - now.dst - turn, later.src - now.src - turn};
+    int64_t at = 0;
+    for (; at < lesser(turn, last); at += kCacheLine) move_line(at, {within, within});
+    for (; at < last; at += kCacheLine) move_line(at, across);
+    move_line(last, {across.dst + kCacheLine - 1, across.src + kCacheLine - 1});
+  }
+}
+
+void copy_lines(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run,
+                bool prefetches) {
+  if (prefetches) return stream_lines(dst, src, list, count, run);
+  const int64_t last = run - kCacheLine;
+  for (int64_t i = 0; i < count; ++i) {
+    char* const to = dst + list[i].dst;
+    const char* const from = src + list[i].src;
+    for (int64_t at = 0; at < last; at += kCacheLine) move_bytes<kCacheLine>(to + at, from + at);
+    move_bytes<kCacheLine>(to + last, from + last);
+  }
+}
+
+// Scalar loads fill a vector: gather instructions are slower than that on many processors.
+template <int kWidth>
+void pack_words_of(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
+                   int64_t prefetched) {
+  constexpr int kWords = kLaneBytes / kWidth;
+  for (int64_t step = 0; step < steps.size; ++step) {
+    char* const to = dst + step * steps.dst_stride;
+    const char* const from = src + step * steps.src_stride;
+    const auto word = [&](int64_t i)
+                          EXT_INLINED { return load_element<Word<kWidth>>(from + offsets[i]); };
+    prefetch(from, steps.src_stride, prefetched);
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + kWords <= count; i += kWords) {
+      [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
+        store(to + i * kWidth, Vector<Word<kWidth>, kLaneBytes>{word(i + kIndex)...});
+      }(std::make_integer_sequence<int, kWords>{});
+    }
+    for (; i < count; ++i) store(to + i * kWidth, word(i));
+  }
+}
+
+void pack_words(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
+                int64_t width, int64_t prefetched) {
+  with_constant<1, 2, 4, 8>(width, [&](auto bytes) {
+    pack_words_of<bytes>(dst, src, steps, offsets, count, prefetched);
+  });
+}
+
+void shuffle_window(char* dst, const char* src, Axis steps, const uint8_t* picks) {
+  using Lane = Vector<uint8_t, kLaneBytes>;
+  const char* const bytes = reinterpret_cast<const char*>(picks);
+  const Lane first = load_element<Lane>(bytes), second = load_element<Lane>(bytes + kLaneBytes);
+  for (int64_t step = 0; step < steps.size; ++step) {
+    const char* const from = src + step * steps.src_stride;
+    const Lane low = load_element<Lane>(from), high = load_element<Lane>(from + kLaneBytes);
+    const auto pick = [&](Lane at) EXT_INLINED {
+      return at < kLaneBytes ? __builtin_shuffle(low, at) : __builtin_shuffle(high, at);
+    };
+    char* const to = dst + step * steps.dst_stride;
+    store(to, pick(first));
+    if (steps.dst_stride > kLaneBytes) store(to + kLaneBytes, pick(second));
+  }
+}
+
+}  // namespace
+
+const GatherLoops GatherLoops::EXT_ISA = {cpu::copy_lines, cpu::pack_words, cpu::shuffle_window};
+
+}  // namespace ext::cpu

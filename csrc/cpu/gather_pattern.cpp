@@ -1,0 +1,84 @@
+// The index becomes a pattern of offsets that covers one or a few planes, and is then repeated. If
+// those planes fit in a window of two vectors, a byte shuffle applies it; if not, a load for each.
+#include "cpu/gather_pattern.h"
+
+#include "cpu/gather.h"
+
+namespace ext::cpu {
+namespace {
+
+// A pattern must be used this often to repay making it.
+constexpr int64_t kLeastSteps = 4;
+
+// A shuffle costs about as much as moving this many runs one by one.
+constexpr int64_t kLeastRunsInWindow = 4;
+
+// A pattern of words is extended over planes to this length, which hides the loop around it.
+constexpr int64_t kLeastPacked = 128;
+
+// The hardware prefetches steps that are shorter than this.
+constexpr int64_t kLeastPrefetched = 512;
+
+// Fills in the offsets of the runs of `planes` planes. False if an index is outside the array.
+bool find_offsets(const PatternGather& gather, int64_t planes, uint32_t* offsets) {
+  for (int64_t place = 0; place < gather.places; ++place) {
+    const int64_t slot = gather.index[place];
+    if (!is_slot(slot, gather.slots.size)) return false;
+    offsets[place] = slot * gather.slots.stride;
+  }
+  for (int64_t i = gather.places; i < planes * gather.places; ++i) {
+    offsets[i] = offsets[i - gather.places] + gather.planes.src_stride;
+  }
+  return true;
+}
+
+Axis steps_of(const Axis& planes, int64_t count, int64_t planes_in_step) {
+  return {count, planes_in_step * planes.dst_stride, planes_in_step * planes.src_stride};
+}
+
+int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
+  const Axis planes = gather.planes;
+  if (span > kWindowBytes || planes.src_stride == 0 || loops().vector_bytes == kLaneBytes) return 0;
+  const int64_t in_step =
+      lesser((kWindowBytes - span) / planes.src_stride + 1, kWindowBytes / planes.dst_stride);
+  if (in_step * gather.places < kLeastRunsInWindow) return 0;
+  // The last window of either side must end within the last plane.
+  const int64_t spared = divide_up(kWindowBytes, lesser(planes.src_stride, planes.dst_stride));
+  const int64_t steps = (planes.size - spared) / in_step;
+  uint32_t offsets[kWindowBytes];
+  if (steps < kLeastSteps || !find_offsets(gather, in_step, offsets)) return 0;
+  uint8_t picks[kWindowBytes] = {};
+  for (int64_t i = 0, at = 0; i < in_step * gather.places; ++i) {
+    for (int64_t byte = 0; byte < gather.run; ++byte) picks[at++] = offsets[i] + byte;
+  }
+  loops<GatherLoops>().shuffle_window(gather.dst, gather.src, steps_of(planes, steps, in_step),
+                                      picks);
+  return steps * in_step;
+}
+
+int64_t pack_planes(const PatternGather& gather, int64_t span) {
+  const Axis planes = gather.planes;
+  if (gather.run > 8 || !std::has_single_bit<uint64_t>(gather.run)) return 0;
+  const int64_t in_step = lesser(divide_up(kLeastPacked, gather.places), planes.size / kLeastSteps);
+  if (in_step == 0) return 0;
+  span += (in_step - 1) * planes.src_stride;
+  uint32_t offsets[kMostPatternPlaces];
+  if (span > UINT32_MAX || !find_offsets(gather, in_step, offsets)) return 0;
+  const int64_t steps = planes.size / in_step, count = in_step * gather.places;
+  const bool prefetches = gather.is_cold && kLeastPrefetched <= span &&
+                          span <= lesser(kMostPatternSpan, count * kCacheLine);
+  loops<GatherLoops>().pack_words(gather.dst, gather.src, steps_of(planes, steps, in_step), offsets,
+                                  count, gather.run, prefetches ? span : 0);
+  return steps * in_step;
+}
+
+}  // namespace
+
+int64_t gather_by_pattern(const PatternGather& gather) {
+  if (gather.places > kMostPatternPlaces || gather.planes.size < kLeastSteps) return 0;
+  const int64_t span = (gather.slots.size - 1) * gather.slots.stride + gather.run;
+  const int64_t shuffled = shuffle_planes(gather, span);
+  return shuffled > 0 ? shuffled : pack_planes(gather, span);
+}
+
+}  // namespace ext::cpu
