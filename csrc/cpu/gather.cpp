@@ -71,7 +71,7 @@ std::optional<BadIndex> find_bad_index(const SlotIndices& index, int64_t rows, i
 bool array_gather(const GatherPlan& plan) {
   Box item;
   fold_into(item, layout_of(plan.copy.item));
-  if (has_short_runs(plan, item)) return copy_short_runs(plan, item);
+  if (suits_run_loops(plan, item)) return copy_by_runs(plan, item);
   std::atomic<bool> valid = true;
   copy_segments(plan.copy, WatchedMap{plan.map, valid});
   return valid;
@@ -80,7 +80,7 @@ bool array_gather(const GatherPlan& plan) {
 void array_scatter(const GatherPlan& plan) {
   Box item;
   fold_into(item, layout_of(plan.copy.item));
-  has_short_runs(plan, item) ? void(copy_short_runs(plan, item)) : scatter_segments(plan);
+  suits_run_loops(plan, item) ? void(copy_by_runs(plan, item)) : scatter_segments(plan);
 }
 
 }  // namespace ext::cpu

@@ -14,8 +14,12 @@
 namespace ext::cpu {
 namespace {
 
-// From here on a run hides the segment copy's work for a place, and the hardware prefetches it.
-constexpr int64_t kLongRun = 32 << 10;
+// From here on a run hides the segment copy's work for a place, and its memcpy is the quickest
+// copy. On AMD's cores a vector loop stays ahead, if threads have enough runs to share out evenly.
+constexpr int64_t kLongRun = 32 << 10, kFewestLongRuns = 16;
+
+// The hardware prefetches a longer run well enough.
+constexpr int64_t kLongestPrefetchedRun = 16 << 10;
 
 // An item with this many runs under a cache line repays a BoxCopy, which has vector loops for them.
 constexpr int64_t kLeastRunsForBoxCopy = 16;
@@ -25,6 +29,9 @@ constexpr int64_t kMostListed = 512;
 
 // A shorter list is repeated up to this length, which hides the loop around it.
 constexpr int64_t kLeastSwept = 64;
+
+// A longer run hides the listing of its place, so a sweep saves nothing.
+constexpr int64_t kLongestSweptRun = 1024;
 
 // Where planes share cache lines, a sweep has this many places, so that their lines stay in L1.
 constexpr int64_t kPlacesAcrossPlanes = 32;
@@ -60,6 +67,12 @@ constexpr int64_t Axis::* grid_side(bool gathers) {
   return gathers ? &Axis::dst_stride : &Axis::src_stride;
 }
 
+int64_t count_lines(const GatherPlan& plan, const Box& item) {
+  int64_t lines = plan.copy.rows.size;
+  for (int d = 0; d < item.rank; ++d) lines *= item.axes[d].size;
+  return lines;
+}
+
 RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t lines) {
   const bool gathers = plan.copy.to_grid;
   const Extent places = plan.copy.places, slots = plan.map.slots;
@@ -68,7 +81,7 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
       lesser<double>(span, 1.0 * places.size * std::max<int64_t>(run, kCacheLine));
   RunChoice choice{LineLoop::kListed, kMostListed, lines * touched >= kColdBytes,
                    gathers || run >= kCacheLine || span >= kLeastSpanToShare};
-  if (run > kCacheLine) return choice;
+  if (run > kCacheLine && (choice.is_cold || run > kLongestSweptRun)) return choice;
 
   const bool is_word = run <= kLaneBytes && std::has_single_bit<uint64_t>(run);
   if (item.rank > 0) {
@@ -282,8 +295,12 @@ class RunCopier {
     if (count == 0) return;
     char* const dst = kGathers ? plan_.copy.grid() : plan_.map.array;
     const char* const src = kGathers ? plan_.map.array : plan_.copy.grid();
-    if (run > kCacheLine) {
-      return loops<GatherLoops>().copy_lines(dst, src, list_, count, run, choice_.is_cold);
+    if (run > kCacheLine && choice_.loop == LineLoop::kListed) {
+      // The hardware prefetches neighbouring slots, such as those of a prompt's tokens.
+      const RunOffsets middle = list_[count / 2], before = list_[count / 2 - (count > 1)];
+      const bool are_adjacent = middle.dst - before.dst == run && middle.src - before.src == run;
+      const bool prefetches = choice_.is_cold && !are_adjacent && run <= kLongestPrefetchedRun;
+      return loops<GatherLoops>().copy_lines(dst, src, list_, count, run, prefetches);
     }
     if (choice_.is_cold && choice_.loop != LineLoop::kSwept) {
       for (int64_t i = 0; i < count; ++i) {
@@ -317,8 +334,7 @@ class RunCopier {
 
 template <class Index, bool kGathers>
 bool copy_with(const GatherPlan& plan, const Box& item) {
-  int64_t lines = plan.copy.rows.size;
-  for (int d = 0; d < item.rank; ++d) lines *= item.axes[d].size;
+  const int64_t lines = count_lines(plan, item);
   const RunChoice choice = choose_line_loop(plan, item, lines);
   std::atomic<bool> valid = true;
   const auto copy_places = [&](int64_t begin, int64_t end) {
@@ -335,8 +351,12 @@ bool copy_with(const GatherPlan& plan, const Box& item) {
 
 }  // namespace
 
-bool has_short_runs(const GatherPlan& plan, const Box& item) {
-  if (item.run >= kCacheLine) return item.run < kLongRun;
+bool suits_run_loops(const GatherPlan& plan, const Box& item) {
+  if (item.run >= kLongRun) {
+    const int64_t runs = count_lines(plan, item) * plan.copy.places.size;
+    return this_processor().is_amd && runs >= kFewestLongRuns;
+  }
+  if (item.run >= kCacheLine) return true;
   const bool gathers = plan.copy.to_grid;
   // Planes that lie within a place and within a slot are best copied together.
   int64_t runs_together = 1;
@@ -351,7 +371,7 @@ bool has_short_runs(const GatherPlan& plan, const Box& item) {
   return runs_together < kLeastRunsForBoxCopy;
 }
 
-bool copy_short_runs(const GatherPlan& plan, const Box& item) {
+bool copy_by_runs(const GatherPlan& plan, const Box& item) {
   const bool gathers = plan.copy.to_grid;
   const auto narrow = gathers ? copy_with<int32_t, true> : copy_with<int32_t, false>;
   const auto wide = gathers ? copy_with<int64_t, true> : copy_with<int64_t, false>;

@@ -1,5 +1,5 @@
-// Gathers and scatters of short runs, for which a call of the segment copy would cost more than
-// the bytes that it moves.
+// Loops of their own for gathers and scatters of plain runs. For a short run, the segment copy's
+// work for a place would cost more than the bytes that it moves.
 #pragma once
 
 #include "common/box.h"
@@ -8,9 +8,9 @@
 namespace ext::cpu {
 
 // `item` is the plan's item, folded.
-bool has_short_runs(const GatherPlan& plan, const Box& item);
+bool suits_run_loops(const GatherPlan& plan, const Box& item);
 
 // Returns false if a gather met an index outside the array.
-bool copy_short_runs(const GatherPlan& plan, const Box& item);
+bool copy_by_runs(const GatherPlan& plan, const Box& item);
 
 }  // namespace ext::cpu

@@ -139,6 +139,7 @@ class _Writer:
                 f"ops.shard_range({x}.long(), 3, 30)[0].to({x}.dtype)",
                 f"ops.array_read({x}, {self.index(x, d)})",
                 f"ops.array_read_rows({x}, {self.index(x, d, per_row=True)})",
+                f"ops.array_gather({x}, {self.indices(x, d, self.rng.randint(1, 4))})",
             ]
         )
 
@@ -155,15 +156,18 @@ class _Writer:
     def write(self, x, d):
         shape = self.values[x].shape
         value = self.like(f"{x}.select({d}, 0)", shape[:d] + shape[d + 1 :])
-        value += self.rng.choice(["", ".clone()", " + 100", " + 100"])
+        values = self.like(f"{x}.flip({d})", shape) + f".narrow({d}, 0, 2)"
+        ending = self.rng.choice(["", ".clone()", " + 100", " + 100"])
+        value, values = value + ending, values + ending
         if self.program.dtype != torch.half and self.rng.random() < 0.1:
             other = torch.int32 if self.program.dtype == torch.float else torch.float
-            x, value = f"{x}.view({other})", f"({value}).view({other})"
+            x, value, values = (f"({each}).view({other})" for each in (x, value, values))
         parts = f"[({value}), {x}.select({d}, -1)] * {shape[d]}"
         return self.rng.choice(
             [
                 *[f"ops.array_write({x}, {self.index(x, d, value)})"] * 3,
                 f"ops.array_write_rows({x}, {self.index(x, d, value, per_row=True)})",
+                *[f"ops.array_scatter({x}, {self.indices(x, d, 2, values)})"] * 2,
                 f"ops.stack(({parts})[:{shape[d]}], {d}, out={x})",
             ]
         )
@@ -173,8 +177,16 @@ class _Writer:
         return self.rng.choice([default, *alike])
 
     def index(self, x, d, value=None, per_row=False):
-        """The arguments after the array. An index that may be dropped can be one too large."""
+        """The arguments after the array."""
+        return self.arguments(x, d, f"slots[: {x}.shape[0]]" if per_row else "slot", value)
+
+    def indices(self, x, d, count, values=None):
+        """The same for many slots, of which some may be named twice."""
+        per_row = f"(slots[: {x}.shape[0], None] + slots[:{count}])"
+        return self.arguments(x, d, self.rng.choice([f"slots[:{count}]", per_row]), values)
+
+    def arguments(self, x, d, slot, value):
+        """An index that may be dropped can be one too large."""
         drops = self.rng.random() < 0.3
-        slot = f"slots[: {x}.shape[0]]" if per_row else "slot"
         index = f"{slot} % ({x}.shape[{d}] + {int(drops)})"
         return ", ".join([index, *filter(None, [value]), str(d), *['out_of_range="drop"'] * drops])

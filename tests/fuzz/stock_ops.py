@@ -37,3 +37,12 @@ def array_write(array, index, value, dim, out_of_range="error"):
 
 
 array_read_rows, array_write_rows = array_read, array_write
+
+
+def array_gather(array, index, dim, out_of_range="error"):
+    return stack([array_read(array, each, dim) for each in index.unbind(-1)], dim)
+
+
+def array_scatter(array, index, values, dim, out_of_range="error"):
+    for each, value in zip(index.unbind(-1), values.clone().unbind(dim), strict=True):
+        array_write(array, each, value, dim)
