@@ -64,6 +64,8 @@ inline constexpr std::tuple kTable{
 
     Operator<gather::gather>{"ext::array_gather", kOwnAutograd},
     Operator<gather::scatter>{.name = "ext::array_scatter", .integer_argument = "index"},
+    Operator<gather::backward>{
+        .name = "ext::_array_gather_backward", .autograd = kOwnAutograd, .has_direct_entry = false},
 };
 
 template <auto kFunction>
