@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import __main__ as command
 from benchmarks import harness, measure, report, scaling
-from benchmarks.cases import CASES, array, inputs, shard, stack, unbind
+from benchmarks.cases import CASES, array, gather, inputs, shard, stack, unbind
 from benchmarks.sweep import draws, points
 from benchmarks.sweep import report as sweep_report
 from tests.helpers import ROOT, run_python
@@ -77,7 +77,7 @@ def small_and_untimed(monkeypatch):
     monkeypatch.setattr(measure, "time_interleaved", call_each)
     monkeypatch.setattr(measure, "peak_extra_gpu_bytes", lambda call: 0)
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
-    for family in (array, stack, unbind):
+    for family in (array, gather, stack, unbind):
         monkeypatch.setattr(family, "make", make_small)
     random_ids = shard.random_ids
     monkeypatch.setattr(shard, "random_ids", lambda count, dtype: random_ids(64, dtype))

@@ -31,9 +31,10 @@ def gather_case(
     device: str = "cpu",
 ) -> h.Case:
     def prepare() -> h.Contest:
-        array, index = make(shape, dtype, layout), torch.randint(shape[dim], (places,))
+        array = make(shape, dtype, layout)
+        index = torch.randint(array.shape[dim], (places,))
         numpy_array, numpy_index = h.to_numpy(array), h.to_numpy(index)
-        subscript = (*[slice(None)] * dim, index)
+        subscript: Any = (*[slice(None)] * dim, index)
         return h.Contest(
             {
                 h.DIRECT: lambda: torch_ext.array_gather(array, index, dim),
@@ -42,7 +43,7 @@ def gather_case(
                 h.ATEN: lambda: torch.ops.aten.index_select(array, dim, index),
                 h.COMPILED: h.compile_lazily(torch.index_select, array, dim, index),
                 h.NUMPY: lambda: numpy_array.take(numpy_index, dim),
-                h.LIMIT: h.warm_copy(nbytes),
+                h.LIMIT: h.warm_copy(array.nbytes // array.shape[dim] * places),
                 INDEXED: lambda: array[subscript],
             }
         )
@@ -74,9 +75,10 @@ def drawn_cases(seed: int) -> list[h.Case]:
 
 def gather_rows_case(shape: tuple[int, ...], places: int, device: str) -> h.Case:
     def prepare() -> h.Contest:
-        array, index = make(shape, torch.float32), torch.randint(shape[1], (shape[0], places))
-        rows = torch.arange(shape[0])[:, None]
-        spread = index.view(*index.shape, *[1] * (len(shape) - 2)).expand(-1, -1, *shape[2:])
+        array = make(shape, torch.float32)
+        index = torch.randint(array.shape[1], (len(array), places))
+        rows = torch.arange(len(array))[:, None]
+        spread = index.view(*index.shape, *[1] * (len(shape) - 2)).expand(-1, -1, *array.shape[2:])
         return h.Contest(
             {
                 h.DIRECT: lambda: torch_ext.array_gather(array, index, 1),
@@ -122,9 +124,9 @@ def paged_case(
     def prepare() -> h.Contest:
         with_spare = make((shape[0] + 1, *shape[1:]), dtype)
         cache, values = with_spare[:-1], make((tokens, *shape[1:]), dtype)
-        slots = torch.randperm(shape[0])[:tokens]
+        slots = torch.randperm(len(with_spare))[: len(values)] - 1
         slots[7::8] = -1
-        mapped = torch.where(slots < 0, shape[0], slots)
+        mapped = torch.where(slots < 0, len(cache), slots)
 
         def assign(array: Any, index: Any, values: Any) -> None:
             array[index] = values
@@ -156,7 +158,8 @@ def scatter_rows_case(tokens: int, dtype: torch.dtype, device: str) -> h.Case:
         cache = make(ROW_CACHE, dtype)
         batch, heads, time, width = cache.shape
         values = make((batch, heads, tokens, width), dtype)
-        index = torch.randint(time - tokens, (batch, 1)) + torch.arange(tokens)
+        count = values.shape[2]
+        index = torch.randint(time - count + 1, (batch, 1)) + torch.arange(count)
         rows, by_token = torch.arange(batch)[:, None], values.transpose(1, 2)
         spread = index[:, None, :, None].expand(values.shape)
 

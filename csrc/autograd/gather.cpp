@@ -3,7 +3,6 @@
 // a gather of one slot.
 #include "autograd/rule_node.h"
 #include "autograd/rules.h"
-#include "ops/gather_row.h"
 #include "ops/support/registration.h"
 
 namespace ext::autograd::gather {

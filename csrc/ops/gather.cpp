@@ -5,7 +5,6 @@
 #include <ATen/ops/view_as_real.h>
 #include <c10/util/accumulate.h>
 
-#include "ops/gather_row.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
