@@ -3,6 +3,7 @@
 // cannot mix up the builds.
 #include "cpu/simd/cat.h"
 #include "cpu/simd/copy.h"
+#include "cpu/simd/gather.h"
 #include "cpu/simd/range.h"
 #include "cpu/simd/ranges.h"
 #include "cpu/simd/route.h"
