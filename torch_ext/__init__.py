@@ -11,6 +11,7 @@ from torch_ext import _native  # noqa: F401
 from torch_ext.collation import collate
 from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
+from torch_ext.ops.padding import row_ids, stack_padded, to_packed, to_padded
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
 from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
@@ -34,10 +35,14 @@ __all__ = [
     "decompositions",
     "range",
     "ranges",
+    "row_ids",
     "shard_bounds",
     "shard_index",
     "shard_range",
     "stack",
+    "stack_padded",
+    "to_packed",
+    "to_padded",
     "unbind",
     "unbind_copy",
 ]

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "ops/array.h"
+#include "ops/padding.h"
 #include "ops/range.h"
 #include "ops/ranges.h"
 #include "ops/shard.h"
@@ -60,6 +61,11 @@ inline constexpr std::tuple kTable{
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
     Operator<array::read_rows>{.name = "ext::array_read_rows", .integer_argument = "index"},
     Operator<array::record>{"ext::_array_record", kOwnAutograd},
+
+    Operator<padding::stack_padded>{"ext::stack_padded", kOwnAutograd},
+    Operator<padding::to_padded>{"ext::to_padded", kOwnAutograd},
+    Operator<padding::to_packed>{"ext::to_packed", kOwnAutograd},
+    Operator<padding::row_ids>{"ext::row_ids", kIntegersOnly},
 };
 
 template <auto kFunction>

@@ -115,4 +115,9 @@ inline PyObject* entry<ops::stack::stack>(Objects objects) {
   return borrow_and_call<ops::stack::stack>(objects);
 }
 
+template <>
+inline PyObject* entry<ops::padding::stack_padded>(Objects objects) {
+  return borrow_and_call<ops::padding::stack_padded>(objects);
+}
+
 }  // namespace ext::python

@@ -2,6 +2,7 @@
 // loops for that set; see cpu/isa.h. All else in them has internal linkage, so that the linker
 // cannot mix up the builds.
 #include "cpu/simd/copy.h"
+#include "cpu/simd/padding.h"
 #include "cpu/simd/range.h"
 #include "cpu/simd/ranges.h"
 #include "cpu/simd/shard.h"
