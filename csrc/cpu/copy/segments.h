@@ -45,6 +45,7 @@ class SegmentCopier {
   SegmentCopier(const SegmentCopier&) = delete;
 
   int64_t lines() const { return plan_.rows.size * planes_; }
+  int64_t places() const { return plan_.places.size; }
   Line line(int64_t number) const {
     if (planes_ > 1) return line_in_plane(number);
     return {number, plan_.grid() + number * plan_.rows.stride, 0};
@@ -90,6 +91,7 @@ class SegmentCopier {
 // through all lines.
 template <class Visit>
 void for_each_line(int64_t places, int64_t begin, int64_t end, const Visit& visit) {
+  if (begin == end) return;  // there may be no places to divide by
   for (int64_t line = begin / places, first = begin % places; begin < end; ++line, first = 0) {
     const int64_t count = lesser(places - first, end - begin);
     visit(line, first, first + count);
@@ -109,22 +111,25 @@ void for_each_segment(const Map& map, int64_t row, int64_t begin, int64_t end, i
   }
 }
 
+// Copies places [begin, end), numbered through all lines, on the calling thread.
+template <class Map>
+void copy_places(const SegmentCopier& copier, const Map& map, int64_t begin, int64_t end) {
+  int64_t hint = 0;
+  for_each_line(copier.places(), begin, end, [&](int64_t number, int64_t first, int64_t last) {
+    const SegmentCopier::Line line = copier.line(number);
+    for_each_segment(map, line.row, first, last, hint,
+                     [&](int64_t place, const Segment& found) { copier.copy(line, place, found); });
+  });
+}
+
 // If the partners are written, no two places may have the same one.
 template <class Map>
 void copy_segments(const SegmentPlan& plan, const Map& map) {
   const SegmentCopier copier(plan);
-  const auto copy_places = [&](int64_t begin, int64_t end) {
-    int64_t hint = 0;
-    for_each_line(plan.places.size, begin, end, [&](int64_t number, int64_t first, int64_t last) {
-      const SegmentCopier::Line line = copier.line(number);
-      for_each_segment(map, line.row, first, last, hint, [&](int64_t place, const Segment& found) {
-        copier.copy(line, place, found);
-      });
-    });
-  };
-  const int64_t places = copier.lines() * plan.places.size;
-  if (copier.splits_items()) return copy_places(0, places);
-  parallel_ranges(places, copier.item_bytes(), copy_places);
+  const int64_t places = copier.lines() * copier.places();
+  if (copier.splits_items()) return copy_places(copier, map, 0, places);
+  parallel_ranges(places, copier.item_bytes(),
+                  [&](int64_t begin, int64_t end) { copy_places(copier, map, begin, end); });
 }
 
 // Fills a contiguous mask of rows and places with whether each place has a partner.
