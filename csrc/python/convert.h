@@ -21,6 +21,15 @@
 
 namespace ext::python {
 
+// The holder of a `SymInt[]?`.
+struct OptionalSizes {
+  std::optional<c10::SymDimVector> sizes;
+
+  at::OptionalSymIntArrayRef get() const {
+    return sizes ? at::OptionalSymIntArrayRef(c10::SymIntArrayRef(*sizes)) : std::nullopt;
+  }
+};
+
 // The holder for a parameter's type. Values that refer to no tensor hold themselves.
 template <class Value, class TensorHolder>
 struct HolderChoice : std::type_identity<Value> {};
@@ -31,6 +40,11 @@ struct HolderChoice<std::optional<at::Tensor>, TensorHolder>
     : std::type_identity<std::optional<TensorHolder>> {};
 template <class TensorHolder>
 struct HolderChoice<at::TensorList, TensorHolder> : std::type_identity<HeldTensors> {};
+template <class TensorHolder>
+struct HolderChoice<at::IntArrayRef, TensorHolder> : std::type_identity<at::DimVector> {};
+template <class TensorHolder>
+struct HolderChoice<at::OptionalSymIntArrayRef, TensorHolder> : std::type_identity<OptionalSizes> {
+};
 
 template <class Parameter, class TensorHolder>
 using HolderOf = typename HolderChoice<std::remove_cvref_t<Parameter>, TensorHolder>::type;
@@ -74,17 +88,29 @@ inline bool parse(PyObject* object, c10::SymInt& size) {
   return true;
 }
 
-inline bool parse(PyObject* object, at::DimVector& integers) {
-  if (!PyTuple_Check(object)) return false;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(object); ++i) {
-    if (!parse(PyTuple_GET_ITEM(object, i), integers.emplace_back())) return false;
+// One int stands for a list of one.
+template <class Integer, unsigned kInline>
+bool parse(PyObject* object, c10::SmallVector<Integer, kInline>& integers) {
+  if (!PyTuple_Check(object) && !PyList_CheckExact(object)) {
+    return parse(object, integers.emplace_back());
+  }
+  for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i) {
+    if (!parse(PySequence_Fast_GET_ITEM(object, i), integers.emplace_back())) return false;
   }
   return true;
+}
+
+inline bool parse(PyObject* object, OptionalSizes& holder) {
+  return object == Py_None || parse(object, holder.sizes.emplace());
 }
 
 inline bool parse(PyObject* object, at::Scalar& scalar) {
   if (int64_t integer; parse(object, integer)) {
     scalar = integer;
+    return true;
+  }
+  if (bool flag; parse(object, flag)) {
+    scalar = flag;
     return true;
   }
   if (!PyFloat_CheckExact(object)) return false;
