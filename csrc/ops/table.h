@@ -66,6 +66,8 @@ inline constexpr std::tuple kTable{
     Operator<padding::to_padded>{"ext::to_padded", kOwnAutograd},
     Operator<padding::to_packed>{"ext::to_packed", kOwnAutograd},
     Operator<padding::row_ids>{"ext::row_ids", kIntegersOnly},
+    Operator<padding::from_padded>{
+        .name = "ext::_from_padded", .autograd = kOwnAutograd, .has_direct_entry = false},
 };
 
 template <auto kFunction>
