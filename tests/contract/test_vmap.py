@@ -32,7 +32,7 @@ def variations(leaf):
 
 @each_op_where(lambda info: info.has_vmap_rule and not info.writes)
 def test_matches_a_loop_whichever_arguments_are_batched(info):
-    for sample in info.samples():
+    for sample in filter(info.has_known_shape, info.samples()):  # else examples differ in shape
         leaves, spec = tree_flatten(sample.args)
         tensors = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
         for chosen, batch_dim in itertools.product([tensors, tensors[:1], tensors[-1:]], [0, -1]):
