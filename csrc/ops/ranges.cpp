@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/range_rows.h"
+#include "ops/support/fills.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/range_bounds.h"
@@ -98,33 +99,6 @@ struct PlannedRows {
   }
 };
 
-// Checks that `fill` fits the dtype, and stores it in the plan as an element.
-void plan_fill(RangesPlan& plan, const at::Scalar& fill, at::ScalarType dtype) {
-  TORCH_CHECK(!fill.isComplex(), kOp, ": fill is complex; it must be an integer or real");
-  const auto put = [&](auto value) {
-    visit_range_type(plan.type, [&](auto type) {
-      const auto element = cast_element<decltype(type)>(value);
-      std::memcpy(plan.fill, &element, sizeof(element));
-    });
-  };
-  const double real = fill.toDouble();
-  if (at::isFloatingType(dtype) && !std::isfinite(real)) {
-    AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, dtype, "ext::ranges", [&] {
-      const auto element = static_cast<scalar_t>(real);
-      std::memcpy(plan.fill, &element, sizeof(element));
-    });
-    return;
-  }
-  const bool is_int64 = !fill.isFloatingPoint() && fill.type() != at::kUInt64;
-  const bool fitting =
-      is_int64 ? fits(fill.toLong(), plan.type)
-               : fits(real, plan.type) && (at::isFloatingType(dtype) || real == std::floor(real));
-  TORCH_CHECK(fitting, kOp, ": fill is ",
-              is_int64 ? std::to_string(fill.toLong()) : real_text(real), ", which does not fit ",
-              dtype_name(dtype));
-  is_int64 ? put(fill.toLong()) : put(real);
-}
-
 // Finds the first bad row and raises its error. The kernels report only that there is one, which
 // keeps valid calls fast.
 [[noreturn]] void refuse_first_bad_row(const BoundTensors& given, int64_t count,
@@ -179,7 +153,7 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
                                          tensors[2] ? steps->scalar_type() : at::kLong});
   PlannedRows planned(tensors, rows, dtype);
   RangesPlan& plan = planned.plan;
-  plan_fill(plan, fill, dtype);
+  std::memcpy(plan.fill, plan_fill(kOp, fill, dtype).bytes, sizeof(plan.fill));
   plan.drop = drop;
   TORCH_CHECK(rows.count < INT64_MAX / 8, kOp, ": cannot allocate offsets for ", rows.count,
               " rows");

@@ -1,6 +1,5 @@
 """`ranges`: many ranges in one call, end to end."""
 
-import math
 from typing import Any, Literal
 
 import torch
@@ -11,7 +10,7 @@ from torch.types import IntLikeType
 
 from torch_ext._compat.constants import evaluate_on_constants
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, bounds, checks, sized_range
+from torch_ext.ops.support import arguments, bounds, checks, fills, sized_range
 from torch_ext.ops.support.bounds import Bound
 from torch_ext.ops.support.decomposing import read_size, require
 from torch_ext.ops.support.range_lengths import MAX_LENGTH
@@ -107,23 +106,6 @@ def _check_rows(name: str, count: int, leader: str, rows: int) -> None:
     )
 
 
-def _check_fill(fill: complex, dtype: torch.dtype) -> None:
-    if isinstance(fill, complex):
-        raise RuntimeError(f"{_OP}: fill is complex; it must be an integer or real")
-    if not isinstance(fill, (int, float)):
-        return  # symbolic: the kernel checks it when the graph runs
-    if dtype.is_floating_point:
-        # Halfway from the largest value to the next power of two, where casts start to overflow.
-        limits = torch.finfo(dtype)
-        limit = limits.max * (1 + limits.eps / (4 - 2 * limits.eps))
-        fits = not math.isfinite(fill) or abs(fill) < limit
-    else:
-        fits = torch.iinfo(dtype).min <= fill <= torch.iinfo(dtype).max and fill == int(fill)
-    if not fits:
-        text = str(fill).removesuffix(".0")
-        raise RuntimeError(f"{_OP}: fill is {text}, which does not fit {checks.dtype_name(dtype)}")
-
-
 def _check_ranges(
     starts: Tensor,
     ends: Tensor,
@@ -153,7 +135,7 @@ def _check_ranges(
             lambda: f"{_OP}: output_size is {output_size}; it must not be negative",
         )
     dtype = bounds.result_dtype(_OP, dtype, given)
-    _check_fill(fill, dtype)
+    fills.check_fill(_OP, fill, dtype)
     return rows, dtype, device
 
 
@@ -199,15 +181,8 @@ def _decompose_ranges(
     row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail
     firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
     values = elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
-    return values.masked_fill(positions >= offsets[-1], _as_element(fill, rows.dtype)), offsets
-
-
-def _as_element(fill: float, dtype: torch.dtype) -> float:
-    """masked_fill refuses a value that only rounds to the dtype's largest."""
-    if not dtype.is_floating_point:
-        return int(fill) if isinstance(fill, float) else fill
-    largest = torch.finfo(dtype).max
-    return max(-largest, min(fill, largest)) if abs(fill) < float("inf") else fill
+    element = fills.as_element(fill, rows.dtype)
+    return values.masked_fill(positions >= offsets[-1], element), offsets
 
 
 register(
