@@ -9,6 +9,7 @@
 #include "ops/support/overlap.h"
 #include "python/entry.h"
 #include "python/lists.h"
+#include "python/padding.h"
 #include "python/range.h"
 #include "python/ranges.h"
 

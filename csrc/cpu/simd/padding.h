@@ -1,1 +1,197 @@
+// Pads, packs and numbers many rows, most of which may be only a few elements long.
 #pragma once
+
+#include "cpu/padding.h"
+#include "cpu/simd/copy/runs.h"
+
+namespace ext::cpu {
+namespace {
+
+using RowBytes = Vector<char, kMovedBytes>;
+
+// Offsets of a known type, so that a load has no branch.
+template <class Integer>
+struct TypedOffsets {
+  using Element = Integer;
+  const char* data;
+  int64_t stride;
+
+  int64_t operator[](int64_t index) const { return load_element<Integer>(data + index * stride); }
+};
+
+template <class Visit>
+EXT_PORTABLE auto with_typed_offsets(const Integers& offsets, const Visit& visit) {
+  return offsets.is_int32 ? visit(TypedOffsets<int32_t>{offsets.data, offsets.stride})
+                          : visit(TypedOffsets<int64_t>{offsets.data, offsets.stride});
+}
+
+// Bytes of all ones, between two stretches of zeros. A load across one of its edges is a mask.
+struct MaskWindow {
+  static constexpr int64_t kStretch = kMostBytesToPadAsShort + kMovedBytes;
+  char bytes[3 * kStretch] = {};
+
+  constexpr MaskWindow() {
+    for (int64_t i = kStretch; i < 2 * kStretch; ++i) bytes[i] = static_cast<char>(0xFF);
+  }
+
+  // The mask of a row of `row_bytes`, of which `data_bytes` are no padding.
+  const char* mask(bool pads_left, int64_t row_bytes, int64_t data_bytes) const {
+    return pads_left ? bytes + kStretch - (row_bytes - data_bytes)
+                     : bytes + 2 * kStretch - data_bytes;
+  }
+};
+constexpr MaskWindow kMaskWindow;
+
+EXT_PORTABLE int64_t in_whole_vectors(int64_t bytes) {
+  return divide_up(bytes, kMovedBytes) * kMovedBytes;
+}
+
+// The end of the rows whose whole vectors stay before row `end`.
+EXT_PORTABLE int64_t end_with_room(int64_t end, int64_t row_bytes) {
+  return end - divide_up(in_whole_vectors(row_bytes) - row_bytes, row_bytes);
+}
+
+// Offsets that do not decrease have no sign bit, nor have their differences.
+template <class Offsets>
+EXT_PORTABLE int64_t longest_among(Offsets offsets, int64_t begin, int64_t end) {
+  int64_t longest = 0, signs = 0;
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t next = offsets[row + 1], length = static_cast<uint64_t>(next) - offsets[row];
+    signs |= next | length;
+    longest = length > longest ? length : longest;
+  }
+  return signs < 0 ? kBadRows : longest;
+}
+
+int64_t find_longest_row(const OffsetsCheck& check, int64_t begin, int64_t end) {
+  const int64_t longest = with_typed_offsets(check.rows.offsets, [=](auto offsets) {
+    constexpr int64_t kWidth = sizeof(typename decltype(offsets)::Element);
+    if (offsets.stride != kWidth) return longest_among(offsets, begin, end);
+    return longest_among(decltype(offsets){offsets.data, kWidth}, begin, end);  // vectorises
+  });
+  const bool is_valid = longest <= check.most_length && check.rows.offsets[end] <= check.rows.size;
+  return is_valid ? longest : kBadRows;
+}
+
+// In these loops, all that is read from a plan is first copied to the stack. Otherwise each store
+// through char* would force a reload.
+
+int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
+  return with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
+    const auto [rows, padding, values, item_bytes] = plan.map;
+    const int64_t row_bytes = plan.copy.rows.stride, moved = in_whole_vectors(row_bytes);
+    const int64_t last_source = rows.size * item_bytes - moved;
+    const int64_t last_row = end_with_room(end, row_bytes);
+    RowBytes fill;
+    for (int i = 0; i < kMovedBytes; ++i) fill[i] = plan.copy.fill.bytes[i % sizeof(Fill)];
+    char* dst = plan.copy.item.dst + first_row * row_bytes;
+    int64_t row = first_row;
+    for (; row < last_row; ++row, dst += row_bytes) {
+      const RowSpan span = RowSpan::within(rows.size, offsets[row], offsets[row + 1]);
+      const int64_t kept = lesser(span.length, padding.length);
+      const int64_t source = (span.start - padding.lead(kept)) * item_bytes;
+      if (source < 0 || source > last_source) break;
+      const char* const mask = kMaskWindow.mask(padding.is_left, row_bytes, kept * item_bytes);
+      for (int64_t at = 0; at < moved; at += kMovedBytes) {
+        const RowBytes data = load_element<RowBytes>(values + source + at);
+        store(dst + at, fill ^ ((fill ^ data) & load_element<RowBytes>(mask + at)));
+      }
+    }
+    return row;
+  });
+}
+
+int64_t mark_short_rows(const MarkPlan& plan, int64_t first_row, int64_t end) {
+  return with_typed_offsets(plan.rows.offsets, [&](auto offsets) {
+    const auto [length, pads_left] = plan.padding;
+    const int64_t size = plan.rows.size, last_row = end_with_room(end, length);
+    char* dst = reinterpret_cast<char*>(plan.mask) + first_row * length;
+    int64_t row = first_row;
+    for (; row < last_row; ++row, dst += length) {
+      const RowSpan span = RowSpan::within(size, offsets[row], offsets[row + 1]);
+      const char* const mask = kMaskWindow.mask(pads_left, length, lesser(span.length, length));
+      for (int64_t at = 0; at < length; at += kMovedBytes) {
+        store(dst + at, load_element<RowBytes>(mask + at) & 1);
+      }
+    }
+    return row;
+  });
+}
+
+void pack_short_rows(const PackPlan& plan, int64_t& last_row, int64_t& position, int64_t end) {
+  position = with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
+    const auto [rows, padding, padded, row_bytes, item_bytes] = plan.map;
+    const int64_t moved = in_whole_vectors(row_bytes);
+    const int64_t last_start = end - divide_up(moved, item_bytes);
+    // After left padding, the bytes that are read reach up to a row further.
+    const int64_t end_row = end_with_room(rows.count, row_bytes) - padding.is_left;
+    char* const values = plan.copy.item.dst;
+    int64_t start = position, row = last_row + 1;
+    if (row >= end_row || offsets[row] != start) return start;
+    for (; row < end_row && start <= last_start; ++row) {
+      const int64_t length = static_cast<uint64_t>(offsets[row + 1]) - start;
+      if (length < 0 || length > padding.length) break;
+      const char* const src = padded + row * row_bytes + padding.lead(length) * item_bytes;
+      char* const dst = values + start * item_bytes;
+      for (int64_t at = 0; at < moved; at += kMovedBytes) {
+        move_bytes<kMovedBytes>(dst + at, src + at);
+      }
+      start += length;
+    }
+    last_row = row - 1;
+    return start;
+  });
+}
+
+// What write_ids stores at least for a row, and then at a time. More takes fewer branches that
+// cannot be predicted, and wastes more stores.
+constexpr int64_t kFirstIdBytes = 64, kLaterIdBytes = 128;
+
+// Fills [at, stop) with `id`, and perhaps more, but nothing from `end` on.
+template <class Id>
+EXT_PORTABLE void spread_id(Id id, char* at, char* stop, char* end) {
+  if (end - at < kFirstIdBytes + kLaterIdBytes) [[unlikely]] {
+    for (; at < stop; at += sizeof(Id)) store(at, id);
+    return;
+  }
+  const Vector<Id, kMovedBytes> ids = Vector<Id, kMovedBytes>{} + id;
+  for (int i = 0; i < kFirstIdBytes; i += kMovedBytes) store(at + i, ids);
+  if (stop - at <= kFirstIdBytes) return;
+  at += kFirstIdBytes - reinterpret_cast<uintptr_t>(at) % kMovedBytes;
+  for (char* const last = lesser(stop, end - kLaterIdBytes); at < last; at += kLaterIdBytes) {
+    for (int i = 0; i < kLaterIdBytes; i += kMovedBytes) store(at + i, ids);
+  }
+  for (; at < stop; at += sizeof(Id)) store(at, id);
+}
+
+void write_ids(const RowIdsPlan& plan, int64_t first_row, int64_t begin, int64_t end) {
+  with_typed_offsets(plan.rows.offsets, [&](auto offsets) {
+    using Id = typename decltype(offsets)::Element;
+    char* const ids = plan.ids;
+    const int64_t rows = plan.rows.count, last = end;
+    int64_t position = begin;
+    const auto write_until = [&](int64_t stop, int64_t id) EXT_INLINED {
+      stop = stop < position ? position : lesser(stop, last);
+      spread_id(static_cast<Id>(id), ids + position * sizeof(Id), ids + stop * sizeof(Id),
+                ids + last * sizeof(Id));
+      position = stop;
+    };
+    write_until(offsets[0], plan.fill);
+    for (int64_t row = first_row; row < rows && position < last; ++row) {
+      write_until(offsets[row + 1], row);
+    }
+    write_until(last, plan.fill);
+  });
+}
+
+}  // namespace
+
+const PaddingLoops PaddingLoops::EXT_ISA = {
+    .longest_row = find_longest_row,
+    .pad_short_rows = cpu::pad_short_rows,
+    .mark_short_rows = cpu::mark_short_rows,
+    .pack_short_rows = cpu::pack_short_rows,
+    .write_ids = cpu::write_ids,
+};
+
+}  // namespace ext::cpu

@@ -1,0 +1,321 @@
+// to_padded, to_packed and row_ids. stack_padded is in padded_stack.cpp.
+#include "ops/padding.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "ops/support/checks.h"
+#include "ops/support/fills.h"
+#include "ops/support/memory.h"
+#include "ops/support/planning.h"
+#include "ops/support/registration.h"
+#include "plans/padding.h"
+
+namespace ext::ops::padding {
+namespace {
+
+std::optional<int64_t> check_size(const char* op, const char* name,
+                                  const std::optional<c10::SymInt>& asked) {
+  if (!asked) return std::nullopt;
+  const int64_t size = asked->expect_int();
+  TORCH_CHECK(size >= 0, op, ": ", name, " is ", size, "; it must not be negative");
+  return size;
+}
+
+void check_data(const char* op, const char* name, const at::Tensor& data, int64_t least_rank) {
+  check_readable(op, name, data);
+  TORCH_CHECK(data.dim() >= least_rank, op, ": ", name, " has shape ", data.sizes(),
+              "; it must have at least ", least_rank, least_rank == 1 ? " dim" : " dims");
+}
+
+// Offsets or lengths, which may stay on the CPU beside `data` on a GPU.
+void check_vector(const char* op, const char* name, const at::Tensor& vector, const char* data_name,
+                  const at::Tensor& data) {
+  check_dense(op, name, vector);
+  if (!vector.is_cpu()) check_same_device(op, name, vector, data_name, data);
+  check_readable(op, name, vector);
+  const at::ScalarType dtype = vector.scalar_type();
+  TORCH_CHECK((dtype == at::kInt || dtype == at::kLong) && vector.dim() == 1, op, ": ", name,
+              " is ", dtype_name(dtype), " with shape ", vector.sizes(),
+              "; it must be int32 or int64, and 1-D");
+}
+
+// Returns the number of rows.
+int64_t check_offsets(const char* op, const at::Tensor& offsets, const char* data_name,
+                      const at::Tensor& data) {
+  check_vector(op, "offsets", offsets, data_name, data);
+  TORCH_CHECK(offsets.numel() > 0, op, ": offsets is empty; it must have at least one element");
+  return offsets.numel() - 1;
+}
+
+// The stride of a dim of size 1 may be any number, so that its bytes would overflow.
+int64_t stride_bytes(const at::Tensor& tensor, int64_t dim) {
+  return tensor.numel() > 0 && tensor.size(dim) > 1 ? tensor.stride(dim) * tensor.element_size()
+                                                    : 0;
+}
+
+Integers integers_of(const at::Tensor& vector) {
+  return {input_bytes(vector), stride_bytes(vector, 0), vector.scalar_type() == at::kInt};
+}
+
+PackedRows rows_of(const at::Tensor& offsets, int64_t size) {
+  return {integers_of(offsets), offsets.numel() - 1, size};
+}
+
+// The vector itself if it is on `device`, or else an upload.
+c10::MaybeOwned<at::Tensor> placed_on(const char* op, const at::Tensor& vector, at::Device device) {
+  using Held = c10::MaybeOwned<at::Tensor>;
+  return vector.device() == device ? Held::borrowed(vector)
+                                   : Held::owned(upload(op, vector, device));
+}
+
+std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
+  std::vector<int64_t> copy(words.numel());
+  read_back(op, words.device(), copy.data(), words.const_data_ptr(), words.nbytes());
+  return copy;
+}
+
+// The kernels report only that something is bad, which keeps valid calls fast. These two find it.
+
+[[noreturn]] void refuse_first_bad_offset(const char* op, const at::Tensor& given, int64_t size,
+                                          int64_t most_length) {
+  const at::Tensor offsets = given.cpu();
+  const OffsetsCheck check{rows_of(offsets, size), most_length};
+  for (int64_t i = 0; i <= check.rows.count; ++i) {
+    const int64_t before = check.before(i), offset = check.rows.offsets[i];
+    const OffsetFault fault = check.fault(before, offset);
+    const ArgName arg("offsets", i);
+    TORCH_CHECK(fault != OffsetFault::kNegative, op, ": ", arg, " is ", offset,
+                "; it must not be negative");
+    TORCH_CHECK(fault != OffsetFault::kPastTheEnd, op, ": ", arg, " is ", offset,
+                "; it must be at most ", size, ", the length of values");
+    TORCH_CHECK(fault != OffsetFault::kDecreasing, op, ": ", arg, " is ", offset,
+                "; it must be at least ", before, ", the offset before it");
+    TORCH_CHECK(fault != OffsetFault::kTooLong, op, ": length is ", most_length, ", but row ",
+                i - 1, " has ", offset - before,
+                " elements; on_overflow='drop' would cut it short");
+  }
+  TORCH_CHECK(false, op, ": offsets changed during the call");
+}
+
+[[noreturn]] void refuse_first_bad_length(const char* op, const at::Tensor& given,
+                                          const LengthsPlan& plan) {
+  const at::Tensor on_cpu = given.cpu();
+  const Integers lengths = integers_of(on_cpu);
+  for (int64_t row = 0; row < plan.rows; ++row) {
+    const int64_t length = lengths[row];
+    TORCH_CHECK(plan.is_valid(length), op, ": ", ArgName("lengths", row), " is ", length,
+                ", outside [0, ", plan.most_length, "]");
+  }
+  TORCH_CHECK(false, op, ": lengths changed during the call");
+}
+
+struct Measures {
+  int64_t longest_row, last_offset;
+};
+
+// Refuses bad offsets. Those on a GPU are left to a device assertion, and not measured, unless the
+// call `waits`.
+Measures check_offset_values(const char* op, const at::Tensor& offsets, int64_t size,
+                             int64_t most_length, bool waits) {
+  const OffsetsCheck check{rows_of(offsets, size), most_length};
+  const bool is_for_ids = std::string_view(op) == kOperator<row_ids>.name;
+  Measures measures = {};
+  if (offsets.is_cpu()) {
+    measures = {cpu::longest_row(check), check.rows.offsets[check.rows.count]};
+  } else if (!waits) {
+    enqueue<cuda::check_offsets>(op, offsets.device(), check, nullptr, is_for_ids);
+  } else {
+    const int64_t chunks = cuda::count_row_chunks(check.rows.count);
+    const at::Tensor summary = allocate(op, {chunks + 1}, at::kLong, offsets.device());
+    enqueue<cuda::check_offsets>(op, offsets.device(), check, summary.mutable_data_ptr<int64_t>(),
+                                 is_for_ids);
+    const std::vector<int64_t> words = read_back_words(op, summary);
+    const auto [least, most] = std::minmax_element(words.begin(), words.end() - 1);
+    measures = {*least == kBadRows ? kBadRows : *most, words.back()};
+  }
+  if (measures.longest_row == kBadRows) refuse_first_bad_offset(op, offsets, size, most_length);
+  return measures;
+}
+
+// Writes `offsets`, which is on the device of `lengths`, and returns the size of the values.
+int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t most_length,
+                    std::optional<int64_t> output_size, const at::Tensor& offsets) {
+  const LengthsPlan plan{integers_of(lengths), lengths.numel(), most_length, output_bytes(offsets),
+                         output_size.value_or(INT64_MAX)};
+  const auto check_total = [&](int64_t total) {
+    if (total == kBadRows) refuse_first_bad_length(op, lengths, plan);
+    TORCH_CHECK(!plan.lengths.is_int32 || total <= INT32_MAX, op, ": lengths sum to ", total,
+                ", which does not fit int32; they must be int64");
+    TORCH_CHECK(total <= plan.output_size, op, ": output_size is ", plan.output_size,
+                "; it must be at least ", total);
+    return output_size.value_or(total);
+  };
+  if (lengths.is_cpu()) return check_total(cpu::sum_lengths(plan));
+
+  const at::Device device = lengths.device();
+  const at::Tensor totals = allocate(op, {cuda::count_row_chunks(plan.rows)}, at::kLong, device);
+  enqueue<cuda::sum_lengths>(op, device, plan, totals.mutable_data_ptr<int64_t>(),
+                             /*asserts=*/output_size.has_value());
+  if (!output_size) {
+    const std::vector<int64_t> words = read_back_words(op, totals);
+    const bool is_bad = std::ranges::count(words, kBadRows) > 0;
+    output_size = check_total(is_bad ? kBadRows : std::reduce(words.begin(), words.end()));
+  }
+  enqueue<cuda::write_offsets>(op, device, plan, totals.const_data_ptr<int64_t>());
+  return *output_size;
+}
+
+// `leading`, and then the sizes of an item of `source`, which start at `item_dim`.
+at::Tensor allocate_items(const char* op, at::IntArrayRef leading, const at::Tensor& source,
+                          int64_t item_dim) {
+  at::DimVector sizes;
+  for (const int64_t size : leading) sizes.push_back(size);
+  for (const int64_t size : source.sizes().slice(item_dim)) sizes.push_back(size);
+  return allocate(op, sizes, source.scalar_type(), source.device());
+}
+
+// Plans all but the rows and the fill. `grid` is new, and has elements.
+void plan_items(SegmentPlan& plan, const at::Tensor& grid, int64_t place_dim,
+                const at::Tensor& source, int64_t item_dim) {
+  const int64_t width = grid.element_size();
+  const at::IntArrayRef strides = grid.strides().slice(place_dim + 1);
+  plan_copy(plan.item, grid.sizes().slice(place_dim + 1), width, output_bytes(grid), strides,
+            nullptr, source.numel() > 0 ? source.strides().slice(item_dim) : strides);
+  plan.places = {grid.size(place_dim), grid.stride(place_dim) * width};
+  plan.to_grid = true;
+}
+
+at::Tensor pack(const char* op, const at::Tensor& padded, const at::Tensor& offsets, int64_t size,
+                bool is_left) {
+  at::Tensor values = allocate_items(op, {size}, padded, 2);
+  if (values.numel() == 0) return values;
+  PackPlan plan;
+  plan_items(plan.copy, values, 0, padded, 2);
+  plan.copy.rows = {1, 0};
+  plan.copy.fill = {};
+  // In rows of one item, any stride will do, and this one suits the CPU's loop for short rows.
+  const int64_t stride = padded.size(1) == 1 ? plan.copy.places.stride : stride_bytes(padded, 1);
+  plan.map = {rows_of(offsets, size),
+              {padded.size(1), is_left},
+              input_bytes(padded),
+              stride_bytes(padded, 0),
+              stride};
+  run_kernel<cpu::pack_rows, cuda::pack_rows>(op, padded.device(), plan);
+  return values;
+}
+
+}  // namespace
+
+bool pads_left(const char* op, std::string_view side) {
+  TORCH_CHECK_VALUE(side == "right" || side == "left", op, ": side is '", side,
+                    "'; it must be 'left' or 'right'");
+  return side == "left";
+}
+
+TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
+                     const at::Scalar& fill, std::optional<c10::SymInt> asked_length,
+                     std::string_view side, std::string_view on_overflow) {
+  constexpr const char* kOp = kOperator<to_padded>.name;
+  const bool is_left = pads_left(kOp, side), drop = on_overflow == "drop";
+  TORCH_CHECK_VALUE(drop || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
+                    "'; it must be 'error' or 'drop'");
+  check_data(kOp, "values", values, 1);
+  const int64_t rows = check_offsets(kOp, given_offsets, "values", values), size = values.size(0);
+  const std::optional<int64_t> length = check_size(kOp, "length", asked_length);
+  const Fill element = plan_fill(kOp, fill, values.scalar_type());
+  const Measures measures =
+      check_offset_values(kOp, given_offsets, size, length && !drop ? *length : INT64_MAX, !length);
+  const Padding padding{length.value_or(measures.longest_row), is_left};
+
+  const at::Device device = values.device();
+  at::Tensor padded = allocate_items(kOp, {rows, padding.length}, values, 1);
+  at::Tensor mask = allocate(kOp, {rows, padding.length}, at::kBool, device);
+  if (mask.numel() == 0) return {std::move(padded), std::move(mask)};
+  const auto offsets = placed_on(kOp, given_offsets, device);
+  const MarkPlan marks{rows_of(*offsets, size), padding, mask.mutable_data_ptr<bool>()};
+  run_kernel<cpu::mark_rows, cuda::mark_rows>(kOp, device, marks);
+  if (padded.numel() > 0) {
+    PadPlan plan;
+    plan_items(plan.copy, padded, 1, values, 1);
+    plan.copy.rows = {rows, padding.length * plan.copy.places.stride};
+    plan.copy.fill = element;
+    plan.map = {marks.rows, padding, input_bytes(values), stride_bytes(values, 0)};
+    run_kernel<cpu::pad_rows, cuda::pad_rows>(kOp, device, plan);
+  }
+  return {std::move(padded), std::move(mask)};
+}
+
+TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
+                     std::optional<c10::SymInt> asked_size, std::string_view side) {
+  constexpr const char* kOp = kOperator<to_packed>.name;
+  const bool is_left = pads_left(kOp, side);
+  check_data(kOp, "padded", padded, 2);
+  check_vector(kOp, "lengths", lengths, "padded", padded);
+  const int64_t rows = padded.size(0), length = padded.size(1);
+  TORCH_CHECK(lengths.numel() == rows, kOp, ": lengths has shape ", lengths.sizes(),
+              "; it must have shape [", rows, "], one for each row of padded");
+  const std::optional<int64_t> output_size = check_size(kOp, "output_size", asked_size);
+  // Only a tensor without elements can have such sizes.
+  TORCH_CHECK(rows < INT64_MAX / std::max<int64_t>(length, 1), kOp, ": padded has shape ",
+              padded.sizes(), ", whose places cannot be counted in int64");
+
+  at::Tensor offsets = allocate(kOp, {rows + 1}, lengths.scalar_type(), lengths.device());
+  const int64_t size = sum_lengths(kOp, lengths, length, output_size, offsets);
+  if (offsets.device() != padded.device()) offsets = upload(kOp, offsets, padded.device());
+  at::Tensor values = pack(kOp, padded, offsets, size, is_left);
+  return {std::move(values), std::move(offsets)};
+}
+
+at::Tensor from_padded(const at::Tensor& padded, const at::Tensor& offsets, c10::SymInt size,
+                       std::string_view side) {
+  constexpr const char* kOp = kOperator<from_padded>.name;
+  const bool is_left = pads_left(kOp, side);
+  check_data(kOp, "padded", padded, 2);
+  TORCH_CHECK(check_offsets(kOp, offsets, "padded", padded) == padded.size(0), kOp,
+              ": offsets has shape ", offsets.sizes(), "; it must have one element more than the ",
+              padded.size(0), " rows of padded");
+  return pack(kOp, padded, *placed_on(kOp, offsets, padded.device()),
+              *check_size(kOp, "size", size), is_left);
+}
+
+at::Tensor row_ids(const at::Tensor& offsets, std::optional<c10::SymInt> asked_size,
+                   c10::SymInt asked_fill) {
+  constexpr const char* kOp = kOperator<row_ids>.name;
+  const int64_t rows = check_offsets(kOp, offsets, "offsets", offsets);
+  const at::ScalarType dtype = offsets.scalar_type();
+  TORCH_CHECK(dtype == at::kLong || rows - 1 <= INT32_MAX, kOp, ": offsets has ", rows,
+              " rows, whose ids do not fit int32; it must be int64");
+  const std::optional<int64_t> output_size = check_size(kOp, "output_size", asked_size);
+  const int64_t fill = asked_fill.expect_int();
+  plan_fill(kOp, fill, dtype);
+  const Measures measures = check_offset_values(kOp, offsets, INT64_MAX, INT64_MAX, !output_size);
+  const int64_t size = output_size.value_or(measures.last_offset);
+
+  at::Tensor ids = allocate(kOp, {size}, dtype, offsets.device());
+  if (size == 0) return ids;
+  const RowIdsPlan plan{rows_of(offsets, size), output_bytes(ids), fill};
+  run_kernel<cpu::row_ids, cuda::row_ids>(kOp, offsets.device(), plan);
+  return ids;
+}
+
+TORCH_LIBRARY_FRAGMENT(ext, library) {
+  define(library,
+         "to_padded(Tensor values, Tensor offsets, Scalar fill=0, *, SymInt? length=None, "
+         "str side=\"right\", str on_overflow=\"error\") -> (Tensor padded, Tensor mask)",
+         {at::Tag::dynamic_output_shape});
+  define(library,
+         "to_packed(Tensor padded, Tensor lengths, *, SymInt? output_size=None, "
+         "str side=\"right\") -> (Tensor values, Tensor offsets)",
+         {at::Tag::dynamic_output_shape});
+  define(library, "row_ids(Tensor offsets, *, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
+         {at::Tag::dynamic_output_shape});
+  define(library, "_from_padded(Tensor padded, Tensor offsets, SymInt size, str side) -> Tensor");
+  implement<to_padded>(library);
+  implement<to_packed>(library);
+  implement<row_ids>(library);
+  implement<from_padded>(library);
+}
+
+}  // namespace ext::ops::padding
