@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import tensor as t
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import torch_ext
-from tests.helpers import assert_same_bits, name_of, random_values
+from tests.helpers import assert_same_bits, name_of, random_values, tensors_in
 from tests.opinfos import each_op_where
 
 each_write = each_op_where(lambda info: info.writes)
@@ -34,7 +34,8 @@ def of_floats(operator, sample):
         args, kwargs = tree_unflatten(
             [replaced.get(i, leaf) for i, leaf in enumerate(leaves)], spec
         )
-        return tuple(tree_leaves(operator(*args, **kwargs)))
+        results = tensors_in(operator(*args, **kwargs))
+        return tuple(x for x in results if x.dtype != torch.bool)  # gradcheck would subtract a mask
 
     return function, [leaves[position].clone() for position in floats]
 

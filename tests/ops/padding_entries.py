@@ -194,9 +194,10 @@ def draw_stack_padded(draw):
         for dim in dims:
             sizes[dim] = draw.randint(0, shape[dim])
         tensors.append(draw.tensor(sizes, draw.choice(dtypes)))
-    lengths = [None, (draw.integer(),), *[tuple(shape[dim] + 1 for dim in dims)] * 3]
-    options = draw_options(draw, length=lengths, multiple_of=(1, 2, 8), side=SIDES)
-    options = {name: value for name, value in options.items() if value is not None}
+    options = draw_options(draw, multiple_of=(1, 2, 8), side=SIDES)
+    if dims and draw.rarely(0.4):
+        enough = tuple(shape[dim] + draw.randrange(2) for dim in dims)
+        options["length"] = (draw.integer(),) if draw.rarely(0.3) else enough
     return {"tensors": tensors, "fill": draw_fill(draw), "dims": dims, **options}
 
 

@@ -33,14 +33,28 @@ struct MaskWindow {
   constexpr MaskWindow() {
     for (int64_t i = kStretch; i < 2 * kStretch; ++i) bytes[i] = static_cast<char>(0xFF);
   }
-
-  // The mask of a row of `row_bytes`, of which `data_bytes` are no padding.
-  const char* mask(bool pads_left, int64_t row_bytes, int64_t data_bytes) const {
-    return pads_left ? bytes + kStretch - (row_bytes - data_bytes)
-                     : bytes + 2 * kStretch - data_bytes;
-  }
 };
 constexpr MaskWindow kMaskWindow;
+
+// For each number of items that a short row keeps, a mask of their bytes.
+class RowMasks {
+ public:
+  EXT_INLINED RowMasks(Padding padding, int64_t item_bytes)
+      : of_none_(kMaskWindow.bytes + MaskWindow::kStretch +
+                 (padding.is_left ? -padding.length * item_bytes : MaskWindow::kStretch)),
+        step_(padding.is_left ? item_bytes : -item_bytes) {}
+
+  EXT_INLINED const char* operator[](int64_t kept) const { return of_none_ + kept * step_; }
+
+ private:
+  const char* of_none_;
+  int64_t step_;
+};
+
+// In [0, length], whatever the offsets are.
+EXT_PORTABLE int64_t count_kept(uint64_t start, uint64_t end, uint64_t length) {
+  return lesser(end - start, length);
+}
 
 EXT_PORTABLE int64_t in_whole_vectors(int64_t bytes) {
   return divide_up(bytes, kMovedBytes) * kMovedBytes;
@@ -79,23 +93,25 @@ int64_t find_longest_row(const OffsetsCheck& check, int64_t begin, int64_t end) 
 int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
   return with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
     const auto [rows, padding, values, item_bytes] = plan.map;
-    const int64_t row_bytes = plan.copy.rows.stride, moved = in_whole_vectors(row_bytes);
-    const int64_t last_source = rows.size * item_bytes - moved;
-    const int64_t last_row = end_with_room(end, row_bytes);
+    const int64_t row_bytes = plan.copy.rows.stride, last_row = end_with_room(end, row_bytes);
+    const int64_t last_source = rows.size - divide_up(in_whole_vectors(row_bytes), item_bytes);
+    if (last_source < 0) return first_row;
+    const RowMasks masks(padding, item_bytes);
     RowBytes fill;
     for (int i = 0; i < kMovedBytes; ++i) fill[i] = plan.copy.fill.bytes[i % sizeof(Fill)];
     char* dst = plan.copy.item.dst + first_row * row_bytes;
     int64_t row = first_row;
-    for (; row < last_row; ++row, dst += row_bytes) {
-      const RowSpan span = RowSpan::within(rows.size, offsets[row], offsets[row + 1]);
-      const int64_t kept = lesser(span.length, padding.length);
-      const int64_t source = (span.start - padding.lead(kept)) * item_bytes;
-      if (source < 0 || source > last_source) break;
-      const char* const mask = kMaskWindow.mask(padding.is_left, row_bytes, kept * item_bytes);
-      for (int64_t at = 0; at < moved; at += kMovedBytes) {
-        const RowBytes data = load_element<RowBytes>(values + source + at);
+    for (int64_t start = offsets[row], next; row < last_row; ++row, start = next) {
+      const int64_t kept = count_kept(start, next = offsets[row + 1], padding.length);
+      const uint64_t source = static_cast<uint64_t>(start) - padding.lead(kept);
+      if (source > static_cast<uint64_t>(last_source)) break;
+      const char *const src = values + source * item_bytes, *const mask = masks[kept];
+      int64_t at = 0;
+      do {
+        const RowBytes data = load_element<RowBytes>(src + at);
         store(dst + at, fill ^ ((fill ^ data) & load_element<RowBytes>(mask + at)));
-      }
+      } while ((at += kMovedBytes) < row_bytes);
+      dst += row_bytes;
     }
     return row;
   });
@@ -103,16 +119,17 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
 
 int64_t mark_short_rows(const MarkPlan& plan, int64_t first_row, int64_t end) {
   return with_typed_offsets(plan.rows.offsets, [&](auto offsets) {
-    const auto [length, pads_left] = plan.padding;
-    const int64_t size = plan.rows.size, last_row = end_with_room(end, length);
+    const int64_t length = plan.padding.length, last_row = end_with_room(end, length);
+    const RowMasks masks(plan.padding, 1);
     char* dst = reinterpret_cast<char*>(plan.mask) + first_row * length;
     int64_t row = first_row;
-    for (; row < last_row; ++row, dst += length) {
-      const RowSpan span = RowSpan::within(size, offsets[row], offsets[row + 1]);
-      const char* const mask = kMaskWindow.mask(pads_left, length, lesser(span.length, length));
-      for (int64_t at = 0; at < length; at += kMovedBytes) {
+    for (int64_t start = offsets[row], next; row < last_row; ++row, start = next) {
+      const char* const mask = masks[count_kept(start, next = offsets[row + 1], length)];
+      int64_t at = 0;
+      do {
         store(dst + at, load_element<RowBytes>(mask + at) & 1);
-      }
+      } while ((at += kMovedBytes) < length);
+      dst += length;
     }
     return row;
   });
