@@ -13,6 +13,7 @@ from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
 from torch_ext.ops.cat import cat
 from torch_ext.ops.gather import array_gather, array_scatter
+from torch_ext.ops.padding import row_ids, stack_padded, to_packed, to_padded
 from torch_ext.ops.range import range
 from torch_ext.ops.ranges import ranges
 from torch_ext.ops.route import shard_route
@@ -40,11 +41,15 @@ __all__ = [
     "decompositions",
     "range",
     "ranges",
+    "row_ids",
     "shard_bounds",
     "shard_index",
     "shard_range",
     "shard_route",
     "stack",
+    "stack_padded",
+    "to_packed",
+    "to_padded",
     "unbind",
     "unbind_copy",
 ]
