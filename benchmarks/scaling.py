@@ -12,7 +12,7 @@ from torch import Tensor
 import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure
-from benchmarks.cases import route
+from benchmarks.cases import padding, route
 from benchmarks.cases.inputs import make
 from benchmarks.cases.ranges import recipe
 from benchmarks.report import table
@@ -64,6 +64,48 @@ def _read_rows(rows: int) -> h.Contest:
     return _versus(torch_ext.array_read_rows, lambda x, i: x[every_row, i], array, index)
 
 
+def _cat(count: int) -> h.Contest:
+    parts = [make((1 + i % 7, 16), torch.float) for i in range(count)]
+    return _versus(torch_ext.cat, torch.cat, parts)
+
+
+def _stack_padded(count: int) -> h.Contest:
+    parts = [make((4 + i % 61,), torch.int64) for i in range(count)]
+    return _versus(torch_ext.stack_padded, padding.pad_with_mask, parts)
+
+
+def _to_padded(rows: int) -> h.Contest:
+    offsets = padding.offsets_of(padding.draw_lengths(rows, 0, 8))
+    values = make((int(offsets[-1]), 4), torch.float)
+    return _versus(torch_ext.to_padded, partial(padding.pad_by_mask, length=None), values, offsets)
+
+
+def _to_packed(rows: int) -> h.Contest:
+    padded, lengths = make((rows, 8, 4), torch.float), padding.draw_lengths(rows, 0, 8)
+    return _versus(torch_ext.to_packed, partial(padding.pack_by_mask, size=None), padded, lengths)
+
+
+def _row_ids(rows: int) -> h.Contest:
+    offsets = padding.offsets_of(padding.draw_lengths(rows, 0, 8))
+    return _versus(torch_ext.row_ids, lambda x: torch.repeat_interleave(x.diff()), offsets)
+
+
+def _gather(count: int) -> h.Contest:
+    array, index = make((count, 16), torch.float), torch.randint(count, (count,))
+    return _versus(torch_ext.array_gather, lambda x, i: x.index_select(0, i), array, index)
+
+
+def _scatter(count: int) -> h.Contest:
+    values, index = make((count, 16), torch.float), torch.randperm(count)
+
+    def ours() -> Tensor:
+        array = torch.empty_like(values)
+        torch_ext.array_scatter(array, index, values)
+        return array
+
+    return _versus(ours, lambda: torch.empty_like(values).index_copy_(0, index, values))
+
+
 def _route(count: int, nshards: int) -> h.Contest:
     index_num = max(route.VOCABULARY, nshards)
     ids = route.uniform(count, index_num)
@@ -83,6 +125,13 @@ JOBS = [
     Job("unbind, stack and backward: views", 10**4, _round_trip),
     Job("ranges: rows", 10**6, _ranges),
     Job("array_read_rows: rows", 10**6, _read_rows),
+    Job("cat: inputs", 10**4, _cat),
+    Job("stack_padded: inputs", 10**4, _stack_padded),
+    Job("to_padded: rows", 10**5, _to_padded),
+    Job("to_packed: rows", 10**5, _to_packed),
+    Job("row_ids: rows", 10**6, _row_ids),
+    Job("array_gather: slots", 10**5, _gather),
+    Job("array_scatter into a new array: slots", 10**5, _scatter),
     Job("shard_route: ids", 10**5, partial(_route, nshards=64)),
     Job("shard_route: ids, and as many shards", 10**5, lambda size: _route(size, size)),
 ]

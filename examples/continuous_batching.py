@@ -85,7 +85,10 @@ class StockOperators(Operators):
         return pad_sequence(pages, batch_first=True, padding_value=-1)
 
     def lay_out(self, starts: Tensor, ends: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        offsets, rows = pad((ends - starts).cumsum(0), (1, 0)), torch.repeat_interleave(ends - starts)
+        offsets, rows = (
+            pad((ends - starts).cumsum(0), (1, 0)),
+            torch.repeat_interleave(ends - starts),
+        )
         positions = torch.arange(len(rows)) + (starts - offsets[:-1])[rows]
         padding = (0, size - len(rows))
         return pad(positions, padding), pad(rows, padding, value=-1), offsets
@@ -294,7 +297,9 @@ def main() -> None:
     longest = max(map(len, prompts))
     room = min(model.config.max_position_embeddings, args.pages * args.page_size)
     if longest + args.new_tokens > room:
-        parser.error(f"{longest} + {args.new_tokens} tokens exceed the model's or the cache's {room}")
+        parser.error(
+            f"{longest} + {args.new_tokens} tokens exceed the model's or the cache's {room}"
+        )
 
     job = model, prompts, args.new_tokens
     ways: dict[str, Callable[[], list[list[int]]]] = {
@@ -314,7 +319,9 @@ def main() -> None:
             expected = expected or rows
             for row, alone in zip(rows, expected, strict=True):
                 if row != alone:
-                    sys.exit(f"{name} gives {tokenizer.decode(row)!r}, not {tokenizer.decode(alone)!r}")
+                    sys.exit(
+                        f"{name} gives {tokenizer.decode(row)!r}, not {tokenizer.decode(alone)!r}"
+                    )
 
     for prompt, row in zip(prompts, expected, strict=True):
         new = row[len(prompt) :]

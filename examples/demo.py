@@ -1,4 +1,4 @@
-"""A small batching pipeline through all five families, checked and timed against stock PyTorch."""
+"""A small batching pipeline on our operators, checked and timed against stock PyTorch."""
 
 import statistics
 import time

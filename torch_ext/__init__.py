@@ -26,7 +26,7 @@ from torch_ext.tensor_array import TensorArray
 # Last, since the integrations register whatever the families above have put in the registry.
 from torch_ext._integrations.export import decompositions
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "TensorArray",

@@ -3,6 +3,7 @@
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
+#include "ops/support/slots.h"
 #include "ops/support/splits.h"
 #include "plans/route.h"
 
@@ -15,9 +16,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> shard_route(
   RoutePlan plan;
   check_ids(op, input);
   plan.sizes = check_split(op, index_num, nshards, split);
-  plan.drop = out_of_range == "drop";
-  TORCH_CHECK_VALUE(plan.drop || out_of_range == "error", op, ": out_of_range is '", out_of_range,
-                    "'; it must be 'error' or 'drop'");
+  plan.drop = parse_out_of_range(op, out_of_range);
 
   const at::Device device = input.device();
   at::Tensor local = allocate(op, {input.numel()}, input.scalar_type(), device);

@@ -135,6 +135,8 @@ class _Writer:
                 f"{x} + ops.range({x}.shape[-1]).to({x}.dtype)",
                 f"ops.stack([{x}], {d})",
                 f"ops.stack([{x}, {y}], {d})",
+                f"ops.cat([{x}], {d})",
+                f"ops.cat([{x}, {y}.narrow({d}, 0, 1)], {d})",
                 f"ops.unbind_copy({x}, {d})[-1]",
                 f"ops.shard_range({x}.long(), 3, 30)[0].to({x}.dtype)",
                 f"ops.array_read({x}, {self.index(x, d)})",
@@ -163,12 +165,14 @@ class _Writer:
             other = torch.int32 if self.program.dtype == torch.float else torch.float
             x, value, values = (f"({each}).view({other})" for each in (x, value, values))
         parts = f"[({value}), {x}.select({d}, -1)] * {shape[d]}"
+        rolled = f"[{x}.narrow({d}, 1, {x}.shape[{d}] - 1), ({value}).unsqueeze({d})]"
         return self.rng.choice(
             [
                 *[f"ops.array_write({x}, {self.index(x, d, value)})"] * 3,
                 f"ops.array_write_rows({x}, {self.index(x, d, value, per_row=True)})",
                 *[f"ops.array_scatter({x}, {self.indices(x, d, 2, values)})"] * 2,
                 f"ops.stack(({parts})[:{shape[d]}], {d}, out={x})",
+                f"ops.cat({rolled}, {d}, out={x})",
             ]
         )
 

@@ -11,6 +11,11 @@ def stack(tensors, dim, out=None):
     return stacked if out is None else out.copy_(stacked)
 
 
+def cat(tensors, dim, out=None):
+    joined = torch.cat(tensors, dim)
+    return joined if out is None else out.copy_(joined)
+
+
 def unbind_copy(input, dim):
     return [view.clone(memory_format=torch.contiguous_format) for view in input.unbind(dim)]
 

@@ -252,7 +252,9 @@ def is_valid_stack_padded(tensors, fill, *, dims, length=None, multiple_of=1, si
     if not all(-rank <= dim < rank for dim in dims) or any(x.dim() != rank for x in tensors):
         return False
     others = set(range(rank)) - {dim % rank for dim in dims}
-    if len(others) + len(dims) != rank or any(len({x.size(d) for x in tensors}) > 1 for d in others):
+    if len(others) + len(dims) != rank or any(
+        len({x.size(d) for x in tensors}) > 1 for d in others
+    ):
         return False
     try:
         dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])

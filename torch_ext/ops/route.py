@@ -1,13 +1,13 @@
 """`shard_route`: ids grouped by the shard that owns them."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, splits
+from torch_ext.ops.support import arguments, slots, splits
 from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import register
 from torch_ext.ops.support.splits import Split
@@ -23,7 +23,7 @@ def shard_route(
     nshards: int,
     *,
     split: Split = "ceil",
-    out_of_range: Literal["error", "drop"] = "error",
+    out_of_range: slots.OutOfRange = "error",
 ) -> Route:
     """Groups the flattened ids by the shard that owns them, stably, for `all_to_all_single`.
 
@@ -70,8 +70,7 @@ def _check(
 ) -> None:
     splits.check_ids(_OP, input)
     splits.check_split(_OP, index_num, nshards, split)
-    if out_of_range not in ("error", "drop"):
-        raise ValueError(f"{_OP}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'")
+    slots.check_out_of_range(_OP, out_of_range)
 
 
 def _meta(input: Tensor, index_num: int, nshards: int, **options: str) -> Route:
