@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+import torch_ext
+
 Call = Callable[[], Any]
 
 # A batch of calls lasts about this long: far above the clock's grain, and short enough that all
@@ -93,6 +95,7 @@ def _resident_bytes(call: Call) -> tuple[int, int, int]:
     """Before a call, at its peak, and while its result lives."""
 
     def read(field: str) -> int:
+        torch_ext.empty_cache()
         ctypes.CDLL(None).malloc_trim(0)
         return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
 

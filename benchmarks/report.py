@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.cases.stack import SUITE, SUITE_MEAN_TARGET
+from benchmarks.cases.stack import STOCK_HAS_HUGE_PAGES, SUITE, SUITE_MEAN_TARGET
 from benchmarks.harness import (
     ATEN,
     BOXED,
@@ -48,7 +48,7 @@ def describe_machine(device: str) -> dict[str, str]:
         "processor": processor,
         "isa": direct.cpu_isa(),
         "threads": f"{torch.get_num_threads()} threads",
-        "torch": f"torch {torch.__version__}",
+        "torch": f"torch {torch.__version__}" + " with huge pages" * STOCK_HAS_HUGE_PAGES,
     }
 
 

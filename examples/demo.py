@@ -1,7 +1,6 @@
 """A small batching pipeline on our operators, checked and timed against stock PyTorch."""
 
-import statistics
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,19 +46,15 @@ def stock_shard_index(ids: Tensor) -> Tensor:
 
 
 def race(name: str, ours: Callable[[], Any], stock: Callable[[], Any]) -> None:
-    """Stops if the two results differ, and otherwise prints their median times."""
+    """Stops if the two results differ, and otherwise prints each side's quickest call."""
     torch.testing.assert_close(ours(), stock(), rtol=0, atol=0)
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(15):
         for call, samples in zip((ours, stock), times, strict=True):
-            call()
-            start = time.perf_counter()
-            for _ in range(10):
-                call()
-            samples.append((time.perf_counter() - start) / 10 * 1e6)
-    our_time, stock_time = map(statistics.median, times)
+            samples += timeit.repeat(call, number=1, repeat=10)
+    our_time, stock_time = (min(samples) * 1e6 for samples in times)
     print(
-        f"{name:<46}{stock_time:>10,.0f}{our_time:>10,.0f}{stock_time / our_time:>9.1f}x",
+        f"{name:<46}{stock_time:>10,.1f}{our_time:>10,.1f}{stock_time / our_time:>9.1f}x",
         flush=True,
     )
 
@@ -103,6 +98,8 @@ def race_operators(sequences: Sequence[Tensor], cursor: Tensor) -> None:
 
 
 def main() -> None:
+    # On a busy machine every parallel call waits for a core, while some serial ones are spared.
+    torch.set_num_threads(1)
     torch.manual_seed(0)
     sequences = [torch.randint(VOCABULARY, (LENGTH,)) for _ in range(SEQUENCES)]
     bounds = [torch.tensor(bound) for bound in (0, 2 * SEQUENCES * LENGTH, 2)]
@@ -112,7 +109,7 @@ def main() -> None:
         history = torch.zeros(4, LENGTH, SEQUENCES, 2, dtype=torch.int64)
         return lambda: (pipeline(sequences, bounds, history, cursor), history)
 
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    print(f"torch {torch.__version__}, one thread, the quickest of 150 calls\n")
     print(f"{'':<46}{'stock µs':>10}{'ours µs':>10}{'speed-up':>10}")
     race_operators(sequences, cursor)
     race("whole pipeline, eager", bind(our_pipeline), bind(stock_pipeline))

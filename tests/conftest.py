@@ -4,9 +4,11 @@ import hypothesis
 import pytest
 import torch
 
-import torch_ext  # noqa: F401  (registers the operators)
 from tests.helpers import ROOT
 from tests.without_kernels import decompositions_as_cpu_kernels
+from torch_ext._native import direct
+
+direct.set_always_parallel(True)  # the tests keep the cores busy, and must still reach the threads
 
 hypothesis.settings.register_profile(
     "seeded",

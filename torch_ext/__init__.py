@@ -20,6 +20,7 @@ from torch_ext.ops.route import shard_route
 from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind, unbind_copy
+from torch_ext.pool import empty_cache
 from torch_ext.tensor_array import TensorArray
 
 # isort: split
@@ -39,6 +40,7 @@ __all__ = [
     "cat",
     "collate",
     "decompositions",
+    "empty_cache",
     "range",
     "ranges",
     "row_ids",

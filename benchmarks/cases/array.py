@@ -50,6 +50,7 @@ def write_case(size: str, device: str) -> h.Case:
         return h.Contest(calls, reset=array.zero_, state=lambda: array)
 
     targets = [h.Target(h.DIRECT, h.EAGER, 1.5), h.Target(h.DIRECT, ASSIGN, 0.9)]
+    targets += [h.Target(h.BOXED, h.EAGER, 2)] * (size == "32 B")
     return h.Case("array_write", f"write {size}", prepare, targets * (device == "cpu"), device)
 
 

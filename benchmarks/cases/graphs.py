@@ -57,9 +57,7 @@ def many_inputs() -> list[Tensor]:
     return [make((128,), torch.float32) for _ in range(256)]
 
 
-def case(
-    name: str, graph: Graph, inputs: Callable[[], list[Tensor]], target: float | None
-) -> h.Case:
+def case(name: str, graph: Graph, inputs: Callable[[], list[Tensor]], target: float) -> h.Case:
     def prepare() -> h.Contest:
         args = inputs()
         calls = {
@@ -70,8 +68,7 @@ def case(
             return h.Contest(calls, args[0].zero_, lambda: args[0])
         return h.Contest(calls)
 
-    targets = [h.Target(h.DIRECT, h.EAGER, target)] if target else []
-    return h.Case("compiled graphs", name, prepare, targets)
+    return h.Case("compiled graphs", name, prepare, [h.Target(h.DIRECT, h.EAGER, target)])
 
 
 CASES = [
@@ -91,16 +88,22 @@ CASES = [
         0.97,
     ),
     case(
-        "decode step that drops", partial(decode_step, drop=True), lambda: decode_inputs(-1), 0.97
+        "decode step that drops", partial(decode_step, drop=True), lambda: decode_inputs(-1), 0.95
     ),
     case(
         "decode step that drops, bfloat16",
         partial(decode_step, drop=True),
         lambda: decode_inputs(-1, torch.bfloat16),
-        0.97,
+        0.95,
     ),
     case(
-        "decode step that refuses", partial(decode_step, drop=False), lambda: decode_inputs(0), None
+        "decode step that refuses", partial(decode_step, drop=False), lambda: decode_inputs(0), 0.95
+    ),
+    case(
+        "decode step that refuses, bfloat16",
+        partial(decode_step, drop=False),
+        lambda: decode_inputs(0, torch.bfloat16),
+        0.95,
     ),
     case(
         "3x(1080,1920) uint8 to HWC",

@@ -33,6 +33,12 @@ def case(log_length: int, dtype: torch.dtype) -> h.Case:
     return h.Case("range", name, prepare, targets)
 
 
+def number_case(end: int) -> h.Case:
+    calls = {h.DIRECT: lambda: torch_ext.range(end), h.EAGER: lambda: torch.arange(end)}
+    targets = [h.Target(h.DIRECT, h.EAGER, 2)]
+    return h.Case("range", f"range({end})", lambda: h.Contest(calls), targets)
+
+
 def gpu_case(log_length: int, dtype: torch.dtype, *, bounds_on_gpu: bool = False) -> h.Case:
     def prepare() -> h.Contest:
         step = 0.5 if dtype.is_floating_point else 3
@@ -65,6 +71,7 @@ def gpu_case(log_length: int, dtype: torch.dtype, *, bounds_on_gpu: bool = False
 
 CASES = [
     *(case(log, dtype) for dtype in (torch.int64, torch.float32) for log in (3, 18, 24)),
+    number_case(128),
     gpu_case(10, torch.int64),
     gpu_case(24, torch.int64),
     gpu_case(24, torch.float32),

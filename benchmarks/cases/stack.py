@@ -1,6 +1,7 @@
 """stack: the suite that the headline comes from, other layouts, and other kinds of shape."""
 
 import math
+import os
 
 import numpy as np
 import torch
@@ -12,7 +13,9 @@ from benchmarks.cases.inputs import MOST_COMPILED_OPERANDS, label, make
 from torch_ext.ops.support.checks import dtype_name
 
 SUITE = "stack suite"
-SUITE_MEAN_TARGET = 3.2
+STOCK_HAS_HUGE_PAGES = os.environ.get("THP_MEM_ALLOC_ENABLE") == "1"
+SUITE_MEAN_TARGET = 4.5 if STOCK_HAS_HUGE_PAGES else 6
+BOXED_TARGETS = {(2, (8,)): 1.2, (8, (64,)): 1.5, (256, (128,)): 2.5}
 LAYOUTS = "stack, strided inputs"
 OTHERS = "stack, other shapes"
 OPTIONS = "stack with dtype or memory_format"
@@ -51,6 +54,8 @@ def case(
     targets = []
     if group == SUITE:
         targets.append(h.Target(h.DIRECT, h.EAGER, 1.1))
+    if group == SUITE and (count, shape) in BOXED_TARGETS:
+        targets.append(h.Target(h.BOXED, h.EAGER, BOXED_TARGETS[count, shape]))
     if device == "cpu" and not layout and dim == -1 and count <= 4:
         targets.append(h.Target(h.BOXED, h.EAGER, 3))
     if device == "cuda":

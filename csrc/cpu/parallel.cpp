@@ -1,22 +1,102 @@
+// A parallel region ends only when every thread has run. If another process holds a core, that
+// takes a scheduler's time slice: milliseconds, for a job of microseconds. So each region is timed
+// against the sum of its shares, and jobs stay serial for a while once threads lose on balance.
 #include "cpu/parallel.h"
 
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <limits>
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP)
 #error "at::parallel_for is silently serial without -fopenmp"
 #endif
 
 namespace ext::cpu {
+namespace {
+
+using Nanoseconds = int64_t;
+
+// A job of this size outlasts a time slice, so threads gain even on shared cores.
+constexpr int64_t kAlwaysParallelBytes = 32 << 20;
+
+// Time that threads have saved covers later losses up to this much, so that an idle machine's rare
+// stall changes nothing. More would delay the response to a busy one.
+constexpr Nanoseconds kMostCredit = 10'000'000;
+
+// A loss beyond the credit is followed by this many times as long without threads, which bounds
+// what trying them again costs. The limit is for a process that was stopped during a job.
+constexpr int64_t kRestPerLoss = 48;
+constexpr Nanoseconds kLongestRest = 1'000'000'000;
+
+// Shares are about equal, so one that took this many times the quickest was interrupted.
+constexpr int64_t kMostShareRatio = 3;
+
+// Callers may race on these. A lost update costs no more than one poor choice.
+std::atomic<Nanoseconds> credit = kMostCredit / 4, serial_until = 0;
+std::atomic<bool> always_parallel = false;
+
+Nanoseconds now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Estimates what one thread would have taken, from the times of the shares.
+class ShareTimes {
+ public:
+  void add(Nanoseconds time, int64_t items) {
+    sum_ += time;
+    const double per_item = static_cast<double>(time) / items;
+    for (double least = least_per_item_;
+         per_item < least && !least_per_item_.compare_exchange_weak(least, per_item);) {
+    }
+  }
+
+  Nanoseconds serial_time(int64_t items) const {
+    return std::min<double>(sum_, least_per_item_ * items * kMostShareRatio);
+  }
+
+ private:
+  std::atomic<Nanoseconds> sum_ = 0;
+  std::atomic<double> least_per_item_ = std::numeric_limits<double>::max();
+};
+
+void settle(Nanoseconds saved, Nanoseconds end) {
+  const Nanoseconds balance = credit.load(std::memory_order_relaxed) + saved;
+  credit.store(std::clamp<Nanoseconds>(balance, 0, kMostCredit), std::memory_order_relaxed);
+  if (balance < 0) serial_until = end + std::min(-balance * kRestPerLoss, kLongestRest);
+}
+
+}  // namespace
+
+void set_always_parallel(bool always) {
+  always_parallel = always;
+}
 
 void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task) {
   // Small items are handed out 64 at a time, so that no two threads write to one cache line.
   const int64_t group = item_bytes < 64 ? 64 : 1;
+  const int64_t groups = at::divup(count, group);
   const int64_t grain = at::divup(kBytesPerThread, group * item_bytes);
-  at::parallel_for(0, at::divup(count, group), grain, [&](int64_t begin, int64_t end) {
+  const auto run_share = [&](int64_t begin, int64_t end) {
     task(begin * group, std::min(end * group, count));
+  };
+  const bool has_one_share = groups <= grain || at::get_num_threads() == 1;
+  if (has_one_share || always_parallel || count * item_bytes >= kAlwaysParallelBytes) {
+    return at::parallel_for(0, groups, grain, run_share);
+  }
+
+  const Nanoseconds start = now();
+  if (start < serial_until || at::in_parallel_region()) return task(0, count);
+  ShareTimes shares;
+  at::parallel_for(0, groups, grain, [&](int64_t begin, int64_t end) {
+    const Nanoseconds share_start = now();
+    run_share(begin, end);
+    shares.add(now() - share_start, end - begin);
   });
+  const Nanoseconds end = now();
+  settle(shares.serial_time(groups) - (end - start), end);
 }
 
 }  // namespace ext::cpu

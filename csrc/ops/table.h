@@ -41,6 +41,8 @@ struct Operator {
   // The operator that this is the `out=` form of, whose name then starts the errors.
   const char* out_form_of = nullptr;
   bool has_direct_entry = true;
+  // Small tensors can ask for a large output, so the direct entry always releases the GIL.
+  bool always_releases_gil = false;
 };
 
 inline constexpr std::tuple kTable{
@@ -58,9 +60,9 @@ inline constexpr std::tuple kTable{
     Operator<unbind::unbind>{"ext::unbind", kOwnAutograd},
     Operator<unbind::unbind_copy>{"ext::unbind_copy", kOwnAutograd},
 
-    Operator<range::range>{"ext::range"},
+    Operator<range::range>{.name = "ext::range", .always_releases_gil = true},
 
-    Operator<ranges::ranges>{"ext::ranges"},
+    Operator<ranges::ranges>{.name = "ext::ranges", .always_releases_gil = true},
 
     Operator<shard::shard_index>{"ext::shard_index", kIntegersOnly},
     Operator<shard::shard_range>{"ext::shard_range", kIntegersOnly},
@@ -81,7 +83,8 @@ inline constexpr std::tuple kTable{
     Operator<padding::stack_padded>{"ext::stack_padded", kOwnAutograd},
     Operator<padding::to_padded>{"ext::to_padded", kOwnAutograd},
     Operator<padding::to_packed>{"ext::to_packed", kOwnAutograd},
-    Operator<padding::row_ids>{"ext::row_ids", kIntegersOnly},
+    Operator<padding::row_ids>{
+        .name = "ext::row_ids", .autograd = kIntegersOnly, .always_releases_gil = true},
     Operator<padding::from_padded>{
         .name = "ext::_from_padded", .autograd = kOwnAutograd, .has_direct_entry = false},
 };

@@ -1,6 +1,6 @@
 // A direct entry goes from a CPython fastcall to the typed dispatcher call, with no boxing. It
 // takes all of its operator's arguments by position, and returns NotImplemented for a call that
-// torch.ops must make.
+// must be boxed.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
@@ -88,13 +88,21 @@ PyObject* parse_and_call(Objects objects) {
   Arguments<kFunction> arguments;
   if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
   const auto any_is_large = [](auto&... holders) { return (is_large(holders) || ...); };
-  return call<kFunction>(arguments, /*release_gil=*/std::apply(any_is_large, arguments));
+  const bool always = ops::kOperator<kFunction>.always_releases_gil;
+  return call<kFunction>(arguments, /*release_gil=*/always || std::apply(any_is_large, arguments));
 }
 
-// An operator that needs more specialises this in python/<family>.h, which module.cpp includes.
+// Takes only what the boxed call takes, since it serves torch.ops too. lists.h specialises it.
 template <auto kFunction>
 PyObject* entry(Objects objects) {
   return parse_and_call<kFunction>(objects);
+}
+
+// The entry of the Python function. One that takes more than its operator does specialises this in
+// python/<family>.h, which module.cpp includes.
+template <auto kFunction>
+PyObject* function_entry(Objects objects) {
+  return entry<kFunction>(objects);
 }
 
 }  // namespace ext::python

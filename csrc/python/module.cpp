@@ -1,4 +1,4 @@
-// The Python module: a direct entry for each row of the table, and two helpers.
+// The Python module: a direct entry for each row of the table, and some helpers.
 #include <torch/csrc/Exceptions.h>
 
 #include <algorithm>
@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "cpu/isa.h"
+#include "cpu/parallel.h"
 #include "ops/support/overlap.h"
+#include "ops/support/pool.h"
 #include "python/entry.h"
 #include "python/lists.h"
-#include "python/padding.h"
+#include "python/operator_call.h"
 #include "python/range.h"
 #include "python/ranges.h"
 
@@ -29,6 +31,23 @@ PyObject* overlap_refusal_entry(Objects objects) {
 
 PyObject* cpu_isa(PyObject*, PyObject*) {
   return PyUnicode_FromString(cpu::loops().isa);
+}
+
+PyObject* set_pool_bound(Objects objects) {
+  int64_t bytes;
+  TORCH_CHECK_TYPE(objects.size() == 1 && parse(objects[0], bytes) && bytes >= 0,
+                   "set_pool_bound takes a number of bytes");
+  pool::set_bound(bytes);
+  Py_RETURN_NONE;
+}
+
+PyObject* empty_pool(PyObject*, PyObject*) {
+  return PyBool_FromLong(pool::empty());
+}
+
+PyObject* set_always_parallel(PyObject*, PyObject* always) {
+  cpu::set_always_parallel(always == Py_True);
+  Py_RETURN_NONE;
 }
 
 // Turns C++ errors and warnings into Python's.
@@ -55,13 +74,17 @@ template <auto kFunction>
 void add_entry(std::vector<PyMethodDef>& methods, const ops::Operator<kFunction>& row) {
   if constexpr (ops::kOperator<kFunction>.has_direct_entry) {
     static const std::string name = entry_name(row.name);
-    methods.push_back(fastcall<entry<kFunction>>(name.c_str()));
+    methods.push_back(fastcall<function_entry<kFunction>>(name.c_str()));
   }
 }
 
 std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
       fastcall<overlap_refusal_entry>("overlap_refusal"),
+      fastcall<make_operator_call>("operator_call"),
+      fastcall<set_pool_bound>("set_pool_bound"),
+      {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
+      {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
       {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
   };
   ops::for_each_operator([&](const auto& row) { add_entry(methods, row); });

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/TracerMode.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
 #include "ops/support/device.h"
@@ -28,6 +30,17 @@ at::Tensor scalar_tensor(Number value) {
   return tensor;
 }
 
+// The default start and step are made once, and never freed, since torch may be gone at exit.
+inline at::Tensor integer_tensor(int64_t value) {
+  static const auto* const kDefaults = [] {
+    const c10::InferenceMode outside(false);
+    return new std::array{scalar_tensor(int64_t{0}), scalar_tensor(int64_t{1})};
+  }();
+  // A trace would keep the shared tensor as a constant, which its owner may move or change.
+  const bool is_default = (value == 0 || value == 1) && !at::tracer::impl::is_dispatch_enabled();
+  return is_default ? (*kDefaults)[value] : scalar_tensor(value);
+}
+
 inline bool parse(PyObject* object, TensorOrNumber& bound) {
   if (parse(object, bound.given)) {
     bound.dtype = bound.given.get().scalar_type();
@@ -37,7 +50,7 @@ inline bool parse(PyObject* object, TensorOrNumber& bound) {
     bound.from_number = scalar_tensor(PyFloat_AS_DOUBLE(object));
     bound.dtype = c10::get_default_dtype_as_scalartype();
   } else if (int64_t integer; parse(object, integer)) {
-    bound.from_number = scalar_tensor(integer);
+    bound.from_number = integer_tensor(integer);
     bound.dtype = at::kLong;
   } else {
     return false;
@@ -46,7 +59,7 @@ inline bool parse(PyObject* object, TensorOrNumber& bound) {
 }
 
 template <>
-inline PyObject* entry<ops::range::range>(Objects objects) {
+inline PyObject* function_entry<ops::range::range>(Objects objects) {
   Arguments<ops::range::range, TensorOrNumber> arguments;
   if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
   auto& [start, end, step, dtype, device] = arguments;

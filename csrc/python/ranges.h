@@ -6,7 +6,7 @@
 namespace ext::python {
 
 template <>
-inline PyObject* entry<ops::ranges::ranges>(Objects objects) {
+inline PyObject* function_entry<ops::ranges::ranges>(Objects objects) {
   Arguments<ops::ranges::ranges, TensorOrNumber> arguments;
   if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
   auto& [starts, ends, steps, output_size, fill, dtype, on_overflow] = arguments;

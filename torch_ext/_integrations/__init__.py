@@ -6,7 +6,7 @@ Each module loops over the registry, and names no operator.
 import torch
 
 from torch_ext._compat import private
-from torch_ext._integrations import fusion, other_devices, tracing, vmap  # noqa: F401
+from torch_ext._integrations import eager, fusion, other_devices, tracing, vmap  # noqa: F401
 
 with private.or_warn("its operators take no jagged tensors"):
     from torch_ext._integrations import jagged  # noqa: F401

@@ -86,7 +86,7 @@ at::TensorList with_copies(const char* op, at::TensorList parts, const at::Tenso
 void resize_empty(const Join& join, const at::Tensor& out, at::MemoryFormat format) {
   const at::DimVector old_sizes(out.sizes()), old_strides(out.strides());
   try {
-    out.resize_(join.sizes, format);
+    resize_output(out, join.sizes, format);
   } catch (const c10::Error& error) {
     out.unsafeGetTensorImpl()->set_sizes_and_strides(old_sizes, old_strides);
     TORCH_CHECK(false, join.op, ": cannot resize out to shape ", at::IntArrayRef(join.sizes), ": ",

@@ -2,28 +2,24 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
 #include "ops/support/checks.h"
+#include "ops/support/pool.h"
 
 namespace ext {
 namespace {
-
-constexpr uintptr_t kHugePageBytes = 2 << 20;
-
-// Filling fresh 4 KiB pages costs more in faults than in copying. From this size on, a buffer
-// holds a whole huge page wherever it starts.
-constexpr size_t kMinBytesForHugePages = 2 * kHugePageBytes;
 
 // Probing for free memory with mmap costs a few microseconds, which a job of this size does not
 // notice. Smaller requests are assumed to fit.
 constexpr double kMinBytesToProbe = 16 << 20;
 
-void advise_huge_pages(void* data, size_t bytes) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t begin = (address + kHugePageBytes - 1) & ~(kHugePageBytes - 1);
-  const uintptr_t end = (address + bytes) & ~(kHugePageBytes - 1);
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice: may fail
+bool can_map(size_t bytes) {
+  void* const probe =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
 
 }  // namespace
@@ -39,10 +35,10 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
       if (device.is_cuda()) return empty_on_gpu(sizes, dtype, device);
     }
     if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
-    at::Tensor tensor = at::detail::empty_cpu(sizes, dtype);
-    if (tensor.nbytes() >= kMinBytesForHugePages) {
-      advise_huge_pages(tensor.data_ptr(), tensor.nbytes());
-    }
+    at::Tensor tensor = at::detail::empty_generic(
+        sizes, pool::output_allocator(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, {});
+    // Whatever later resizes or copies the storage does so as for any other.
+    tensor.storage().unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
     return tensor;
   } catch (const c10::OutOfMemoryError& error) {
     TORCH_CHECK_WITH(OutOfMemoryError, false, explain(error));  // callers retry on this type
@@ -51,12 +47,18 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
   }
 }
 
+void resize_output(const at::Tensor& out, at::IntArrayRef sizes, at::MemoryFormat format) {
+  c10::StorageImpl& storage = *out.storage().unsafeGetStorageImpl();
+  c10::Allocator* const usual = storage.allocator();
+  if (usual == c10::GetCPUAllocator()) storage.set_allocator(pool::output_allocator());
+  const auto restore = c10::make_scope_exit([&] { storage.set_allocator(usual); });
+  out.resize_(sizes, format);
+}
+
 bool has_room_for(double bytes) {
   if (bytes < kMinBytesToProbe) return true;
   if (bytes >= 0x1p62) return false;
-  void* const probe =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+  return can_map(bytes) || (pool::empty() && can_map(bytes));
 }
 
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {

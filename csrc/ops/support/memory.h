@@ -17,6 +17,9 @@ inline at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType
   return tensor;
 }
 
+// Tensor.resize_, with any new CPU memory from the same source as `allocate`'s.
+void resize_output(const at::Tensor& out, at::IntArrayRef sizes, at::MemoryFormat format);
+
 // Whether the system would grant that much host memory in one piece. Many small requests would
 // each be granted, and the process killed when it came to use them.
 bool has_room_for(double bytes);

@@ -1,0 +1,7 @@
+"""Eager calls of `torch.ops.ext.*` take the direct entries."""
+
+from torch_ext._compat.operator_calls import use_direct_entries
+from torch_ext.ops.support.registry import OPERATORS
+
+for _packet in dict.fromkeys(op.overloadpacket for op in OPERATORS):
+    use_direct_entries(_packet)
