@@ -50,6 +50,8 @@ CALLS = {
     "Method::kSmallTiles": Call(3, (5000, 2), 1, (float64,), lambda part: part[:, 0]),
     "Method::kStagedTiles": Call(9, (5000, 2), 1, (uint8,), lambda part: part[:, 0]),
     "prefetches_next_part": Call(700, (401,), 0),
+    "weaves_past_cache": Call(3, (1_400_001,), 1),
+    "BoxLoop::kNonTemporal": Call(3, (1200, 1201), 1),
     "BoxLoop::kOneRun": Call(3, (999,), 0),
     "BoxLoop::kRuns": Call(3, (9, 50), 0, view=lambda part: part[:, 1:]),
     "BoxLoop::kPacked": Call(3, (999, 3), 0, view=lambda part: part[:, 0]),

@@ -6,8 +6,8 @@
 namespace ext::cpu {
 
 struct RangeLoops {
-  // Fills elements [begin, end).
-  void (*fill_range)(const RangePlan&, int64_t begin, int64_t end);
+  // Fills elements [begin, end), of which `out` is the first.
+  void (*fill_range)(const RangePlan&, char* out, int64_t begin, int64_t end);
 
   static const RangeLoops baseline, avx2, avx512;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cpu/copy/non_temporal.h"
 #include "cpu/copy/strided_copy.h"
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
@@ -20,17 +21,36 @@ bool shard(const ShardPlan& plan) {
   const CopyPlan& ids = plan.ids;
   const bool contiguous = is_contiguous(ids.shape, ids.width, ids.src_strides);
   std::atomic<bool> valid = true;
+  const auto map = [&](char* out, const char* source, int64_t first, int64_t count) {
+    bool* const foreign = plan.foreign ? plan.foreign + first : nullptr;
+    if (!loops<ShardLoops>().shard_ids(out, foreign, source, count, ids.width, plan.rule)) {
+      valid = false;
+    }
+  };
+  const auto map_contiguous = [&](char* out, int64_t first, int64_t count) {
+    map(out, ids.src + first * ids.width, first, count);
+  };
+  // The hardware prefetcher pauses while a chunk is stored, so the next one is asked for before.
+  const auto map_chunk = [&](char* out, int64_t first, int64_t count) {
+    map_contiguous(out, first, count);
+    const uintptr_t next = reinterpret_cast<uintptr_t>(ids.src) + (first + count) * ids.width;
+    for (int64_t at = 0; at < kNonTemporalChunkBytes; at += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<void*>(next + kNonTemporalChunkBytes + at), 0, 2);
+    }
+  };
+  CopyLayout layout = layout_of(ids);
+  const bool bypasses_cache = 2 * layout.job_bytes >= kLeastBytesToBypassCache;
+  layout.job_bytes = kept_in_cache(layout.job_bytes);
   parallel_ranges(ids.shape.numel(), ids.width, [&](int64_t begin, int64_t end) {
-    while (begin < end) {
-      const int64_t count = contiguous ? end - begin : std::min(kGatheredIds, end - begin);
+    if (contiguous) {
+      if (bypasses_cache) return write_non_temporal(ids.dst, ids.width, begin, end, map_chunk);
+      return map_contiguous(ids.dst + begin * ids.width, begin, end - begin);
+    }
+    for (; begin < end; begin += kGatheredIds) {
+      const int64_t count = std::min(kGatheredIds, end - begin);
       char* const out = ids.dst + begin * ids.width;
-      if (!contiguous) copy_elements(layout_of(ids), ids.dst, ids.src, begin, begin + count);
-      const char* const source = contiguous ? ids.src + begin * ids.width : out;
-      bool* const foreign = plan.foreign ? plan.foreign + begin : nullptr;
-      if (!loops<ShardLoops>().shard_ids(out, foreign, source, count, ids.width, plan.rule)) {
-        valid = false;
-      }
-      begin += count;
+      copy_elements(layout, ids.dst, ids.src, begin, begin + count);
+      map(out, out, begin, count);
     }
   });
   return valid;

@@ -45,6 +45,7 @@ Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
   const Strategy strategy = real_choose_strategy(plan, to_whole);
   record("Method", strategy.method);
   if (strategy.prefetches_next_part) choices.insert("prefetches_next_part");
+  if (strategy.weaves_past_cache) choices.insert("weaves_past_cache");
   return strategy;
 }
 
@@ -81,6 +82,7 @@ const CopyLoops CopyLoops::baseline = {
     .copy_runs = kNothing,
     .pack_runs = kNothing,
     .stream_runs = kNothing,
+    .copy_non_temporal = kNothing,
     .copy_listed = kNothing,
     .repeat_runs = kNothing,
     .find_cast = [](ElementType, ElementType) -> CastLoop { return kNothing; },

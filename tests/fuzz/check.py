@@ -9,6 +9,8 @@ from tests.fuzz.arguments import Arguments
 from tests.fuzz.validity import TooLargeToCheckError
 from tests.opinfos import OPS
 
+_MAY_BE_NONE = ("out", "dtype", "memory_format")
+
 
 def check_seeds(seeds, ops=OPS):
     """How many calls of each operator were "right", "refused" or "skipped"."""
@@ -41,7 +43,7 @@ def _check(info, draw):
         key = draw.choice(list(named))
         old, named[key] = named[key], draw.instead_of(named[key])
         is_typed = _is_of_the_same_kind(named[key], old)
-        if not is_typed and (key == "out" or info.takes_numbers):
+        if not is_typed and (key in _MAY_BE_NONE or info.takes_numbers):
             named[key] = {}  # None or a number may be right here
     args = [named.pop(key) for key in _positional(info.op) if key in named]
     try:

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
+
+#include "cpu/copy/non_temporal.h"
 
 namespace ext::cpu {
 namespace {
@@ -49,6 +52,7 @@ BoxCopy::BoxCopy(const CopyLayout& layout) {
   loop_ = choice.loop;
   switch (loop_) {
     case BoxLoop::kOneRun:
+    case BoxLoop::kNonTemporal:
       break;
     case BoxLoop::kRuns:
     case BoxLoop::kPacked:
@@ -101,6 +105,8 @@ inline void BoxCopy::copy_innermost(char* dst, const char* src) const {
       return loops<CopyLoops>().pack_runs(dst, src, outer_, inner_, box_.run);
     case BoxLoop::kStreamed:
       return loops<CopyLoops>().stream_runs(dst, src, outer_, inner_, box_.run);
+    case BoxLoop::kNonTemporal:
+      return loops<CopyLoops>().copy_non_temporal(dst, src, box_.run);
     case BoxLoop::kRepeated:
       return loops<CopyLoops>().repeat_runs(dst, src, outer_, inner_.size * box_.run, box_.run);
     case BoxLoop::kTransposed:
@@ -113,6 +119,8 @@ inline void BoxCopy::copy_innermost(char* dst, const char* src) const {
 }
 
 void BoxCopy::operator()(char* dst, const char* src) const {
+  std::optional<StoreFence> fence;
+  if (loop_ == BoxLoop::kNonTemporal) fence.emplace();
   if (box_.rank == 0) return copy_innermost(dst, src);
   box_.for_each(dst, src, [this](char* to, const char* from) { copy_innermost(to, from); });
 }

@@ -24,6 +24,7 @@ struct CopyLoops {
   RunsLoop copy_runs;
   RunsLoop pack_runs;    // needs runs of 1, 2, 4 or 8 bytes, 2 to 4 runs apart in the source
   RunsLoop stream_runs;  // needs runs of a cache line or more
+  void (*copy_non_temporal)(char* dst, const char* src, int64_t bytes);  // needs a StoreFence
   // Copies `runs.size` runs, by repeating the list with the strides of `runs` between its starts.
   void (*copy_listed)(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
                       int64_t run);

@@ -1,6 +1,7 @@
 #include "cpu/copy/row_weave.h"
 
 #include "cpu/copy/loops.h"
+#include "cpu/copy/non_temporal.h"
 #include "cpu/parallel.h"
 
 namespace ext::cpu {
@@ -34,6 +35,33 @@ void weave_rows(const SlicePlan& plan, bool to_whole) {
                  to_whole);
     });
   });
+}
+
+void weave_rows_past_cache(const SlicePlan& plan, bool to_whole) {
+  const WholeRows whole(plan);
+  const int64_t run = whole.run(), pitch = whole.pitch(), count = plan.count;
+  const int64_t chunk_rows = divide_up(kNonTemporalChunkBytes, kCacheLine * pitch) * kCacheLine;
+  const auto store = loops<CopyLoops>().copy_non_temporal;
+  const auto weave_chunks = [&](int64_t begin, int64_t end) {
+    const StoreFence fence;
+    alignas(kCacheLine) char buffer[kNonTemporalChunkBytes + kCacheLine * kLongestRowPastCache];
+    char* buffered_parts[kLongestRowPastCache];
+    for (int64_t k = 0; k < count; ++k) buffered_parts[k] = buffer + k * chunk_rows * run;
+    for (int64_t row = begin * chunk_rows; row < end * chunk_rows; row += chunk_rows) {
+      const int64_t rows = lesser(chunk_rows, whole.count() - row);
+      char* const in_whole = plan.whole + row * pitch;
+      if (to_whole) {
+        copy_weave({plan.parts, row * run, count, buffer, pitch, rows, run}, to_whole);
+        store(in_whole, buffer, rows * pitch);
+        continue;
+      }
+      copy_weave({buffered_parts, 0, count, in_whole, pitch, rows, run}, to_whole);
+      for (int64_t k = 0; k < count; ++k) {
+        store(plan.parts[k] + row * run, buffered_parts[k], rows * run);
+      }
+    }
+  };
+  parallel_ranges(divide_up(whole.count(), chunk_rows), chunk_rows * pitch, weave_chunks);
 }
 
 }  // namespace ext::cpu

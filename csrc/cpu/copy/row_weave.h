@@ -59,4 +59,10 @@ class WholeRows {
 
 void weave_rows(const SlicePlan& plan, bool to_whole);
 
+// A chunk has a multiple of 64 rows, so that it fills whole lines on either side, and stays in L1.
+inline constexpr int64_t kLongestRowPastCache = 64;
+
+// The same with non-temporal stores, for adjacent rows of up to that many bytes.
+void weave_rows_past_cache(const SlicePlan& plan, bool to_whole);
+
 }  // namespace ext::cpu

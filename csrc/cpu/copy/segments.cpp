@@ -38,6 +38,7 @@ SegmentCopier::SegmentCopier(const SegmentPlan& plan)
     item_.src_strides[rank++] = axis.src_stride;
     item_bytes_ *= axis.size;
   }
+  job_bytes_ = lines() * plan.places.size * item_bytes_;
   if (!is_contiguous(item_.shape, item.width, item_.dst_strides) ||
       !is_contiguous(item_.shape, item.width, item_.src_strides)) {
     copy_item_.emplace(item_layout());
@@ -60,7 +61,7 @@ SegmentCopier::Line SegmentCopier::line_in_plane(int64_t number) const {
 
 CopyLayout SegmentCopier::item_layout() const {
   CopyLayout layout = layout_of(item_);
-  layout.job_bytes *= lines() * plan_.places.size;
+  layout.job_bytes = job_bytes_;
   return layout;
 }
 
@@ -71,7 +72,7 @@ void SegmentCopier::copy_as_one_box(char* dst, const char* src, Axis steps) cons
   *std::copy_n(item_.dst_strides, rank, dst_strides) = steps.dst_stride;
   *std::copy_n(item_.src_strides, rank, src_strides) = steps.src_stride;
   const BoxCopy copy(
-      {{sizes, sizes + rank + 1}, item_.width, dst_strides, src_strides, item_layout().job_bytes});
+      {{sizes, sizes + rank + 1}, item_.width, dst_strides, src_strides, job_bytes_});
   copy(dst, src);
 }
 

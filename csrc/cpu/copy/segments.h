@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cpu/copy/box_copy.h"
+#include "cpu/copy/non_temporal.h"
 #include "cpu/parallel.h"
 #include "plans/segments.h"
 
@@ -68,11 +69,17 @@ class SegmentCopier {
     const char* const src = plan_.to_grid ? partner : in_grid;
     const bool are_adjacent = segment.length == 1 ||
                               (segment.stride == item_bytes_ && plan_.places.stride == item_bytes_);
-    if (is_one_run() && are_adjacent && !splits_items_) return void(std::memcpy(dst, src, bytes));
+    if (is_one_run() && are_adjacent && !splits_items_) return copy_run(dst, src, bytes);
     copy_strided(dst, src, segment);
   }
 
  private:
+  void copy_run(char* dst, const char* src, int64_t bytes) const {
+    if (!suits_non_temporal(bytes, job_bytes_)) return void(std::memcpy(dst, src, bytes));
+    const StoreFence fence;
+    loops<CopyLoops>().copy_non_temporal(dst, src, bytes);
+  }
+
   Line line_in_plane(int64_t number) const;
   CopyLayout item_layout() const;
   void copy_strided(char* dst, const char* src, const Segment& segment) const;
@@ -81,7 +88,7 @@ class SegmentCopier {
   const SegmentPlan& plan_;
   Filler fill_;
   Box plane_axes_;
-  int64_t planes_ = 1, item_bytes_;
+  int64_t planes_ = 1, item_bytes_, job_bytes_;
   CopyPlan item_;  // without the planes
   std::optional<BoxCopy> copy_item_;
   bool splits_items_;

@@ -11,7 +11,7 @@ void copy_slices(const SlicePlan& plan, bool to_whole) {
   const Strategy strategy = choose_strategy(plan, to_whole);
   switch (strategy.method) {
     case Method::kRowWeave:
-      return weave_rows(plan, to_whole);
+      return (strategy.weaves_past_cache ? weave_rows_past_cache : weave_rows)(plan, to_whole);
     case Method::kColumnWeave:
       return weave_columns(plan, strategy.row_dim);
     case Method::kTiles:

@@ -29,6 +29,12 @@ bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
   return rows.is_one_group() || rows.group_rows() * plan.count * rows.run() >= kLeastGroupBytes;
 }
 
+bool suits_weaving_past_cache(const SlicePlan& plan, const WholeRows& rows) {
+  const int64_t row_bytes = plan.count * rows.run();
+  return 2 * job_bytes_of(plan) >= kLeastBytesToBypassCache && rows.is_one_group() &&
+         rows.pitch() == row_bytes && row_bytes <= kLongestRowPastCache;
+}
+
 // The dim that would supply the rows of a column weave, or -1 if the plan does not suit one. That
 // takes parts of one layout, which are contiguous along a dim before the stacked one.
 int find_column_weave_dim(const SlicePlan& plan) {
@@ -143,12 +149,13 @@ bool suits_prefetching(const SlicePlan& plan, const Shape& tile_box) {
 
 Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
   Strategy strategy;  // not zeroed, which a small call would notice
-  strategy.prefetches_next_part = false;
+  strategy.prefetches_next_part = strategy.weaves_past_cache = false;
   strategy.row_dim = to_whole ? find_column_weave_dim(plan) : -1;
   const WholeRows rows(plan);
 
   if (suits_row_weave(plan, rows) && is_on("row weave")) {
     strategy.method = Method::kRowWeave;
+    strategy.weaves_past_cache = suits_weaving_past_cache(plan, rows) && is_on("non-temporal");
   } else if (strategy.row_dim >= 0 && is_on("column weave")) {
     strategy.method = Method::kColumnWeave;
   } else {
@@ -250,6 +257,7 @@ bool suits_packing(Axis inner, int64_t run, Processor processor) {
 
 BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor) {
   const int64_t run = box.run;
+  if (suits_non_temporal(run, job_bytes) && is_on("non-temporal")) return {BoxLoop::kNonTemporal};
   if (suits_streaming(run, job_bytes, processor) && is_on("streamed")) return {BoxLoop::kStreamed};
   if (box.rank == 0) return {BoxLoop::kOneRun};
   if (const int axis = find_small_blocks_axis(box); axis >= 0 && is_on("small blocks")) {

@@ -38,6 +38,8 @@ enum class Method {
 };
 
 struct Strategy {
+  bool
+      weaves_past_cache;  // kRowWeave: goes through a buffer, and from there by non-temporal stores
   Method method;
   int row_dim;                // of a column weave: the dim along which the parts are contiguous
   bool prefetches_next_part;  // of a tile, while the part before it is copied
@@ -60,11 +62,28 @@ enum class BoxLoop {
   kRuns,         // two plain loops around a run
   kPacked,       // gathers every second, third or fourth element with vectors
   kStreamed,     // two loops that prefetch, for data that is not in cache
+  kNonTemporal,  // long runs that are stored past the cache
   kRepeated,     // fills each row with one element
   kTransposed,   // a weave between two axes
   kSmallBlocks,  // two weaves, for many matrices that are too small for one each
   kListed,       // a list of offsets in place of several short loops
 };
+
+// From this many bytes read and written, an output is no longer in cache when it is next read, and
+// gets non-temporal stores. Below it they would make that read cost more than they save.
+inline constexpr int64_t kLeastBytesToBypassCache = 32 << 20;
+
+// Whether a copy of `run` bytes, in a call that writes `job_bytes`, gets such stores.
+inline bool suits_non_temporal(int64_t run, int64_t job_bytes) {
+  // In a shorter run, the partial lines at its ends cost more than the others save.
+  constexpr int64_t kLeastRun = 4096;
+  return run >= kLeastRun && 2 * job_bytes >= kLeastBytesToBypassCache;
+}
+
+// The `job_bytes` for a copy whose destination is read again at once, and so must stay in cache.
+inline int64_t kept_in_cache(int64_t job_bytes) {
+  return lesser(job_bytes, kLeastBytesToBypassCache / 2 - 1);
+}
 
 struct BoxChoice {
   BoxLoop loop;

@@ -79,7 +79,8 @@ class TileCopier {
         strategy_(strategy),
         to_whole_(to_whole),
         rank_(plan.shape.rank),
-        job_bytes_(job_bytes_of(plan)) {
+        job_bytes_(strategy.method == Method::kStagedTiles ? kept_in_cache(job_bytes_of(plan))
+                                                           : job_bytes_of(plan)) {
     fill_contiguous_strides(sizes_of(plan.shape), plan.width, contiguous_);
     *std::copy_n(plan.whole_strides, rank_, whole_strides_) = plan.slice_stride;
     if (strategy.method != Method::kStagedTiles) return;

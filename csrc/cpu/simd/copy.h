@@ -3,6 +3,7 @@
 
 #include "cpu/copy/loops.h"
 #include "cpu/simd/copy/cast.h"
+#include "cpu/simd/copy/non_temporal.h"
 #include "cpu/simd/copy/runs.h"
 #include "cpu/simd/copy/weave.h"
 
@@ -14,6 +15,7 @@ const CopyLoops CopyLoops::EXT_ISA = {
     .copy_runs = cpu::copy_runs,
     .pack_runs = cpu::pack_runs,
     .stream_runs = cpu::stream_runs,
+    .copy_non_temporal = cpu::copy_non_temporal,
     .copy_listed = cpu::copy_listed,
     .repeat_runs = cpu::repeat_runs,
     .find_cast = cpu::find_cast,

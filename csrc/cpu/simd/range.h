@@ -11,11 +11,13 @@ namespace {
 // Elements between prefetches: enough to hide a block's set-up, few enough to spread them evenly.
 constexpr int kRangeBlock = 64;
 
+// In each of these loops `out` is element `begin`.
+
 // Calls fill(first, count) for each block, with a constant count for all but the last.
 template <class Out, class Fill>
 EXT_PORTABLE void in_blocks(const Out* out, int64_t begin, int64_t end, const Fill& fill) {
-  for (; begin + kRangeBlock <= end; begin += kRangeBlock) {
-    prefetch(out + begin, kPrefetchDistance, kRangeBlock * sizeof(Out));
+  for (; begin + kRangeBlock <= end; begin += kRangeBlock, out += kRangeBlock) {
+    prefetch(out, kPrefetchDistance, kRangeBlock * sizeof(Out));
     fill(begin, kRangeBlock);
   }
   fill(begin, end - begin);
@@ -28,7 +30,7 @@ void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     auto value = static_cast<std::make_unsigned_t<Signed>>(integer_element(start, step, first));
     for (int i = 0; i < count; ++i, value += static_cast<decltype(value)>(step)) {
-      out[first + i] = cast_element<Out>(static_cast<Signed>(value));
+      out[first - begin + i] = cast_element<Out>(static_cast<Signed>(value));
     }
   });
 }
@@ -45,7 +47,8 @@ void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end)
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
-      out[first + i] = cast_element<Out>(real_element(start, step, base + kOffsets.values[i]));
+      out[first - begin + i] =
+          cast_element<Out>(real_element(start, step, base + kOffsets.values[i]));
     }
   });
 }
@@ -63,9 +66,9 @@ bool is_quicker_as_reals(const RangePlan& plan) {
 #endif
 }
 
-void fill_range(const RangePlan& plan, int64_t begin, int64_t end) {
+void fill_range(const RangePlan& plan, char* destination, int64_t begin, int64_t end) {
   visit_range_type(plan.type, [&](auto type) {
-    auto* out = static_cast<decltype(type)*>(plan.out);
+    auto* out = reinterpret_cast<decltype(type)*>(destination);
     if (!plan.integral) {
       fill_reals(out, plan.real_start, plan.real_step, begin, end);
     } else if (is_quicker_as_reals(plan)) {

@@ -118,10 +118,11 @@ void fill_rows_of(const RangesPlan& plan, int64_t row, int64_t begin, int64_t en
     const int64_t offset = offsets[row];
     const int64_t from = begin - offset, to = lesser(offsets[row + 1], end) - offset;
     if (plan.integral) {
-      fill_integers(out + offset, load_integer(plan.starts, row), load_integer(plan.steps, row),
-                    from, to);
+      fill_integers(out + offset + from, load_integer(plan.starts, row),
+                    load_integer(plan.steps, row), from, to);
     } else if (from < to) {
-      fill_reals(out + offset, load_real(plan.starts, row), load_real(plan.steps, row), from, to);
+      fill_reals(out + offset + from, load_real(plan.starts, row), load_real(plan.steps, row), from,
+                 to);
     }
     ++row;
     if (!plan.integral) continue;
