@@ -30,7 +30,7 @@ SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRE
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test test-slow sanitize fuzz install-check bench peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
+.PHONY: demo test test-slow sanitize fuzz install-check bench jobs peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -59,6 +59,9 @@ sweep: $(VENV)/.extra-bench
 
 bench: $(VENV)/.extra-bench
 	$(RUN) -m benchmarks $(ARGS)
+
+jobs: $(VENV)/.extra-jobs
+	$(RUN) -m benchmarks.jobs $(ARGS)
 
 peers: $(VENV)/.extra-peers
 	$(RUN) -m benchmarks.peers

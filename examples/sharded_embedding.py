@@ -11,7 +11,6 @@ import random
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,18 +22,39 @@ import torch_ext
 
 PADDING = -1
 
-Route = Callable[[Tensor, int, int], tuple[Tensor, Tensor, Tensor, Tensor]]
-
-our_route: Route = partial(torch_ext.shard_route, out_of_range="drop")
+Route = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-def stock_route(ids: Tensor, index_num: int, nshards: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    flat, size = ids.flatten(), -(-index_num // nshards)
-    owners = flat.div(size, rounding_mode="trunc").masked_fill_(flat == PADDING, nshards)
-    order = owners.argsort(stable=True)
-    inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(flat), device=ids.device))
-    local = flat.sub(owners, alpha=size).index_select(0, order)
-    return local, owners.bincount(minlength=nshards)[:nshards], order, inverse.view_as(ids)
+class Operators:
+    """What a lookup needs beside communication."""
+
+    def route(self, ids: Tensor, index_num: int, nshards: int) -> Route:
+        return torch_ext.shard_route(ids, index_num, nshards, out_of_range="drop")
+
+    def select(self, rows: Tensor, local: Tensor) -> Tensor:
+        return torch_ext.array_gather(rows, local)
+
+    def restore(self, found: Tensor, inverse: Tensor) -> Tensor:
+        """Puts the rows back in the order of the ids. Padding's place is past the end."""
+        return torch_ext.array_gather(found, inverse, out_of_range="drop", assume_unique=True)
+
+
+class StockOperators(Operators):
+    def route(self, ids: Tensor, index_num: int, nshards: int) -> Route:
+        flat, size = ids.flatten(), -(-index_num // nshards)
+        owners = flat.div(size, rounding_mode="trunc").masked_fill_(flat == PADDING, nshards)
+        order = owners.argsort(stable=True)
+        places = torch.arange(len(flat), device=ids.device)
+        inverse = torch.empty_like(order).scatter_(0, order, places)
+        local = flat.sub(owners, alpha=size).index_select(0, order)
+        return local, owners.bincount(minlength=nshards)[:nshards], order, inverse.view_as(ids)
+
+    def select(self, rows: Tensor, local: Tensor) -> Tensor:
+        return rows.index_select(0, local)
+
+    def restore(self, found: Tensor, inverse: Tensor) -> Tensor:
+        with_zeros = torch.cat([found, found.new_zeros(1, found.shape[1])])
+        return with_zeros.index_select(0, inverse.clamp(max=len(found)))
 
 
 def exchange(tensor: Tensor, sent: list[int], received: list[int]) -> Tensor:
@@ -57,16 +77,16 @@ class Exchange(torch.autograd.Function):
         return exchange(grads[0], *ctx.way_back), None, None
 
 
-def look_up(rows: Tensor, index_num: int, ids: Tensor, route: Route) -> Tensor:
+def look_up(rows: Tensor, index_num: int, ids: Tensor, ops: Operators) -> Tensor:
     """The embedding of `ids`, with zeros for padding. `rows` is this rank's part of the table."""
     ranks = dist.get_world_size()
-    local, counts, _, inverse = route(ids, index_num, ranks)
+    local, counts, _, inverse = ops.route(ids, index_num, ranks)
     asked = exchange(counts, [1] * ranks, [1] * ranks).tolist()
     wanted = counts.tolist()
     # Padding has no owner, so it comes last, and is not sent.
-    answers = rows.index_select(0, exchange(local[: sum(wanted)], wanted, asked))
-    found = torch.cat([Exchange.apply(answers, asked, wanted), rows.new_zeros(1, rows.shape[1])])
-    return found.index_select(0, inverse.flatten().clamp(max=sum(wanted))).unflatten(0, ids.shape)
+    answers = ops.select(rows, exchange(local[: sum(wanted)], wanted, asked))
+    found = Exchange.apply(answers, asked, wanted)
+    return ops.restore(found, inverse.flatten()).unflatten(0, ids.shape)
 
 
 def summed_loss(embedded: Tensor, head: Tensor, clicks: Tensor) -> Tensor:
@@ -74,15 +94,15 @@ def summed_loss(embedded: Tensor, head: Tensor, clicks: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(embedded.sum(-2).tanh() @ head, clicks, reduction="sum")
 
 
-def time_steps(step: Callable[[Route], Tensor], rounds: int) -> list[float]:
-    """The median seconds of a step with our operator, and with the stock recipe."""
-    times: dict[Route, list[float]] = {our_route: [], stock_route: []}
+def time_steps(step: Callable[[Operators], Tensor], rounds: int) -> list[float]:
+    """The median seconds of a step with our operators, and with the stock recipe."""
+    times: dict[Operators, list[float]] = {Operators(): [], StockOperators(): []}
     shuffler = random.Random(0)  # the same order on every rank; a fixed one favours a side
     for _ in range(rounds):
-        for route, samples in shuffler.sample(list(times.items()), 2):
+        for ops, samples in shuffler.sample(list(times.items()), 2):
             dist.barrier()
             began = time.perf_counter()
-            step(route).item()
+            step(ops).item()
             samples.append(time.perf_counter() - began)
     return [statistics.median(samples) for samples in times.values()]
 
@@ -119,9 +139,9 @@ def main() -> None:
     ids[:, ::3, args.bag // 2 :] = PADDING
     clicks = torch.randint(2, ids.shape[:2]).to(table)
 
-    def sharded_step(route: Route) -> Tensor:
+    def sharded_step(ops: Operators) -> Tensor:
         """Sets the gradients of `rows` and `head`, and returns the loss of all ranks."""
-        embedded = look_up(rows, args.rows, ids[rank], route)
+        embedded = look_up(rows, args.rows, ids[rank], ops)
         loss = summed_loss(embedded, head, clicks[rank]) / clicks.numel()
         rows.grad, head.grad = torch.autograd.grad(loss, [rows, head])
         dist.all_reduce(head.grad)  # every rank has a copy of the head
@@ -138,7 +158,7 @@ def main() -> None:
     groups = [{"params": [rows, table], "lr": clicks.numel() / 20}, {"params": [head, whole_head]}]
     optimizer = torch.optim.SGD(groups, lr=0.5)
     for step in range(args.steps):
-        loss, expected = sharded_step(our_route), whole_step()
+        loss, expected = sharded_step(Operators()), whole_step()
         assert table.grad is not None
         torch.testing.assert_close(loss, expected)
         torch.testing.assert_close(head.grad, whole_head.grad, rtol=1e-4, atol=1e-6)
@@ -154,7 +174,7 @@ def main() -> None:
         print(f"Losses and gradients match on {ranks} ranks ({dist.get_backend()}).")
         if seconds:
             ours, stock = (f"{each * 1e3:.1f} ms" for each in seconds)
-            print(f"A step takes {ours}, and {stock} with stock routing.")
+            print(f"A step takes {ours}, and {stock} with stock operators.")
     dist.destroy_process_group()
 
 

@@ -8,6 +8,7 @@ results with less overhead per call.
 from torch_ext import _native  # noqa: F401
 
 # isort: split
+from torch_ext.acceleration import accelerate
 from torch_ext.collation import collate
 from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
@@ -31,6 +32,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "TensorArray",
+    "accelerate",
     "array_gather",
     "array_read",
     "array_read_rows",

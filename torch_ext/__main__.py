@@ -1,5 +1,7 @@
-"""`python -m torch_ext` reports the installation."""
+"""`python -m torch_ext` reports the installation, or runs a script with `accelerate` on."""
 
+import argparse
+import sys
 from pathlib import Path
 
 import torch
@@ -7,9 +9,10 @@ import torch
 from torch_ext import __version__
 from torch_ext._build import recipe
 from torch_ext._native import direct
+from torch_ext._run import run_script
 
 
-def main() -> None:
+def report_installation() -> None:
     record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
     gpus = record.get("gpus", recipe.NO_GPUS)
     cuda = recipe.choose_toolkit()[1] if gpus == recipe.NO_GPUS else f"CUDA ({gpus})"
@@ -22,6 +25,22 @@ def main() -> None:
     }
     for name, value in report.items():
         print(f"{name:<13} {value}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m torch_ext", description=__doc__)
+    run = parser.add_subparsers(dest="command").add_parser(
+        "run", usage="%(prog)s script [arguments]", help="run a script, and count the calls served"
+    )
+    run.add_argument("script")
+    # The rest is the script's, to the letter: argparse would drop a "--".
+    args = parser.parse_args(sys.argv[1:3])
+    if args.command is None:
+        report_installation()
+    elif not Path(args.script).is_file():
+        run.error(f"script is {args.script!r}; it must be a file")
+    else:
+        run_script(args.script, sys.argv[3:])
 
 
 if __name__ == "__main__":

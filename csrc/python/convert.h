@@ -88,12 +88,9 @@ inline bool parse(PyObject* object, c10::SymInt& size) {
   return true;
 }
 
-// One int stands for a list of one.
 template <class Integer, unsigned kInline>
 bool parse(PyObject* object, c10::SmallVector<Integer, kInline>& integers) {
-  if (!PyTuple_Check(object) && !PyList_CheckExact(object)) {
-    return parse(object, integers.emplace_back());
-  }
+  if (!PyTuple_Check(object) && !PyList_CheckExact(object)) return false;
   for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i) {
     if (!parse(PySequence_Fast_GET_ITEM(object, i), integers.emplace_back())) return false;
   }

@@ -7,6 +7,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
+#include "ops/acceleration.h"
 #include "ops/support/overlap.h"
 #include "ops/support/pool.h"
 #include "python/entry.h"
@@ -50,6 +51,22 @@ PyObject* set_always_parallel(PyObject*, PyObject* always) {
   Py_RETURN_NONE;
 }
 
+PyObject* set_accelerated(Objects objects) {
+  bool enabled;
+  TORCH_CHECK_TYPE(objects.size() == 1 && parse(objects[0], enabled),
+                   "set_accelerated takes a bool");
+  return PyBool_FromLong(acceleration::set_enabled(enabled));
+}
+
+PyObject* acceleration_counts(Objects) {
+  pybind11::list rows;
+  for (const auto& [name, served, declined] : acceleration::counts()) {
+    rows.append(pybind11::make_tuple(name, served.calls.load(), served.bytes.load(),
+                                     declined.calls.load(), declined.bytes.load()));
+  }
+  return rows.release().ptr();
+}
+
 // Turns C++ errors and warnings into Python's.
 template <PyObject* (*kEntry)(Objects)>
 PyObject* translate_errors(PyObject*, PyObject* const* objects, Py_ssize_t count) {
@@ -82,6 +99,8 @@ std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
       fastcall<overlap_refusal_entry>("overlap_refusal"),
       fastcall<make_operator_call>("operator_call"),
+      fastcall<set_accelerated>("set_accelerated"),
+      fastcall<acceleration_counts>("acceleration_counts"),
       fastcall<set_pool_bound>("set_pool_bound"),
       {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},

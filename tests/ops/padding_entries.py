@@ -480,7 +480,7 @@ FAMILY = Family(
         )
     ],
     schemas=[
-        "ext::stack_padded(Tensor[] tensors, Scalar fill=0, *, int[1] dims=[0], "
+        "ext::stack_padded(Tensor[] tensors, Scalar fill=0, *, int[] dims=[0], "
         'SymInt[]? length=None, SymInt multiple_of=1, str side="right") -> '
         "(Tensor padded, Tensor mask)",
         "ext::to_padded(Tensor values, Tensor offsets, Scalar fill=0, *, SymInt? length=None, "

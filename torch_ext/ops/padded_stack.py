@@ -53,7 +53,9 @@ def stack_padded(
         ([[1, 2], [3, -1]], [[True, True], [True, False]])
     """
     if not is_dynamo_compiling():
-        result = direct.stack_padded(tensors, fill, dims, length, multiple_of, side)
+        listed_dims = (dims,) if type(dims) is int else dims
+        listed_length = (length,) if type(length) is int else length
+        result = direct.stack_padded(tensors, fill, listed_dims, listed_length, multiple_of, side)
         if result is not NotImplemented:
             return result
 

@@ -38,9 +38,8 @@ enum class Method {
 };
 
 struct Strategy {
-  bool
-      weaves_past_cache;  // kRowWeave: goes through a buffer, and from there by non-temporal stores
   Method method;
+  bool weaves_past_cache;     // of a row weave: through a buffer, and then by non-temporal stores
   int row_dim;                // of a column weave: the dim along which the parts are contiguous
   bool prefetches_next_part;  // of a tile, while the part before it is copied
   // The rest is set only for tiles.
