@@ -90,11 +90,18 @@ def test_stock_samples_reference_inputs_and_errors(name):
                 continue  # it rewrites the weights, so a second call differs anyway
             for each in (sample, sample.noncontiguous(), sample.transform(with_transposed_memory)):
                 assert_unchanged(info, each.input, *each.args, **each.kwargs)
-    for error in info.error_inputs("cpu") if info.error_inputs_func else ():
-        each = error.sample_input
-        outcome(info, each.input, *each.args, **each.kwargs)  # the first call may resize an `out`
-        assert_unchanged(info, each.input, *each.args, **each.kwargs)
     assert served(BUILT_ON[name]) > before
+
+    def errors():
+        """Of fresh samples, since a call may resize its `out`."""
+        torch.manual_seed(0)
+        samples = [error.sample_input for error in info.error_inputs("cpu")]
+        return [outcome(info, each.input, *each.args, **each.kwargs) for each in samples]
+
+    if info.error_inputs_func:
+        expected = errors()
+        with accelerate():
+            assert errors() == expected
 
 
 def draw_index_select(draw):

@@ -15,7 +15,7 @@ class Counts(NamedTuple):
     declined_bytes: int
 
 
-class accelerate:  # noqa: N801  (named like torch.set_grad_enabled)
+class accelerate:
     """Has our kernels serve `torch.stack`, `cat`, `index_select` and `contiguous` on the CPU.
 
     It holds for the whole process, and so for libraries too. Bits, strides, gradients, errors and

@@ -87,10 +87,21 @@ at::Tensor cat(const at::ITensorListRef& list, int64_t dim) {
       [&] { return at::cpu::cat(list, dim); });
 }
 
+// Stock first packs elements that have gaps between them, which beats gathering them in place.
+bool has_adjacent_elements(const at::Tensor& self) {
+  for (int64_t d = self.dim() - 1; d >= 0; --d) {
+    if (self.strides()[d] == 1 && self.sizes()[d] > 1) return true;
+  }
+  return self.is_contiguous();
+}
+
 at::Tensor index_select(const at::Tensor& self, int64_t dim, const at::Tensor& index) {
   return serve(
       kIndexSelect,
-      [&] { return is_ordinary(self) && is_ordinary(index) && self.dim() > 0 && index.dim() == 1; },
+      [&] {
+        return is_ordinary(self) && is_ordinary(index) && self.dim() > 0 && index.dim() == 1 &&
+               has_adjacent_elements(self);
+      },
       [&] { return ops::gather::gather(self, index, dim, "error", /*assume_unique=*/false); },
       [&] { return at::cpu::index_select(self, dim, index); });
 }
