@@ -8,6 +8,7 @@
 #include "ops/padding.h"
 #include "ops/support/checks.h"
 #include "ops/support/fills.h"
+#include "ops/support/joining.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
@@ -36,14 +37,8 @@ void check_dims(Slice& slice, at::IntArrayRef dims) {
   }
 }
 
-// For many small inputs these two are much of the call's time, so torch's accessors are inlined.
-
-[[gnu::flatten]] bool is_plainly_readable(const at::Tensor& tensor, at::Device device) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  return is_plain(tensor) && impl.device() == device && fits_its_storage(impl);
-}
-
 // Grows the slice to hold `tensor`. False if it has another rank, or differs along another dim.
+// Flattened, because calls to torch's accessors would be most of the cost of a small input.
 [[gnu::flatten]] bool grow_to_hold(Slice& slice, const at::Tensor& tensor) {
   const at::IntArrayRef sizes = tensor.sizes();
   if (sizes.size() != slice.sizes.size()) return false;
@@ -55,37 +50,24 @@ void check_dims(Slice& slice, at::IntArrayRef dims) {
   return true;
 }
 
-at::ScalarType promote(at::ScalarType so_far, ArgName arg, at::ScalarType next) {
-  try {
-    return c10::promoteTypes(so_far, next);
-  } catch (const c10::Error&) {
-    TORCH_CHECK(false, kOp, ": ", arg, " is ", dtype_name(next),
-                ", which has no common dtype with ", dtype_name(so_far));
-  }
-}
-
 Slice check_inputs(at::TensorList tensors, at::IntArrayRef dims) {
-  TORCH_CHECK(!tensors.empty(), kOp, ": tensors is empty; it must hold at least one tensor");
+  check_first_input(kOp, tensors);
   const at::Tensor& first = tensors[0];
-  check_readable(kOp, {"tensors", 0}, first);
-  Slice slice{.sizes = at::DimVector(first.sizes()), .dtype = first.scalar_type()};
+  Slice slice{.sizes = at::DimVector(first.sizes())};
   check_dims(slice, dims);
-  const at::Device device = first.device();
+  const bool are_readable = are_plainly_readable(tensors);
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const at::Tensor& tensor = tensors[i];
-    const ArgName arg("tensors", i);
-    if (!is_plainly_readable(tensor, device)) {
-      check_dense(kOp, arg, tensor);
-      check_same_device(kOp, arg, tensor, {"tensors", 0}, first);
-      check_readable(kOp, arg, tensor);
-    }
-    TORCH_CHECK(grow_to_hold(slice, tensor), kOp, ": ", arg, " has shape ", tensor.sizes(),
-                "; it must have shape ", first.sizes(), ", like tensors[0], except along dims ",
-                dims);
-    if (tensor.dtype() == slice.dtype) continue;
-    slice.dtype = promote(slice.dtype, arg, tensor.scalar_type());
-    slice.inputs_have_one_dtype = false;
+    if (!are_readable) check_later_input(kOp, tensors, i);
+    TORCH_CHECK(grow_to_hold(slice, tensors[i]), kOp, ": ", ArgName("tensors", i), " has shape ",
+                tensors[i].sizes(), "; it must have shape ", first.sizes(),
+                ", like tensors[0], except along dims ", dims);
   }
+  Join join{.op = kOp};
+  promote_inputs(join, tensors);
+  slice.dtype = join.dtype;
+  const auto has_dtype = [&](const at::Tensor& tensor) { return tensor.dtype() == join.dtype; };
+  slice.inputs_have_one_dtype =
+      join.inputs_have_one_encoding || std::ranges::all_of(tensors, has_dtype);
   return slice;
 }
 

@@ -97,6 +97,16 @@ def vector(values, layout, dtype=torch.int64):
     return make((len(values),), dtype, writable(layout)).copy_(t(values, dtype=dtype))
 
 
+def random_lengths(rows, longest, dtype=torch.int64):
+    """Empty and full rows are common."""
+    spare = 1 + longest // 8
+    return torch.randint(-spare, longest + spare + 1, (rows,), dtype=dtype).clamp(0, longest)
+
+
+def offsets_of(lengths, first=0):
+    return torch.cat([lengths.new_tensor([first]), lengths]).cumsum(0, dtype=lengths.dtype)
+
+
 def stack_padded_samples(dtype, layout, fill):
     def parts(*shapes):
         return [make(shape, dtype, layout, fill) for shape in shapes]
@@ -252,7 +262,9 @@ def is_valid_stack_padded(tensors, fill, *, dims, length=None, multiple_of=1, si
     if not all(-rank <= dim < rank for dim in dims) or any(x.dim() != rank for x in tensors):
         return False
     others = set(range(rank)) - {dim % rank for dim in dims}
-    if len(others) + len(dims) != rank or any(len({x.size(d) for x in tensors}) > 1 for d in others):
+    if len(others) + len(dims) != rank or any(
+        len({x.size(d) for x in tensors}) > 1 for d in others
+    ):
         return False
     try:
         dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])

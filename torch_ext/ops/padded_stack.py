@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks, fills, ragged
+from torch_ext.ops.support import arguments, checks, fills, joining, ragged
 from torch_ext.ops.support.batching import batch_first
 from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import OPERATORS, register
@@ -92,15 +92,16 @@ def _wrap_dims(dims: Sequence[int], rank: int) -> list[int]:
     return wrapped
 
 
-def _check_like_first(name: str, tensor: Tensor, first: Tensor, dims: Sequence[int]) -> None:
+def _check_like_first(tensors: Sequence[Tensor], position: int, dims: Sequence[int]) -> None:
+    first, tensor = tensors[0], tensors[position]
+
     def message() -> str:
         return (
-            f"{_OP}: {name} has shape {list(tensor.shape)}; it must have shape "
+            f"{_OP}: tensors[{position}] has shape {list(tensor.shape)}; it must have shape "
             f"{list(first.shape)}, like tensors[0], except along dims {list(dims)}"
         )
 
-    checks.check_dense(_OP, name, tensor)
-    checks.check_same_device(_OP, name, tensor, "tensors[0]", first)
+    joining.check_later_input(_OP, tensors, position)
     torch._check(tensor.dim() == first.dim(), message)
     for dim in set(range(first.dim())).difference(_wrap_dims(dims, first.dim())):
         torch._check(tensor.shape[dim] == first.shape[dim], message)
@@ -142,21 +143,11 @@ def _check_inputs(
 ) -> tuple[dict[int, IntLikeType], torch.dtype]:
     """Validates the arguments, and returns the size of each padded dim and the result's dtype."""
     ragged.check_side(_OP, side)
-    if not tensors:
-        raise RuntimeError(f"{_OP}: tensors is empty; it must hold at least one tensor")
-    first = tensors[0]
-    checks.check_dense(_OP, "tensors[0]", first)
-    wrapped, dtype = _wrap_dims(dims, first.dim()), first.dtype
-    for position, tensor in enumerate(tensors[1:], start=1):
-        name = f"tensors[{position}]"
-        _check_like_first(name, tensor, first, dims)
-        try:
-            dtype = torch.promote_types(dtype, tensor.dtype) if tensor.dtype != dtype else dtype
-        except RuntimeError:
-            raise RuntimeError(
-                f"{_OP}: {name} is {checks.dtype_name(tensor.dtype)}, "
-                f"which has no common dtype with {checks.dtype_name(dtype)}"
-            ) from None
+    joining.check_first_input(_OP, tensors)
+    wrapped = _wrap_dims(dims, tensors[0].dim())
+    for position in range(1, len(tensors)):
+        _check_like_first(tensors, position, dims)
+    dtype = joining.promote_inputs(_OP, tensors)
     lengths = [None] if length is None else length
     if len(lengths) not in (1, len(dims)):
         raise RuntimeError(
