@@ -452,18 +452,21 @@ def round_trip(padded, lengths):
     return *to_padded(values * 2, offsets, -1), row_ids(offsets)
 
 
-def with_given_sizes(values, offsets, places):
-    padded, mask = to_padded(values, offsets, 0.5, length=places.shape[0], on_overflow="drop")
-    packed = to_packed(padded, mask.sum(1), output_size=values.shape[0])
-    return padded, *packed, row_ids(offsets, output_size=values.shape[0], fill=places.shape[0])
+def with_given_sizes(values, ends, places):
+    size, length, offsets = values.shape[0], places.shape[0], torch.nn.functional.pad(ends, (1, 0))
+    padded, mask = to_padded(values, offsets, size, length=length, on_overflow="drop")
+    packed = to_packed(padded, mask.sum(1), output_size=size)
+    return padded, packed, row_ids(offsets, output_size=size, fill=length)
 
 
 def stack_two(first, second):
-    return stack_padded([first, second], -1, multiple_of=4, side="left")
+    padded, mask = stack_padded([first, second], -1, multiple_of=4, side="left")
+    length = first.shape[0] + second.shape[0], 3
+    return padded, mask, stack_padded([first, second], 0.5, dims=(0, 1), length=length)
 
 
 def ragged_inputs(size, rows, length):
-    return torch.randn(size, 2), torch.randint(size + 1, (rows + 1,)).sort().values, ones(length)
+    return torch.randn(size, 2), torch.randint(size + 1, (rows,)).sort().values, ones(length)
 
 
 TRACED = {
@@ -526,10 +529,24 @@ def test_compiled_code_takes_each_new_fill_and_refuses_a_bad_one():
     graph, args = compiled(pad, dynamic=True), (torch.arange(4, dtype=torch.int8), t([0, 1, 4]))
     for fill in (5, -7, 2.0, 3.0):
         assert_same_bits(graph(*args, fill), pad(*args, fill))
+    for fill in (np.int64(-1), t(9)):
+        assert_same_bits(compiled(pad)(*args, fill), pad(*args, fill))
     with pytest.raises(RuntimeError, match="ext::to_padded: fill is 300, which does not fit int8"):
         graph(*args, 300)
     with pytest.raises(RuntimeError, match=r"ext::to_padded: offsets\[2\] is 5"):
         graph(args[0], t([0, 2, 5]), 5)
+
+
+@pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.kernel_only
+@pytest.mark.unsanitized
+def test_inputs_may_have_sizes_that_depend_on_data():
+    def by_sign(x):
+        return stack_padded([x[x > 0], x[x < 0]], multiple_of=2)
+
+    graph = compiled(by_sign)
+    for x in (t([1, -2, 3, 4]), t([0, 0, -1, 0])):
+        assert_same_bits(graph(x), by_sign(x))
 
 
 # Errors
@@ -541,6 +558,7 @@ def test_arguments_of_another_type_are_refused_by_name():
         (stack_padded, ([ones(1), None],), {}),
         (stack_padded, ([ones(1)], "0"), {}),
         (stack_padded, ([ones(1)], ones(2)), {}),
+        (stack_padded, ([ones(1)], np.ones(2)), {}),
         (stack_padded, ([ones(1)], ones(1, requires_grad=True)), {}),
         (stack_padded, ([ones(1)],), {"length": 2.0}),
         (to_padded, (ones(1), [0, 1]), {}),
@@ -554,6 +572,7 @@ def test_arguments_of_another_type_are_refused_by_name():
 RuntimeError: ext::stack_padded: tensors[1] is None; it must be a tensor
 RuntimeError: ext::stack_padded: fill is '0'; it must be a number
 RuntimeError: ext::stack_padded: fill is float32 with shape [2]; it must be a number
+RuntimeError: ext::stack_padded: fill is of type ndarray; it must be a number
 RuntimeError: ext::stack_padded: fill requires grad, but it is not differentiable; detach it
 RuntimeError: ext::stack_padded: length is 2.0; it must be an int
 RuntimeError: ext::to_padded: offsets is of type list; it must be a tensor

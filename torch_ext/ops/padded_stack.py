@@ -64,13 +64,12 @@ def stack_padded(
         return recorded
     for position, part in enumerate(parts):
         arguments.check_tensor(_OP, f"tensors[{position}]", part)
-    lengths = None if length is None else _as_list(length)
     return arguments.call(
         torch.ops.ext.stack_padded.default,
         tensors,
         fills.as_number(_OP, fill),
         dims=[arguments.as_fixed_int(_OP, "dims", dim) for dim in _as_list(dims)],
-        length=lengths and [arguments.as_int(_OP, "length", each) for each in lengths],
+        length=None if length is None else _as_lengths(length),
         multiple_of=arguments.as_int(_OP, "multiple_of", multiple_of),
         side=side,
     )
@@ -78,6 +77,16 @@ def stack_padded(
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple, range)) else [value]
+
+
+def _as_lengths(length: Any) -> Any:
+    """`jit.trace` holds a size as a tensor, and can follow a list of them only as one tensor."""
+    lengths = [arguments.as_int(_OP, "length", each) for each in _as_list(length)]
+    if any(isinstance(each, Tensor) for each in lengths):
+        return torch.stack(
+            [x.reshape(()).cpu() if isinstance(x, Tensor) else torch.full((), x) for x in lengths]
+        )
+    return lengths
 
 
 # Checks and the meta kernel

@@ -120,6 +120,7 @@ def _scripted(op: Any, are_tensors: Sequence[bool]) -> Callable[..., Any]:
     for parameter, is_tensor in zip(op._schema.arguments, are_tensors, strict=True):
         name, kind = parameter.name, parameter.type.annotation_str
         declared.append(f"{name}: {'Tensor' if is_tensor else kind}")
-        passed.append(f"{name}=int({name})" if is_tensor and "int" in kind else f"{name}={name}")
+        read = f"[int(each) for each in {name}]" if "List[int]" in kind else f"int({name})"
+        passed.append(f"{name}={read if is_tensor and 'int' in kind else name}")
     body = f"return torch.ops.ext.{op._opname}({', '.join(passed)})"
     return torch.jit.CompilationUnit(f"def call({', '.join(declared)}):\n  {body}\n").call

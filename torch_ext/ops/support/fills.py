@@ -10,9 +10,13 @@ from torch_ext.ops.support import arguments, bounds, checks
 
 def as_number(op: str, fill: Any) -> Any:
     """What `torch.ops` takes for a `Scalar`, from a NumPy scalar or a tensor of one element too."""
-    if arguments.is_numpy(fill) or (isinstance(fill, torch.Tensor) and fill.numel() == 1):
-        if getattr(fill, "requires_grad", False):
+    if isinstance(fill, torch.Tensor) and fill.numel() == 1:
+        if fill.requires_grad:
             raise RuntimeError(f"{op}: fill requires grad, but it is not differentiable; detach it")
+        if torch.jit.is_tracing():
+            return fill.reshape(())  # which the trace reads each time that it runs
+        fill = fill.item()
+    elif arguments.is_numpy(fill) and fill.size == 1:
         fill = fill.item()
     if isinstance(fill, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return fill
