@@ -98,16 +98,16 @@ __device__ __forceinline__ void sort_tile(uint32_t* words, int bits) {
   for (int shift = kTileBits; shift < kTileBits + bits; shift += 2) {
     uint32_t own[kItems];
     uint64_t before[kItems];
-    const auto field = [&](int k) { return 16 * (own[k] >> shift & 3); };
+    const auto field = [shift](uint32_t word) { return 16 * (word >> shift & 3); };
 #pragma unroll
     for (int k = 0; k < kItems; ++k) {
       own[k] = words[threadIdx.x * kItems + k];
-      before[k] = uint64_t{1} << field(k);
+      before[k] = uint64_t{1} << field(own[k]);
     }
     // The product adds each field to all the higher ones.
     const uint64_t starts = scan_block(before) * 0x0001'0001'0001'0000;
 #pragma unroll
-    for (int k = 0; k < kItems; ++k) words[(starts + before[k]) >> field(k) & 0xFFFF] = own[k];
+    for (int k = 0; k < kItems; ++k) words[(starts + before[k]) >> field(own[k]) & 0xFFFF] = own[k];
     __syncthreads();
   }
 }
