@@ -172,11 +172,15 @@ EXT_PORTABLE void spread_id(Id id, char* at, char* stop, char* end) {
     return;
   }
   const Vector<Id, kMovedBytes> ids = Vector<Id, kMovedBytes>{} + id;
-  for (int i = 0; i < kFirstIdBytes; i += kMovedBytes) store(at + i, ids);
+  const auto store_ids = [&](int bytes) EXT_INLINED {
+    prefetch(at, kPrefetchDistance, bytes);
+    for (int i = 0; i < bytes; i += kMovedBytes) store(at + i, ids);
+  };
+  store_ids(kFirstIdBytes);
   if (stop - at <= kFirstIdBytes) return;
   at += kFirstIdBytes - reinterpret_cast<uintptr_t>(at) % kMovedBytes;
   for (char* const last = lesser(stop, end - kLaterIdBytes); at < last; at += kLaterIdBytes) {
-    for (int i = 0; i < kLaterIdBytes; i += kMovedBytes) store(at + i, ids);
+    store_ids(kLaterIdBytes);
   }
   for (; at < stop; at += sizeof(Id)) store(at, id);
 }
