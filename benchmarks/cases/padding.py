@@ -50,7 +50,7 @@ def pad_in_a_loop(parts: list[Tensor], dims: Sequence[int]) -> Any:
     padded = parts[0].new_zeros(len(parts), *shape)
     mask = padded.new_zeros(len(parts), *(shape[dim] for dim in dims), dtype=torch.bool)
     for index, part in enumerate(parts):
-        box = [slice(size) for size in part.shape]
+        box: list[Any] = [slice(size) for size in part.shape]
         padded[(index, *box)] = part
         mask[(index, *(box[dim] for dim in dims))] = True
     return padded, mask
@@ -87,14 +87,14 @@ def stack_case(
         )
 
     sizes: Any = [x if isinstance(x, int) else f"{x[0]}-{x[1]}" for x in shape]
-    name = f"{count} × {label(sizes, dtype, layout)}"
+    name = f"{count}x{label(sizes, dtype, layout)}"
     return h.Case("stack_padded", name, prepare, targets_for(device, **speedups), device)
 
 
 # to_padded and to_packed
 
 
-def pad_by_mask(values: Tensor, offsets: Tensor, length: int | None) -> tuple[Tensor, Tensor]:
+def pad_by_mask(values: Tensor, offsets: Tensor, length: int | None, /) -> tuple[Tensor, Tensor]:
     lengths = offsets.diff()
     mask = mask_of(lengths, int(lengths.max()) if length is None else length)
     padded = values.new_zeros(*mask.shape, *values.shape[1:])
@@ -102,18 +102,18 @@ def pad_by_mask(values: Tensor, offsets: Tensor, length: int | None) -> tuple[Te
     return padded, mask
 
 
-def pad_jagged(values: Tensor, offsets: Tensor, length: int | None) -> tuple[Tensor, Tensor]:
+def pad_jagged(values: Tensor, offsets: Tensor, length: int | None, /) -> tuple[Tensor, Tensor]:
     lengths = offsets.diff()
     length = int(lengths.max()) if length is None else length
     padded = aten._jagged_to_padded_dense_forward.default(values, [offsets], [length])
     return padded, mask_of(lengths, length)
 
 
-def pack_by_mask(padded: Tensor, lengths: Tensor, size: int | None) -> tuple[Tensor, Tensor]:
+def pack_by_mask(padded: Tensor, lengths: Tensor, size: int | None, /) -> tuple[Tensor, Tensor]:
     return padded[mask_of(lengths, padded.shape[1])], offsets_of(lengths)
 
 
-def pack_jagged(padded: Tensor, lengths: Tensor, size: int | None) -> tuple[Tensor, Tensor]:
+def pack_jagged(padded: Tensor, lengths: Tensor, size: int | None, /) -> tuple[Tensor, Tensor]:
     offsets = offsets_of(lengths)
     return aten._padded_dense_to_jagged_forward.default(padded, [offsets], size), offsets
 
@@ -156,7 +156,7 @@ def conversion_case(
     if device == "cuda":
         nbytes = rows[0] * (rows[1] + rows[2]) // 2 * int(np.prod(item)) * dtype.itemsize
         targets = [h.Target(h.DIRECT, JAGGED, 0.95), *h.near_the_copy(nbytes)]
-    return h.Case(name, f"{rows[0]:,} × {label(sizes, dtype, layout)}", prepare, targets, device)
+    return h.Case(name, f"{rows[0]:,}x{label(sizes, dtype, layout)}", prepare, targets, device)
 
 
 # row_ids
@@ -178,7 +178,7 @@ def ids_case(
             {
                 h.DIRECT: lambda: torch_ext.row_ids(offsets, output_size=size),
                 h.BOXED: lambda: ext.row_ids(offsets, output_size=size),
-                h.EAGER: lambda: torch.repeat_interleave(lengths, output_size=size),  # type: ignore[call-overload]
+                h.EAGER: lambda: torch.repeat_interleave(lengths, output_size=size),
                 h.ATEN: lambda: aten.repeat_interleave.Tensor(lengths, output_size=size),
                 h.NUMPY: lambda: np.arange(len(counts), dtype=counts.dtype).repeat(counts),
                 h.LIMIT: h.warm_fill(total * dtype.itemsize),
@@ -186,7 +186,7 @@ def ids_case(
         )
 
     sizes: Any = [f"{rows[1]}-{rows[2]}"]
-    name = f"{rows[0]:,} × {label(sizes, dtype)}"
+    name = f"{rows[0]:,}x{label(sizes, dtype)}"
     return h.Case("row_ids", name, prepare, targets_for(device, **speedups), device)
 
 

@@ -309,7 +309,8 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
          "to_packed(Tensor padded, Tensor lengths, *, SymInt? output_size=None, "
          "str side=\"right\") -> (Tensor values, Tensor offsets)",
          {at::Tag::dynamic_output_shape});
-  define(library, "row_ids(Tensor offsets, *, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
+  // AOTInductor would miscount a keyword-only `fill` that is left at its default.
+  define(library, "row_ids(Tensor offsets, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
          {at::Tag::dynamic_output_shape});
   define(library, "_from_padded(Tensor padded, Tensor offsets, SymInt size, str side) -> Tensor");
   implement<to_padded>(library);

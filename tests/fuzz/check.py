@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import inspect
 
 import torch
 
@@ -24,8 +25,10 @@ def check_seeds(seeds, ops=OPS):
 
 
 @functools.cache
-def _positional(op):
-    return [each.name for each in op._schema.arguments if not each.kwarg_only]
+def _positional(op, function):
+    """The names of the arguments that both take by position."""
+    keywords = inspect.getfullargspec(function).kwonlyargs
+    return [x.name for x in op._schema.arguments if not x.kwarg_only and x.name not in keywords]
 
 
 def _is_of_the_same_kind(new, old):
@@ -43,7 +46,7 @@ def _check(info, draw):
         is_typed = _is_of_the_same_kind(named[key], old)
         if not is_typed and (key == "out" or info.takes_numbers):
             named[key] = {}  # None or a number may be right here
-    args = [named.pop(key) for key in _positional(info.op) if key in named]
+    args = [named.pop(key) for key in _positional(info.op, info.function) if key in named]
     try:
         is_valid = is_typed and info.is_valid(*args, **named)
     except TooLargeToCheckError:

@@ -490,14 +490,14 @@ FAMILY = Family(
         )
     ],
     schemas=[
-        "ext::stack_padded(Tensor[] tensors, Scalar fill=0, *, int[] dims=[0], "
-        'SymInt[]? length=None, SymInt multiple_of=1, str side="right") -> '
+        "ext::stack_padded(Tensor[] tensors, Scalar fill=0, int[] dims=[0], "
+        'SymInt[]? length=None, SymInt multiple_of=1, *, str side="right") -> '
         "(Tensor padded, Tensor mask)",
         "ext::to_padded(Tensor values, Tensor offsets, Scalar fill=0, *, SymInt? length=None, "
         'str side="right", str on_overflow="error") -> (Tensor padded, Tensor mask)',
         "ext::to_packed(Tensor padded, Tensor lengths, *, SymInt? output_size=None, "
         'str side="right") -> (Tensor values, Tensor offsets)',
-        "ext::row_ids(Tensor offsets, *, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
+        "ext::row_ids(Tensor offsets, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
         "ext::_from_padded(Tensor padded, Tensor offsets, SymInt size, str side) -> Tensor",
     ],
     bad_without_data=bad_without_data,

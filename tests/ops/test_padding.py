@@ -34,6 +34,7 @@ from tests.ops.padding_entries import (
 )
 from tests.tracing import TRACERS, assert_only_stock_operators, compiled, exported
 from torch_ext import decompositions, row_ids, stack_padded, to_packed, to_padded
+from torch_ext.ops.support.registry import OPERATORS
 
 pytestmark = pytest.mark.usefixtures("implementation")
 
@@ -223,7 +224,7 @@ def test_empty_rows_are_all_fill():
 def test_a_size_of_zero_is_not_the_default():
     assert to_padded(ones(5), t([0, 2, 5]), length=0, on_overflow="drop")[0].shape == (2, 0)
     assert row_ids(t([0, 2, 5]), output_size=0).shape == (0,)
-    with pytest.raises(RuntimeError, match="ext::to_packed: .*output_size"):
+    with pytest.raises(RuntimeError, match=r"ext::to_packed: .*output_size"):
         to_packed(ones(1, 2), t([1]), output_size=0)
 
 
@@ -547,6 +548,37 @@ def test_inputs_may_have_sizes_that_depend_on_data():
     graph = compiled(by_sign)
     for x in (t([1, -2, 3, 4]), t([0, 0, -1, 0])):
         assert_same_bits(graph(x), by_sign(x))
+
+
+@pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.kernel_only
+@pytest.mark.unsanitized
+@pytest.mark.slow
+def test_aot_inductor_takes_numbers_that_are_given_or_left_at_their_defaults(tmp_path):
+    def function(values, offsets):
+        padded, mask = to_padded(values, offsets, length=9)
+        return (
+            to_padded(values, offsets, 1.5, side="left"),
+            to_packed(padded, mask.sum(1)),
+            row_ids(offsets),
+            row_ids(offsets, output_size=11, fill=5),
+            stack_padded([values, values[:2]]),
+            stack_two(values, values[:3]),
+        )
+
+    args, path = (torch.randn(9, 2), t([0, 2, 9])), str(tmp_path / "program.pt2")
+    torch._inductor.aoti_compile_and_package(exported(function, *args), package_path=path)
+    assert_same_bits(torch._inductor.aoti_load_package(path)(*args), function(*args))
+
+
+@pytest.mark.kernel_only
+@pytest.mark.unsanitized
+def test_only_calls_without_a_size_are_kept_out_of_cuda_graphs():
+    def waits(function):
+        nodes = TRACERS["make_fx"](function, *TRACED[function]()[0]).graph.nodes
+        return [OPERATORS[x.target].needs_host(x) for x in nodes if x.target in OPERATORS]
+
+    assert (waits(round_trip), waits(with_given_sizes)) == ([True] * 3, [False] * 3)
 
 
 # Errors

@@ -144,10 +144,10 @@ def _padded_size(
 def _check_inputs(
     tensors: Sequence[Tensor],
     fill: complex = 0,
-    *,
     dims: Sequence[int] = (0,),
     length: Sequence[IntLikeType] | None = None,
     multiple_of: IntLikeType = 1,
+    *,
     side: str = "right",
 ) -> tuple[dict[int, IntLikeType], torch.dtype]:
     """Validates the arguments, and returns the size of each padded dim and the result's dtype."""
@@ -189,9 +189,9 @@ def _stack_padded_meta(tensors: Sequence[Tensor], *args: Any, **options: Any) ->
 
 
 def _decompose_stack_padded(
-    tensors: Sequence[Tensor], fill: complex = 0, *, side: str = "right", **options: Any
+    tensors: Sequence[Tensor], fill: complex = 0, *args: Any, side: str = "right", **options: Any
 ) -> tuple[Tensor, Tensor]:
-    sizes, dtype = _check_inputs(tensors, fill, side=side, **options)
+    sizes, dtype = _check_inputs(tensors, fill, *args, side=side, **options)
     stack = OPERATORS[torch.ops.ext.stack.default].decomposition
 
     def pad(tensor: Tensor, shape: Sequence[Any], element: Any) -> Tensor:
@@ -213,13 +213,14 @@ def _vmap_stack_padded(
     info: Any,
     in_dims: Any,
     tensors: Sequence[Tensor],
-    *args: Any,
+    fill: complex = 0,
     dims: Sequence[int] = (0,),
+    *args: Any,
     **options: Any,
 ) -> Any:
     parts = [batch_first(info, *each) for each in zip(tensors, in_dims[0], strict=True)]
     moved = [1 + dim for dim in _wrap_dims(dims, parts[0].dim() - 1)]
-    return torch.ops.ext.stack_padded(parts, *args, dims=moved, **options), (1, None)
+    return torch.ops.ext.stack_padded(parts, fill, moved, *args, **options), (1, None)
 
 
 def _stack_padded_dtensor(tensors: Sequence[Any], *args: Any, **options: Any) -> Any:

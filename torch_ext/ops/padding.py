@@ -224,7 +224,7 @@ def _check_from_padded(padded: Tensor, offsets: Tensor, size: IntLikeType, side:
 
 
 def _check_row_ids(
-    offsets: Tensor, *, output_size: IntLikeType | None = None, fill: IntLikeType = -1
+    offsets: Tensor, output_size: IntLikeType | None = None, fill: IntLikeType = -1
 ) -> None:
     op = _ROW_IDS
     rows = _check_offsets(op, offsets, "offsets", offsets)
@@ -270,10 +270,11 @@ def _from_padded_meta(padded: Tensor, offsets: Tensor, size: IntLikeType, side: 
     return padded.new_empty((size, *padded.shape[2:]))
 
 
-def _row_ids_meta(offsets: Tensor, **options: Any) -> Tensor:
-    _check_row_ids(offsets, **options)
-    size = _given_or_measured(options.get("output_size"), lambda real: real[-1], offsets)
-    return offsets.new_empty((size,))
+def _row_ids_meta(
+    offsets: Tensor, output_size: IntLikeType | None = None, fill: IntLikeType = -1
+) -> Tensor:
+    _check_row_ids(offsets, output_size, fill)
+    return offsets.new_empty((_given_or_measured(output_size, lambda real: real[-1], offsets),))
 
 
 # Decompositions
@@ -336,9 +337,7 @@ def _decompose_to_packed(
     return _decompose_from_padded(padded, offsets, output_size, side), offsets.to(lengths.dtype)
 
 
-def _decompose_row_ids(
-    offsets: Tensor, *, output_size: int | None = None, fill: int = -1
-) -> Tensor:
+def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: int = -1) -> Tensor:
     wide = offsets.long().contiguous()
     _require_ordered(_ROW_IDS, wide)
     if output_size is None:
@@ -421,8 +420,15 @@ def _on_dtensor(
     return distributed(result[0]), DTensor.from_local(result[1], leader.device_mesh)
 
 
-def _row_ids_dtensor(offsets: Any, **options: Any) -> Tensor:
-    ids = torch.ops.ext.row_ids.default(offsets.full_tensor(), **options)
+def _vmap_row_ids(
+    info: Any, in_dims: Any, offsets: Tensor, output_size: int | None = None, fill: int = -1
+) -> Any:
+    op, options = torch.ops.ext.row_ids.default, {"output_size": output_size, "fill": fill}
+    return _vmap_each_example(op, "output_size", info, in_dims, offsets, **options)
+
+
+def _row_ids_dtensor(offsets: Any, *args: Any, **options: Any) -> Tensor:
+    ids = torch.ops.ext.row_ids.default(offsets.full_tensor(), *args, **options)
     return type(offsets).from_local(ids, offsets.device_mesh)
 
 
@@ -461,7 +467,7 @@ register(
     check=_check_row_ids,
     meta=_row_ids_meta,
     decomposition=_decompose_row_ids,
-    needs_host=lambda node: node.kwargs.get("output_size") is None,
-    vmap=partial(_vmap_each_example, torch.ops.ext.row_ids.default, "output_size"),
+    needs_host=lambda node: (*node.args, node.kwargs.get("output_size"))[1] is None,
+    vmap=_vmap_row_ids,
     on_dtensor=_row_ids_dtensor,
 )

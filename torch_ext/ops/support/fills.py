@@ -23,8 +23,8 @@ def as_number(op: str, fill: Any) -> Any:
     if not isinstance(fill, (int, float, complex)):
         raise RuntimeError(f"{op}: fill is {arguments.describe(fill)}; it must be a number")
     # Tracing must not guard on a symbol, which Dynamo shows as an int.
-    is_eager_int = isinstance(fill, int) and not torch.compiler.is_dynamo_compiling()
-    if is_eager_int and not -(2**63) <= fill < 2**64:
+    is_eager = not torch.compiler.is_dynamo_compiling()
+    if is_eager and isinstance(fill, int) and not -(2**63) <= fill < 2**64:
         raise RuntimeError(f"{op}: fill is {arguments.describe(fill)}, which does not fit 64 bits")
     return fill
 

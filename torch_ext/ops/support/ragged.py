@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.types import IntLikeType
 
 from torch_ext.ops.support import fills
 
@@ -17,7 +16,7 @@ def check_side(op: str, side: str) -> None:
         raise ValueError(f"{op}: side is '{side}'; it must be 'left' or 'right'")
 
 
-def data_mask(kept: Tensor, length: IntLikeType, side: str) -> Tensor:
+def data_mask(kept: Tensor, length: int, side: str) -> Tensor:
     """For rows of `length` places, of which `kept` hold data."""
     places = torch.arange(length, device=kept.device)
     return places >= length - kept[:, None] if side == "left" else places < kept[:, None]
