@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks, fills, ragged
+from torch_ext.ops.support import arguments, checks, fills, joining, ragged
 from torch_ext.ops.support.batching import batch_first
 from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import OPERATORS, register
@@ -66,13 +66,12 @@ def stack_padded(
         return recorded
     for position, part in enumerate(parts):
         arguments.check_tensor(_OP, f"tensors[{position}]", part)
-    lengths = None if length is None else _as_list(length)
     return arguments.call(
         torch.ops.ext.stack_padded.default,
         tensors,
         fills.as_number(_OP, fill),
         dims=[arguments.as_fixed_int(_OP, "dims", dim) for dim in _as_list(dims)],
-        length=lengths and [arguments.as_int(_OP, "length", each) for each in lengths],
+        length=None if length is None else _as_lengths(length),
         multiple_of=arguments.as_int(_OP, "multiple_of", multiple_of),
         side=side,
     )
@@ -80,6 +79,16 @@ def stack_padded(
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple, range)) else [value]
+
+
+def _as_lengths(length: Any) -> Any:
+    """`jit.trace` holds a size as a tensor, and can follow a list of them only as one tensor."""
+    lengths = [arguments.as_int(_OP, "length", each) for each in _as_list(length)]
+    if any(isinstance(each, Tensor) for each in lengths):
+        return torch.stack(
+            [x.reshape(()).cpu() if isinstance(x, Tensor) else torch.full((), x) for x in lengths]
+        )
+    return lengths
 
 
 # Checks and the meta kernel
@@ -94,15 +103,16 @@ def _wrap_dims(dims: Sequence[int], rank: int) -> list[int]:
     return wrapped
 
 
-def _check_like_first(name: str, tensor: Tensor, first: Tensor, dims: Sequence[int]) -> None:
+def _check_like_first(tensors: Sequence[Tensor], position: int, dims: Sequence[int]) -> None:
+    first, tensor = tensors[0], tensors[position]
+
     def message() -> str:
         return (
-            f"{_OP}: {name} has shape {list(tensor.shape)}; it must have shape "
+            f"{_OP}: tensors[{position}] has shape {list(tensor.shape)}; it must have shape "
             f"{list(first.shape)}, like tensors[0], except along dims {list(dims)}"
         )
 
-    checks.check_dense(_OP, name, tensor)
-    checks.check_same_device(_OP, name, tensor, "tensors[0]", first)
+    joining.check_later_input(_OP, tensors, position)
     torch._check(tensor.dim() == first.dim(), message)
     for dim in set(range(first.dim())).difference(_wrap_dims(dims, first.dim())):
         torch._check(tensor.shape[dim] == first.shape[dim], message)
@@ -136,29 +146,19 @@ def _padded_size(
 def _check_inputs(
     tensors: Sequence[Tensor],
     fill: complex = 0,
-    *,
     dims: Sequence[int] = (0,),
     length: Sequence[IntLikeType] | None = None,
     multiple_of: IntLikeType = 1,
+    *,
     side: str = "right",
 ) -> tuple[dict[int, IntLikeType], torch.dtype]:
     """Validates the arguments, and returns the size of each padded dim and the result's dtype."""
     ragged.check_side(_OP, side)
-    if not tensors:
-        raise RuntimeError(f"{_OP}: tensors is empty; it must hold at least one tensor")
-    first = tensors[0]
-    checks.check_dense(_OP, "tensors[0]", first)
-    wrapped, dtype = _wrap_dims(dims, first.dim()), first.dtype
-    for position, tensor in enumerate(tensors[1:], start=1):
-        name = f"tensors[{position}]"
-        _check_like_first(name, tensor, first, dims)
-        try:
-            dtype = torch.promote_types(dtype, tensor.dtype) if tensor.dtype != dtype else dtype
-        except RuntimeError:
-            raise RuntimeError(
-                f"{_OP}: {name} is {checks.dtype_name(tensor.dtype)}, "
-                f"which has no common dtype with {checks.dtype_name(dtype)}"
-            ) from None
+    joining.check_first_input(_OP, tensors)
+    wrapped = _wrap_dims(dims, tensors[0].dim())
+    for position in range(1, len(tensors)):
+        _check_like_first(tensors, position, dims)
+    dtype = joining.promote_inputs(_OP, tensors)
     lengths = [None] if length is None else length
     if len(lengths) not in (1, len(dims)):
         raise RuntimeError(
@@ -191,9 +191,9 @@ def _stack_padded_meta(tensors: Sequence[Tensor], *args: Any, **options: Any) ->
 
 
 def _decompose_stack_padded(
-    tensors: Sequence[Tensor], fill: complex = 0, *, side: str = "right", **options: Any
+    tensors: Sequence[Tensor], fill: complex = 0, *args: Any, side: str = "right", **options: Any
 ) -> tuple[Tensor, Tensor]:
-    sizes, dtype = _check_inputs(tensors, fill, side=side, **options)
+    sizes, dtype = _check_inputs(tensors, fill, *args, side=side, **options)
     stack = OPERATORS[torch.ops.ext.stack.default].decomposition
 
     def pad(tensor: Tensor, shape: Sequence[Any], element: Any) -> Tensor:
@@ -215,13 +215,14 @@ def _vmap_stack_padded(
     info: Any,
     in_dims: Any,
     tensors: Sequence[Tensor],
-    *args: Any,
+    fill: complex = 0,
     dims: Sequence[int] = (0,),
+    *args: Any,
     **options: Any,
 ) -> Any:
     parts = [batch_first(info, *each) for each in zip(tensors, in_dims[0], strict=True)]
     moved = [1 + dim for dim in _wrap_dims(dims, parts[0].dim() - 1)]
-    return torch.ops.ext.stack_padded(parts, *args, dims=moved, **options), (1, None)
+    return torch.ops.ext.stack_padded(parts, fill, moved, *args, **options), (1, None)
 
 
 def _stack_padded_dtensor(tensors: Sequence[Any], *args: Any, **options: Any) -> Any:
