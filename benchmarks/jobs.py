@@ -23,7 +23,7 @@ from benchmarks import harness as h
 from benchmarks.cases.inputs import make
 from benchmarks.report import describe_machine, table
 
-ROUNDS = 31
+ROUNDS = 101
 
 # A job's name, our seconds, stock's seconds, and the speed-up that it should reach, if any.
 Row = tuple[str, float, float, float | None]
@@ -40,7 +40,9 @@ def on_and_off(name: str, job: h.Call, target: float) -> Row:
     contest = h.Contest({h.DIRECT: with_setting(True), h.EAGER: with_setting(False)})
     h.check_equal(contest, contest.calls)
     seconds = measure.time_interleaved(contest.calls, ROUNDS, "cpu")
-    return name, statistics.median(seconds[h.DIRECT]), statistics.median(seconds[h.EAGER]), target
+    # The ratio is taken round by round, which cancels the machine's drift.
+    ours = statistics.median(seconds[h.DIRECT])
+    return name, ours, ours * h.compare(seconds[h.DIRECT], seconds[h.EAGER]).median, target
 
 
 def generation_with_huge_pages() -> Iterator[Row]:

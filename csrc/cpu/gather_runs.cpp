@@ -352,10 +352,9 @@ bool copy_with(const GatherPlan& plan, const Box& item) {
 }  // namespace
 
 bool suits_run_loops(const GatherPlan& plan, const Box& item) {
-  if (item.run >= kLongRun) {
-    const int64_t runs = count_lines(plan, item) * plan.copy.places.size;
-    return this_processor().is_amd && runs >= kFewestLongRuns;
-  }
+  const int64_t runs = count_lines(plan, item) * plan.copy.places.size;
+  if (is_non_temporal_segment(item.run, runs * item.run)) return false;
+  if (item.run >= kLongRun) return this_processor().is_amd && runs >= kFewestLongRuns;
   if (item.run >= kCacheLine) return true;
   const bool gathers = plan.copy.to_grid;
   // Planes that lie within a place and within a slot are best copied together.

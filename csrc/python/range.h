@@ -4,7 +4,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/TracerMode.h>
 #include <c10/core/DefaultDtype.h>
-#include <c10/core/InferenceMode.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
 #include "ops/support/device.h"
@@ -30,15 +29,19 @@ at::Tensor scalar_tensor(Number value) {
   return tensor;
 }
 
-// The default start and step are made once, and never freed, since torch may be gone at exit.
+// Making a tensor for each int would be much of a short range's time, so three are used again
+// whenever nothing else holds them. The GIL guards them. They are never freed, since torch may be
+// gone at exit.
 inline at::Tensor integer_tensor(int64_t value) {
-  static const auto* const kDefaults = [] {
-    const c10::InferenceMode outside(false);
-    return new std::array{scalar_tensor(int64_t{0}), scalar_tensor(int64_t{1})};
-  }();
-  // A trace would keep the shared tensor as a constant, which its owner may move or change.
-  const bool is_default = (value == 0 || value == 1) && !at::tracer::impl::is_dispatch_enabled();
-  return is_default ? (*kDefaults)[value] : scalar_tensor(value);
+  if (at::tracer::impl::is_dispatch_enabled()) return scalar_tensor(value);  // a trace keeps it
+  static auto& spares = *new std::array<at::Tensor, 3>;
+  for (at::Tensor& spare : spares) {
+    if (!spare.defined()) return spare = scalar_tensor(value);
+    if (spare.use_count() > 1 || spare.storage().use_count() > 1) continue;
+    *static_cast<int64_t*>(spare.mutable_data_ptr()) = value;
+    return spare;
+  }
+  return scalar_tensor(value);
 }
 
 inline bool parse(PyObject* object, TensorOrNumber& bound) {
@@ -58,6 +61,12 @@ inline bool parse(PyObject* object, TensorOrNumber& bound) {
   return true;
 }
 
+inline bool is_small_integer(PyObject* object) {
+  constexpr int64_t kLimit = kMinElementsToReleaseGil / 2;
+  int64_t value;
+  return parse(object, value) && -kLimit < value && value < kLimit;
+}
+
 template <>
 inline PyObject* function_entry<ops::range::range>(Objects objects) {
   Arguments<ops::range::range, TensorOrNumber> arguments;
@@ -67,7 +76,9 @@ inline PyObject* function_entry<ops::range::range>(Objects objects) {
   // Initialises torch.cuda as stock factories do, or it would not know that it holds memory.
   if (kHasCuda && device && device->is_cuda()) torch::utils::device_lazy_init(at::kCUDA);
   // Small arguments can ask for a large output.
-  return call<ops::range::range>(arguments, /*release_gil=*/true);
+  const bool is_short = is_small_integer(objects[0]) && is_small_integer(objects[1]) &&
+                        is_small_integer(objects[2]) && !device;
+  return call<ops::range::range>(arguments, /*release_gil=*/!is_short);
 }
 
 }  // namespace ext::python

@@ -41,6 +41,14 @@ def test_cat_of_a_cache_and_a_step():
     assert torch.equal(torch_ext.cat(parts, 1), torch.cat(parts, 1))
 
 
+def test_gather_and_scatter_of_long_slots():
+    array, index = counting(900 * 5001).view(900, 5001), torch.randperm(900)
+    gathered = torch_ext.array_gather(array, index)
+    assert torch.equal(gathered, array[index])
+    torch_ext.array_scatter(restored := torch.zeros_like(array), index, gathered)
+    assert torch.equal(restored, array)
+
+
 def test_write_of_one_large_slot():
     value = counting(BYTES, uint8)
     array = torch.zeros(3, BYTES, dtype=uint8)

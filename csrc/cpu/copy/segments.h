@@ -12,6 +12,11 @@
 
 namespace ext::cpu {
 
+// Each such segment ends with a fence, which a shorter one does not repay.
+inline bool is_non_temporal_segment(int64_t bytes, int64_t job_bytes) {
+  return bytes >= (16 << 10) && suits_non_temporal(bytes, job_bytes);
+}
+
 // Repeats a Fill over adjacent elements.
 class Filler {
  public:
@@ -75,7 +80,7 @@ class SegmentCopier {
 
  private:
   void copy_run(char* dst, const char* src, int64_t bytes) const {
-    if (!suits_non_temporal(bytes, job_bytes_)) return void(std::memcpy(dst, src, bytes));
+    if (!is_non_temporal_segment(bytes, job_bytes_)) return void(std::memcpy(dst, src, bytes));
     const StoreFence fence;
     loops<CopyLoops>().copy_non_temporal(dst, src, bytes);
   }
