@@ -6,11 +6,12 @@ JAX sizes its thread pool by the cores that it may use. A peer that is not insta
 
 import argparse
 import importlib.util
+import logging
 import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -177,10 +178,19 @@ def write_contest(peers: Sequence[str], slot_bytes: int) -> h.Contest:
     value, index = make((slot_bytes // 4,), float32), torch.tensor([2])
     ours, stock, numpy_array = (torch.zeros(4, len(value)) for _ in range(3))
     target, source = numpy_array.numpy(), value.numpy()
+
+    def write_ours() -> Tensor:
+        torch_ext.array_write(ours, index, value)
+        return ours
+
+    def assign(array: Any, new: Any) -> Any:
+        array[2] = new
+        return array
+
     calls: dict[str, h.Call] = {
-        h.DIRECT: lambda: (torch_ext.array_write(ours, index, value), ours)[1],
-        h.EAGER: lambda: (stock[2].copy_(value), stock)[1],
-        h.NUMPY: lambda: (np.copyto(target[2], source), target)[1],
+        h.DIRECT: write_ours,
+        h.EAGER: partial(assign, stock, value),
+        h.NUMPY: partial(assign, target, source),
     }
     if JAX in peers:
         import jax
@@ -204,19 +214,32 @@ def contests(peers: Sequence[str], threads: int) -> Iterator[tuple[str, h.Contes
         yield f"array_write {mib} MiB", write_contest(peers, mib << 20)
 
 
+def then_read(call: h.Call) -> None:
+    """Non-temporal stores are quicker, but leave the result's next reader a cold cache."""
+    result = call()
+    for part in result if isinstance(result, (list, tuple)) else [result]:
+        np.asarray(part).max()
+
+
+def speedups(calls: Mapping[str, h.Call]) -> dict[str, float]:
+    seconds = measure.time_interleaved(calls, ROUNDS, "cpu")
+    ours = seconds.pop(h.DIRECT)
+    return {peer: h.compare(ours, times).median for peer, times in seconds.items()}
+
+
 def report(threads: int) -> None:
     peers = [name for name, module in _MODULES.items() if importlib.util.find_spec(module)]
     columns, rows, leads = [h.EAGER, h.NUMPY, *peers], [], []
     for name, contest in contests(peers, threads):
         h.check_equal(contest, contest.calls)
-        seconds = measure.time_interleaved(contest.calls, ROUNDS, "cpu")
-        ours = seconds.pop(h.DIRECT)
-        ratios = {peer: h.compare(ours, times).median for peer, times in seconds.items()}
-        leads.append(min(ratios.values()))
+        ratios = speedups(contest.calls)
+        best = min(ratios, key=ratios.__getitem__)
+        read = speedups({x: partial(then_read, contest.calls[x]) for x in (h.DIRECT, best)})
+        leads.append(ratios[best])
         cells = [f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in columns]
-        rows.append([name, f"{statistics.median(ours) * 1e6:,.0f}", *cells, f"{leads[-1]:.2f}"])
+        rows.append([name, *cells, f"{ratios[best]:.2f}", f"{read[best]:.2f}"])
     print(f"### {threads} thread(s)\n")
-    print(table(["Case", "µs", *(f"vs {peer}" for peer in columns), "vs the best"], rows))
+    print(table(["Case", *(f"vs {x}" for x in columns), "vs the best", "and then read"], rows))
     print(
         f"\nAgainst the best peer: geometric mean {statistics.geometric_mean(leads):.2f}x (target "
         f"{MEAN_TARGET}x), {sum(lead < FLOOR for lead in leads)} of {len(leads)} under {FLOOR}x. "
@@ -229,6 +252,7 @@ def main() -> None:
     parser.add_argument("--here", action="store_true", help="only on this process's cores")
     cores = os.sched_getaffinity(0)
     if parser.parse_args().here:
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         torch.set_num_threads(len(cores))
         return report(len(cores))
     for allowed in ({min(cores)}, cores):
