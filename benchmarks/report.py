@@ -56,8 +56,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def overview(results: Sequence[Result]) -> str:
+    """One row for each group, against eager PyTorch."""
+    groups: dict[str, list[float]] = {}
+    for result in results:
+        groups.setdefault(result.case.group, []).append(result.speedup(DIRECT, EAGER).median)
+    figures = statistics.geometric_mean, min, max
+    rows = [[name, str(len(x)), *(f"{f(x):.2f}" for f in figures)] for name, x in groups.items()]
+    return table(["Group", "Cases", "Geometric mean", "Lowest", "Highest"], rows)
+
+
 def markdown(results: Sequence[Result]) -> str:
-    lines = []
+    lines = ["### Overview", "", overview(results), ""]
     for group, grouped in groupby(results, key=lambda result: result.case.group):
         members = list(grouped)
         pairs = {

@@ -52,7 +52,7 @@ def range(
     """
     if end is None:
         start, end = 0, start
-    if isinstance(device, (str, int)):
+    if device is not None and isinstance(device, (str, int)):
         device = torch.device(device)
     # jit.trace cannot record a device by itself.
     if not is_dynamo_compiling() and (device is None or not torch.jit.is_tracing()):
