@@ -9,6 +9,7 @@
 #include "cpu/parallel.h"
 #include "ops/support/overlap.h"
 #include "ops/support/pool.h"
+#include "python/collation.h"
 #include "python/entry.h"
 #include "python/lists.h"
 #include "python/operator_call.h"
@@ -82,6 +83,10 @@ std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
       fastcall<overlap_refusal_entry>("overlap_refusal"),
       fastcall<make_operator_call>("operator_call"),
+      fastcall<collation::dict_columns>("dict_columns"),
+      fastcall<collation::measure_samples>("measure_samples"),
+      fastcall<collation::join_samples>("join_samples"),
+      fastcall<collation::map_pages>("map_pages"),
       fastcall<set_pool_bound>("set_pool_bound"),
       {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
