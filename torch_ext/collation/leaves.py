@@ -37,6 +37,9 @@ _NUMPY_DTYPES = {
     **{"e": torch.half, "f": torch.float, "d": torch.double, "F": torch.cfloat, "D": torch.cdouble},
 }
 
+# Larger samples repay the checks before `stack`, whose loops suit large and strided copies better.
+_MOST_ELEMENTS_WITHOUT_STACK = 4 << 10
+
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
@@ -71,12 +74,16 @@ class Leaf(NamedTuple):
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
         first = samples[0]
-        is_dense = first.layout == torch.strided and not (first.is_nested or first.is_quantized)
+        if self.fill is None and first.numel() > _MOST_ELEMENTS_WITHOUT_STACK:
+            return self._plan_by_operators(samples)
+        if self.options.memory_format is not None and self._format_for(samples) is not None:
+            return self._plan_by_operators(samples)
+        return self._plan_direct(samples, None, self.fill) or self._plan_by_operators(samples)
+
+    def _plan_by_operators(self, samples: Sequence[Any]) -> Build:
+        first = samples[0]
+        is_dense = _is_dense(first)
         is_padded = self.fill is not None and is_dense and first.dim() > 0
-        if is_padded and not self._may_need_format(first.dim(), first.is_contiguous()):
-            build = self._plan_direct(samples, None, self.fill)
-            if build:
-                return build
         other_types = set(map(type, samples)) - _PLAIN_TYPES
         if not all(issubclass(kind, Tensor) for kind in other_types):
             if is_padded:
@@ -109,13 +116,18 @@ class Leaf(NamedTuple):
         if is_dynamo_compiling():
             return None
         call = (samples, numpy_dtype, fill, self.options.multiple_of, self.options.side == "left")
-        if not self.parcel:
-            result = self._call(direct.join_samples, *call, None)
-            return None if result is NotImplemented else lambda: result
-        measures = self._call(direct.measure_samples, *call)
-        if measures is NotImplemented:
+        try:
+            found = (
+                direct.measure_samples(*call) if self.parcel else direct.join_samples(*call, None)
+            )
+        except RuntimeError as error:
+            errors.reword(error, self.path)
+            raise
+        if found is NotImplemented:
             return None
-        make_out = self.parcel.reserve(*measures)
+        if not self.parcel:
+            return lambda: found
+        make_out = self.parcel.reserve(*found)
 
         def build() -> Tensor:
             result = direct.join_samples(*call, make_out())
@@ -153,7 +165,7 @@ class Leaf(NamedTuple):
         if self.parcel and is_dense and (dtype := _common_dtype(samples)) != first.dtype:
             samples = [first.to(dtype), *samples[1:]]  # PyTorch's output has the first one's dtype
         result = errors.call_stock(stock.collate_tensor_fn, samples, self.path)
-        result = _in_format(result, self._format_for(samples) if is_dense else None)
+        result = _in_format(result, self._format_for(samples))
         return lambda: result
 
     def _may_need_format(self, rank: int, is_contiguous: bool) -> bool:
@@ -164,7 +176,9 @@ class Leaf(NamedTuple):
 
     def _format_for(self, samples: Sequence[Tensor]) -> torch.memory_format | None:
         asked, first = self.options.memory_format, samples[0]
-        if asked is None or not self._may_need_format(first.dim(), first.is_contiguous()):
+        if asked is None or not _is_dense(first):
+            return None
+        if not self._may_need_format(first.dim(), first.is_contiguous()):
             return None
         if asked == torch.preserve_format and all(map(_has_channels_last, samples)):
             return _CHANNELS_LAST[first.dim()]
@@ -203,9 +217,13 @@ def _list_as_tensor(items: list[Any]) -> Tensor | None:
     return torch.tensor(items, dtype=dtype)
 
 
-def _has_channels_last(sample: Tensor) -> bool:
+def _is_dense(sample: Tensor) -> bool:
+    return sample.layout == torch.strided and not (sample.is_nested or sample.is_quantized)
+
+
+def _has_channels_last(sample: object) -> bool:
     """As an HWC image has once it is permuted to CHW, even if it was cropped."""
-    strides = sample.stride() if sample.layout == torch.strided and not sample.is_nested else ()
+    strides = sample.stride() if isinstance(sample, Tensor) and _is_dense(sample) else ()
     return len(strides) > 2 and strides[0] == 1 < strides[-1] <= strides[-2]
 
 

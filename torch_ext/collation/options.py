@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -12,13 +12,11 @@ from torch_ext.ops.support import arguments, fills, ragged
 Pad: TypeAlias = complex | Mapping[Any, "Pad"] | None
 
 
-class Entry(NamedTuple):
-    name: str  # as in pad['ids']
-    padding: "Padding"
+# For each key: a name for errors, such as "pad['ids']", and what holds under the key.
+Entries: TypeAlias = dict[Any, tuple[str, "Padding"]]
 
-
-# What holds for a part of the samples: no padding, one fill, or an entry for some of its keys.
-Padding: TypeAlias = complex | dict[Any, Entry] | None
+# What holds for a part of the samples: one fill, entries for some of its keys, or no padding.
+Padding: TypeAlias = complex | Entries | None
 
 
 class Options:
@@ -39,12 +37,15 @@ class Options:
         self.padding = self._parse(pad, "pad")
 
     def _parse(self, pad: Any, name: str) -> Padding:
-        if pad is None:
-            return None
-        if isinstance(pad, Mapping):
-            names = {key: f"{name}[{key!r}]" for key in pad}
-            self._unmet.update(dict.fromkeys(names.values()))
-            return {key: Entry(each, self._parse(pad[key], each)) for key, each in names.items()}
+        if pad is None or type(pad) is float or (type(pad) is int and abs(pad) < 2**63):
+            return pad
+        if isinstance(pad, (dict, Mapping)):
+            entries = {}
+            for key, inner in pad.items():
+                inner_name = f"{name}[{key!r}]"
+                self._unmet[inner_name] = None
+                entries[key] = (inner_name, self._parse(inner, inner_name))
+            return entries
         try:
             return fills.as_number(OP, pad)
         except (RuntimeError, ValueError):
@@ -53,21 +54,16 @@ class Options:
                 "a mapping from key to fill, or None"
             ) from None
 
-    def padding_under(self, padding: Padding, *keys: Any) -> Padding:
+    def padding_under(self, padding: Entries, keys: tuple[Any, ...]) -> Padding:
         """For the child that goes by any of `keys`."""
-        if not isinstance(padding, dict):
-            return padding
         for key in keys:
             if key in padding:
-                self._unmet.pop(padding[key].name, None)
-                return padding[key].padding
+                name, inner = padding[key]
+                self._unmet.pop(name, None)
+                return inner
         # A name is looked for further down. A position is not, since any sequence has it.
         return {key: x for key, x in padding.items() if not isinstance(key, numbers.Integral)}
 
     def check_all_keys_were_met(self) -> None:
         for name in self._unmet:
             raise ValueError(f"{OP}: {name} is given, but batch[0] has no such key")
-
-
-def fill_of(padding: Padding) -> complex | None:
-    return None if isinstance(padding, dict) else padding

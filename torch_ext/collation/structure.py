@@ -13,7 +13,7 @@ from torch_ext._native import direct
 from torch_ext.collation import errors, sending
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.leaves import Build, Leaf
-from torch_ext.collation.options import Options, Padding, fill_of
+from torch_ext.collation.options import Options, Padding
 from torch_ext.ops.support import arguments
 
 _NUMBER_FUNCTIONS = (stock.collate_int_fn, stock.collate_float_fn, stock.collate_numpy_scalar_fn)
@@ -27,7 +27,7 @@ def plan(
     parcel: sending.Parcel | None,
 ) -> Build:
     """Plans the part of the batch that each of `samples` is at `path` of."""
-    first, fill = samples[0], fill_of(padding)
+    first, fill = samples[0], None if isinstance(padding, dict) else padding
     function = _registered_function(first)
     if function is not None:
         return _plan_leaf(function, samples, Leaf(path, fill, options, parcel))
@@ -35,9 +35,10 @@ def plan(
         return Leaf(path, fill, options, parcel).plan_lists(samples)
 
     def plan_child(column: Sequence[Any], step: str, *keys: Any) -> Build:
-        return plan(column, path + step, options.padding_under(padding, *keys), options, parcel)
+        inner = options.padding_under(padding, keys) if isinstance(padding, dict) else padding
+        return plan(column, path + step, inner, options, parcel)
 
-    if isinstance(first, Mapping):
+    if isinstance(first, (dict, Mapping)):  # a dict is much quicker to check for
         keys = tuple(first)
         columns = zip(keys, _columns_by_key(samples, keys, path), strict=True)
         builds = {key: plan_child(column, f"[{key!r}]", key) for key, column in columns}
