@@ -20,7 +20,9 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 import torch_ext
 from tests.helpers import DENSE_DTYPES, LAYOUTS, ROOT, assert_same_bits, make, run_python, slow
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*not writable")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*fork", "ignore:.*not writable", "ignore:.*masked element", "ignore:.*extremely slow"
+)
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -325,6 +327,7 @@ def test_pads_as_pad_sequence_does(dtype, form, side):
     ("rows", "fill", "expected"),
     [
         ([[1], [0.1, 2]], 0, torch.tensor([[1, 0], [0.1, 2]], dtype=torch.double)),
+        ([[1], (0.1, 2)], 0, torch.tensor([[1, 0], [0.1, 2]], dtype=torch.double)),
         ([[True], [2**62 + 1, False]], 0, torch.tensor([[1, 0], [2**62 + 1, 0]])),
         ([[], [np.int8(1)]], -1, torch.tensor([[-1], [1]], dtype=torch.int8)),
         ([[], [np.True_]], 0, torch.tensor([[False], [True]])),

@@ -44,6 +44,8 @@ _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Leaf(NamedTuple):
+    """Each `plan_` method takes the samples of this leaf, by the kind of the first."""
+
     path: str
     fill: complex | None
     options: Options
@@ -73,10 +75,9 @@ class Leaf(NamedTuple):
         return self._plan_converted(samples)
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
-        first = samples[0]
-        if self.fill is None and first.numel() > _MOST_ELEMENTS_WITHOUT_STACK:
+        if self.fill is None and samples[0].numel() > _MOST_ELEMENTS_WITHOUT_STACK:
             return self._plan_by_operators(samples)
-        if self.options.memory_format is not None and self._format_for(samples) is not None:
+        if self._format_for(samples) is not None:
             return self._plan_by_operators(samples)
         return self._plan_direct(samples, None, self.fill) or self._plan_by_operators(samples)
 
@@ -113,6 +114,7 @@ class Leaf(NamedTuple):
     def _plan_direct(
         self, samples: Sequence[Any], numpy_dtype: torch.dtype | None, fill: complex | None
     ) -> Build | None:
+        """None if the samples are not for reading in place. Given a dtype, they are NumPy's."""
         if is_dynamo_compiling():
             return None
         call = (samples, numpy_dtype, fill, self.options.multiple_of, self.options.side == "left")
@@ -148,7 +150,7 @@ class Leaf(NamedTuple):
         tensors: list[Tensor | None] = []
         for position, sample in enumerate(samples):
             try:
-                is_list = self.fill is not None and isinstance(sample, list)
+                is_list = self.fill is not None and isinstance(sample, (list, tuple))
                 tensors.append(_list_as_tensor(sample) if is_list else torch.as_tensor(sample))
             except errors.REFUSALS as error:
                 errors.quote(error, position, self.path)
@@ -208,7 +210,7 @@ class Leaf(NamedTuple):
                 )
 
 
-def _list_as_tensor(items: list[Any]) -> Tensor | None:
+def _list_as_tensor(items: Sequence[Any]) -> Tensor | None:
     """Python's floats are float64, as they are on their own."""
     kinds = set(map(type, items))
     if not kinds:
