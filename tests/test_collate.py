@@ -598,3 +598,9 @@ def test_worker_refuses_a_gradient_that_it_could_not_send(pad):
     data = [{"x": torch.ones(2)}, {"x": torch.ones(2, requires_grad=True)}]
     with pytest.raises(RuntimeError, match=r"batch\[1\]\['x'\] requires grad"):
         in_worker(collate_with, [(data, {"pad": pad})])
+
+
+@pytest.mark.parametrize("kind", [TypeError, RuntimeError])
+def test_none_after_a_tensor_is_caught_as_stocks_error_and_as_the_released_one(kind):
+    with pytest.raises(kind, match=r"batch\[1\] is .*; it must be a tensor"):
+        torch_ext.collate([torch.ones(2), None])

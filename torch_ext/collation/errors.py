@@ -12,6 +12,10 @@ Result = TypeVar("Result")
 REFUSALS = (OverflowError, RuntimeError, TypeError, ValueError)
 
 
+class NotATensorError(TypeError, RuntimeError):
+    """`default_collate` raises the first, and programs written for 0.2 catch the second."""
+
+
 def name(position: int, path: str) -> str:
     return f"batch[{position}]{path}"
 

@@ -196,7 +196,7 @@ class Leaf(NamedTuple):
     def _refuse_other_types(self, samples: Sequence[Any]) -> None:
         for position, sample in enumerate(samples):
             if not isinstance(sample, Tensor) and not hasattr(sample, "__torch_function__"):
-                raise TypeError(
+                raise errors.NotATensorError(
                     f"{OP}: {name(position, self.path)} is {arguments.describe(sample)}; it must "
                     f"be a tensor, like {name(0, self.path)}"
                 )
