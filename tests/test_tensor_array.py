@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import tensor as t
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_ext
 from tests.helpers import DENSE_DTYPES, LOOPS_CAN_WRITE, assert_same_bits, make, name_of, slow
@@ -66,7 +67,9 @@ def test_keeps_the_bits_of_every_dtype(capacity, dtype):
     [
         (3, torch.ones(3), "value has shape"),
         (3, torch.ones(2).double(), "value is float64"),
-        (3, torch.ones(2, requires_grad=True), "requires grad"),
+        (3, torch.ones(3, requires_grad=True), "value (has shape|requires grad)"),
+        (3, torch.ones(2, device="meta"), "value is on meta"),
+        (3, torch.ones(2).to_sparse(), "value is not strided"),
         (3, [1.0, 1.0], "must be a tensor"),
         (-1, torch.ones(2), "index is -1"),
         (2**63, torch.ones(2), "index is 9223372036854775808"),
@@ -80,7 +83,7 @@ def test_keeps_the_bits_of_every_dtype(capacity, dtype):
 def test_failed_write_changes_nothing(capacity, index, value, message):
     array = TensorArray.from_tensor(torch.randn(2, 2), capacity)
     before, buffer = state(array), array.buffer
-    with pytest.raises((RuntimeError, IndexError), match=message):
+    with pytest.raises((RuntimeError, IndexError), match=f"^TensorArray.write: .*{message}"):
         array.write(index, value)
     assert_same_bits(state(array), before)
     assert array.buffer is buffer
@@ -96,7 +99,17 @@ def test_failed_write_changes_nothing(capacity, index, value, message):
         (lambda: TensorArray.from_tensor(t(1)), "at least one dim"),
         (lambda: TensorArray.from_tensor([1]), "must be a tensor"),
         (lambda: TensorArray.from_tensor(torch.ones(3), 2), "capacity is 2; it must be at least 3"),
-        (lambda: TensorArray.from_tensor(torch.ones(3, requires_grad=True)), "requires grad"),
+        (lambda: TensorArray.from_tensor(torch.ones(3, requires_grad=True), 3), "requires grad"),
+        (lambda: TensorArray(None, 3), "capacity is 3; it must be None"),
+        (lambda: TensorArray((None, 2), 3), "capacity is 3; it must be None"),
+        (lambda: TensorArray((None, -1)), r"element_shape is \(None, -1\)"),
+        (lambda: TensorArray.from_list(3), "values is 3"),
+        (lambda: TensorArray.from_list(torch.ones(2)), "use from_tensor"),
+        (lambda: TensorArray.from_list([], 2), "values is empty"),
+        (lambda: TensorArray.from_list([t(1), None]), r"values\[1\] is None"),
+        (lambda: TensorArray.from_list([t(1), t(1.0)]), r"values\[1\] is float32"),
+        (lambda: TensorArray.from_list([t(1), t([1])], 2), r"values\[1\] has shape \[1\]"),
+        (lambda: TensorArray.from_list([t(1)] * 3, 2), "capacity is 2; it must be at least 3"),
     ],
 )
 def test_refuses_to_be_made(make_array, message):
@@ -129,6 +142,60 @@ def test_appending_copies_each_element_less_than_twice():
         array.append(t(1.0))
         copied += length * (array.buffer is not buffer)
     assert copied < 2000 and len(array.buffer) == 1024
+
+
+@each_kind
+class TestSmallWritesThatSkipTheDispatcher:
+    """Each array has room, since growing takes the usual way."""
+
+    @pytest.fixture
+    def array(self, capacity):
+        array = TensorArray.from_tensor(torch.zeros(4, 2, 2), capacity)
+        array.truncate(1)
+        return array
+
+    def test_value_may_have_any_layout_or_be_a_view_of_the_slot(self, array):
+        square = t([[1.0, 2.0], [3.0, 4.0]])
+        array.write(0, square)
+        array.write(0, array.buffer[0].T)
+        array.append(square.T)
+        array.append(t(5.0).expand(2, 2))
+        array.append(square._neg_view())
+        assert_same_bits(array.stack(), torch.stack([square.T, square.T, square * 0 + 5, -square]))
+
+    def test_autograd_notices_the_write(self, array):
+        loss = (torch.ones(2, requires_grad=True) * array.stack()).sum()
+        array.append(torch.ones(2, 2))
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+    def test_modes_and_the_profiler_see_the_write(self, array):
+        seen, value = [], torch.ones(2, 2)
+
+        class Dispatched(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                seen.append(str(func))
+                return func(*args, **kwargs or {})
+
+        class Called(torch.overrides.TorchFunctionMode):
+            __torch_function__ = Dispatched.__torch_dispatch__
+
+        for mode in (Dispatched(), Called()):
+            with mode:
+                array.append(value)
+        with torch.profiler.profile() as profile:
+            array.append(value)
+        assert sum(name.startswith("ext.") for name in seen) == 2
+        assert any(event.name.startswith("ext::") for event in profile.events())
+
+    def test_freed_storage_is_refused(self, array):
+        value = torch.ones(2, 2)
+        value.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match="append: value needs 16 bytes of storage"):
+            array.append(value)
+        array.buffer.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match="append: array needs 64 bytes of storage"):
+            array.append(torch.ones(2, 2))
 
 
 def test_views_keep_the_buffer_from_before_growth():

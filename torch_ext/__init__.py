@@ -8,6 +8,7 @@ results with less overhead per call.
 from torch_ext import _native  # noqa: F401
 
 # isort: split
+from torch_ext._arrays import pytree as _pytree  # noqa: F401
 from torch_ext.collation import collate
 from torch_ext.ops import retired as _retired  # noqa: F401
 from torch_ext.ops.array import array_read, array_read_rows, array_write, array_write_rows
@@ -21,6 +22,7 @@ from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind, unbind_copy
 from torch_ext.tensor_array import TensorArray
+from torch_ext.tensor_array_module import TensorArrayModule
 
 # isort: split
 # Last, since the integrations register whatever the families above have put in the registry.
@@ -30,6 +32,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "TensorArray",
+    "TensorArrayModule",
     "array_gather",
     "array_read",
     "array_read_rows",

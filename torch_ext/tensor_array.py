@@ -1,37 +1,37 @@
-"""`TensorArray`: a list of tensors of one shape, kept in one buffer and indexed by tensors."""
+"""`TensorArray`: a list of tensors that tensors can index, and that compiled code can change.
 
-import numbers
-from collections.abc import Sequence
-from typing import Any
+Its members only pick a store from `torch_ext._arrays`, and hand it the call.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.compiler import is_dynamo_compiling
 
-from torch_ext._compat.scopes import is_fake, traced_depth
-from torch_ext.ops.array import array_read, array_record, array_write
-from torch_ext.ops.stack import stack
-from torch_ext.ops.support import arguments, checks
-
-Index = Tensor | int
-
-_NAME = "TensorArray"
+from torch_ext._arrays import arguments, pickling, stores
+from torch_ext._arrays.arguments import Index, Values
+from torch_ext._arrays.fixed import FixedStore
 
 
 class TensorArray:
-    """Slots of one shape and dtype, in which whatever was never written reads as zero.
+    """Slots of one dtype and device. Values are copied on their way in and out.
 
-    With a `capacity` the buffer never moves, and only `stack` makes the host wait for the GPU, so
-    the array suits compiled loops and CUDA graphs. Without one it grows by doubling, for which the
-    host must read each index.
+    With a `capacity` the slots are one buffer that never moves, and the length is a tensor beside
+    it, so the array suits compiled loops, exported programs and CUDA graphs. Without one it grows,
+    for which the host must read each index, and gradients flow through it.
+
+    A call that fails leaves the array as it was. A slot that was skipped or freed reads as zero.
 
     Args:
-        element_shape: The shape of every element.
+        element_shape: The shape of every element. `None` stands for any size or, in place of the
+            whole, for any shape. Such an array has no capacity, and cannot skip a slot.
         capacity: The number of slots. An index past it is an error.
-        dtype, device: As for `torch.zeros`.
+        dtype, device: As for `torch.zeros`. If the shape is open, those of the first value.
 
     Raises:
-        RuntimeError: A size or the capacity is negative, or no int.
+        RuntimeError: A size or the capacity is negative or no int, or an open shape has a capacity.
 
     Example:
         >>> history = torch_ext.TensorArray((2,), capacity=8)
@@ -41,208 +41,273 @@ class TensorArray:
         [[1.0, 2.0], [0.0, 0.0], [2.0, 4.0]]
     """
 
-    # How deep in traced code the array was made. Arrays that were pickled earlier lack it.
-    _depth = 0
+    _store: stores.Store
 
     def __init__(
         self,
-        element_shape: Sequence[int],
+        element_shape: Sequence[int | None] | None,
         capacity: int | None = None,
         *,
         dtype: torch.dtype | None = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        if not isinstance(element_shape, Sequence) or not all(map(_is_size, element_shape)):
-            raise RuntimeError(
-                f"{_NAME}: element_shape is {element_shape!r}; it must be a sequence of sizes"
-            )
-        if capacity is not None and not _is_size(capacity):
-            raise RuntimeError(
-                f"{_NAME}: capacity is {capacity!r}; it must be None or an int of at least 0"
-            )
-        self._grows = capacity is None
-        sizes = (0 if capacity is None else capacity, *element_shape)
-        shape = [arguments.as_int(_NAME, "a size", size) for size in sizes]
-        self._buffer = torch.zeros(shape, dtype=dtype, device=device)
-        # Each kind of array keeps its length where it needs it, and leaves the other at 0.
-        self._fixed_length = self._buffer.new_zeros((), dtype=torch.int64)
-        self._grown_length = 0
-        self._depth = traced_depth()
+        self._store = stores.new_store(element_shape, capacity, dtype, device)
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, capacity: int | None = None) -> "TensorArray":
         """An array that holds a copy of each slice of `tensor` along dim 0.
 
         Raises:
-            RuntimeError: `tensor` has no dims, needs a gradient, or exceeds `capacity`.
+            RuntimeError: `tensor` has no dims or, with a `capacity`, exceeds it or needs gradients.
         """
-        op = f"{_NAME}.from_tensor"
-        _check_is_tensor(op, "tensor", tensor)
-        checks.check_dense(op, "tensor", tensor)
-        if tensor.dim() == 0:
-            raise RuntimeError(f"{op}: tensor has shape []; it must have at least one dim")
-        length = tensor.shape[0]
+        op = "TensorArray.from_tensor"
+        arguments.check_has_slices(op, "tensor", tensor)
         array = cls(tensor.shape[1:], capacity, dtype=tensor.dtype, device=tensor.device)
-        if capacity is None:
-            array._buffer, array._grown_length = array._new_buffer(length), length
-        elif capacity < length:
-            raise RuntimeError(f"{op}: capacity is {capacity}; it must be at least {length}")
+        _check_capacity_holds(op, capacity, tensor.shape[0])
+        if isinstance(array._store, FixedStore):
+            array._store.fill(op, tensor)
         else:
-            array._fixed_length.fill_(length)
-        _check_needs_no_gradient(op, "tensor", tensor)
-        stack([tensor], out=array._buffer[None, :length])
+            array._extend(op, tensor)
         return array
+
+    @classmethod
+    def from_list(cls, values: Iterable[Tensor], capacity: int | None = None) -> "TensorArray":
+        """An array that holds a copy of each of `values`.
+
+        It takes elements of any shape or, with a `capacity`, of the first value's.
+
+        Raises:
+            RuntimeError: The values differ in dtype or device. With a `capacity`: there are none or
+                too many, they differ in shape, or one needs a gradient.
+        """
+        op = "TensorArray.from_list"
+        listed = arguments.as_values(op, values)
+        if isinstance(listed, Tensor):
+            raise RuntimeError(f"{op}: values is one tensor; use from_tensor for its slices")
+        if capacity is None:
+            array = cls(None)
+        elif listed:
+            first = listed[0]
+            array = cls(first.shape, capacity, dtype=first.dtype, device=first.device)
+            _check_capacity_holds(op, capacity, len(listed))
+        else:
+            raise RuntimeError(f"{op}: values is empty; with a capacity it must give the shape")
+        array._extend(op, listed)
+        return array
+
+    # Properties
 
     @property
     def buffer(self) -> Tensor:
-        """All the slots, written or not. Growing replaces it; earlier views keep the old one."""
-        return self._buffer
+        """All the slots, written or not. Growing replaces it; earlier views keep the old one.
+
+        An array of an open shape has none. While one records gradients, this is `stack()`.
+        """
+        return self._store.buffer
 
     @property
     def length(self) -> Tensor:
-        """One past the highest slot written so far, as a new int64 tensor on the array's device."""
-        if self._grows:
-            return torch.full_like(self._fixed_length, self._grown_length)
-        # Not a clone, which Inductor would drop, and then have to keep the length unwritten.
-        return self._fixed_length.clamp(min=0)
+        """One past the highest slot in use, as a new int64 tensor on the array's device."""
+        return self._store.new_length()
+
+    @property
+    def capacity(self) -> int | None:
+        """The number of slots, or None for an array that grows."""
+        return self._store.buffer.shape[0] if isinstance(self._store, FixedStore) else None
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        """The elements' dtype, or None while it is left to the first value."""
+        return self._store.dtype
+
+    @property
+    def device(self) -> torch.device | None:
+        """The elements' device, or None while it is left to the first value."""
+        return self._store.device
+
+    # Writing
 
     def write(self, index: Index, value: Tensor) -> None:
-        """Copies `value` into a slot. If that fails, the array is as it was.
+        """Copies `value` into a slot.
 
         Raises:
-            IndexError: `index` is negative, or not below the capacity.
-            RuntimeError: `value` does not have the elements' shape, dtype and device.
+            IndexError: `index` is negative, is not below the capacity, or skips a slot of an array
+                whose shape is open.
+            RuntimeError: `value` does not have the elements' shape, dtype and device, or needs a
+                gradient from an array with a capacity.
         """
-        op = f"{_NAME}.write"
-        _check_is_tensor(op, "value", value)
-        if self._grows:
-            self._write_growing(op, _read_index(op, index), value)
-            return
-        array_record(self._buffer, self._fixed_length, self._as_tensor(op, index), value)
+        if is_dynamo_compiling() or not self._store.try_write(index, value):
+            self._write("TensorArray.write", index, value)
 
     def append(self, value: Tensor) -> None:
         """Writes at `length`, in amortised constant time. It raises what `write` raises."""
-        op = f"{_NAME}.append"
-        _check_is_tensor(op, "value", value)
-        if self._grows:
-            self._write_growing(op, self._grown_length, value)
-            return
-        array_record(self._buffer, self._fixed_length, self._fixed_length, value)
+        if is_dynamo_compiling() or not self._store.try_append(value):
+            op = "TensorArray.append"
+            arguments.check_is_tensor(op, "value", value)
+            store = stores.suited_to(op, self._store, value)
+            store.append(op, value)
+            self._adopt(store)
+
+    def extend(self, values: Tensor | Iterable[Tensor]) -> None:
+        """Appends all of a sequence's tensors, or of a tensor's slices along dim 0, or else none.
+
+        It raises what `write` raises.
+        """
+        op = "TensorArray.extend"
+        self._extend(op, arguments.as_values(op, values))
+
+    def __setitem__(self, index: Index, value: Tensor) -> None:
+        """Writes one of the first `length` slots. A negative int counts from the end."""
+        op = "TensorArray.__setitem__"
+        store = self._store
+        if isinstance(store, FixedStore):
+            slot = store.locate(op, index)
+        else:
+            slot = arguments.locate(op, index, store.count())
+        if is_dynamo_compiling() or not store.try_write(slot, value):
+            self._write(op, slot, value)
+
+    # Shortening. With a capacity, none of these waits for the GPU.
+
+    def pop(self) -> Tensor:
+        """Removes the last element, and returns it.
+
+        Raises:
+            IndexError: The array is empty.
+        """
+        value = self._store.pop("TensorArray.pop")
+        self._adopt(stores.after_shortening(self._store))
+        return value
+
+    def truncate(self, n: Index) -> None:
+        """Keeps the first `n` elements, or all if there are fewer.
+
+        Raises:
+            IndexError: `n` is negative.
+        """
+        self._truncate("TensorArray.truncate", n)
+
+    def clear(self) -> None:
+        """Removes every element. The dtype, the device and any buffer stay."""
+        self._truncate("TensorArray.clear", 0)
+
+    # Reading
 
     def read(self, index: Index) -> Tensor:
         """A copy of a slot.
 
         Raises:
-            IndexError: `index` is not below the capacity or, without one, below `length`.
-            RuntimeError: `buffer` needs a gradient.
+            IndexError: `index` is negative, or not below the capacity or, without one, `length`.
+            RuntimeError: The array has a capacity, and its `buffer` needs a gradient.
         """
-        op = f"{_NAME}.read"
-        _check_needs_no_gradient(op, "buffer", self._buffer)
-        slots = self.stack() if self._grows else self._buffer
-        return array_read(slots, self._as_tensor(op, index))
+        return self._store.read("TensorArray.read", index)
 
-    def stack(self) -> Tensor:
-        """A view of the first `length` slots. With a capacity, this waits for the GPU."""
-        if self._grows:
-            return self._buffer[: self._grown_length]
-        if torch.jit.is_tracing():
-            return self._buffer[: self.length]  # a number would be frozen
-        length = self._fixed_length.item()
-        torch._check(length >= 0)  # what a compiler cannot know of a value that it has not seen
-        torch._check(length <= self._buffer.shape[0])
-        return self._buffer[:length]
+    @overload
+    def __getitem__(self, index: Index) -> Tensor: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensor]: ...
+
+    def __getitem__(self, index: Index | slice) -> Tensor | list[Tensor]:
+        """Copies from the first `length` slots. A negative int counts from the end."""
+        op, store = "TensorArray.__getitem__", self._store
+        if isinstance(index, slice):
+            return store.copies(op, arguments.slots_of(op, index, store.count()))
+        return store.read(op, store.locate(op, index))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        slot = 0
+        while slot < self._store.count():  # as a list does, it sees what changes meanwhile
+            yield self._store.read("TensorArray.__iter__", slot)
+            slot += 1
+
+    def __len__(self) -> int:
+        """`length` as an int. With a capacity, this waits for the GPU."""
+        return self._store.count()
+
+    def __bool__(self) -> bool:
+        """True even if the array is empty, so `if array:` never waits."""
+        return True
+
+    def stack(self, dim: int = 0) -> Tensor:
+        """The elements, along a new `dim`. With a capacity, this waits for the GPU.
+
+        Along dim 0 it is a view of the buffer, unless the array's shape is open or it records
+        gradients. Otherwise it is a new, contiguous tensor.
+
+        Raises:
+            IndexError: The result has no such `dim`.
+            RuntimeError: The elements differ in shape, or there are none and the shape is open.
+        """
+        return self._store.stack("TensorArray.stack", dim)
+
+    def concat(self, dim: int = 0) -> tuple[Tensor, Tensor]:
+        """The elements joined along a `dim` that they have, and each one's size there, as int64.
+
+        Both are new tensors. It waits when `stack` does, and raises the same.
+        """
+        return self._store.concat("TensorArray.concat", dim)
+
+    # Copying
+
+    def to(self, *args: Any, **kwargs: Any) -> "TensorArray":
+        """Takes the arguments of `Tensor.to`. Like it, returns `self` if nothing is to be done."""
+        try:
+            store = stores.converted(self._store, *args, **kwargs)
+        except (RuntimeError, TypeError) as error:
+            raise type(error)(f"TensorArray.to: {error}") from None
+        return self if store is self._store else self._like_self(store)
+
+    def __copy__(self) -> "TensorArray":
+        """With a capacity it shares both contents and length, and without one neither."""
+        store = self._store
+        return self._like_self(store if isinstance(store, FixedStore) else store.copy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "_store"}
+        return others | pickling.state_of(self._store)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        others = dict(state)
+        self._store = pickling.take_store(others)
+        vars(self).update(others)
 
     def __repr__(self) -> str:
-        buffer = self._buffer
-        capacity = None if self._grows else buffer.shape[0]
-        shape = tuple(buffer.shape[1:])
-        return f"{_NAME}({shape}, {capacity}, dtype={buffer.dtype}, device='{buffer.device}')"
+        device = None if self.device is None else f"'{self.device}'"
+        shape = self._store.shape
+        return f"TensorArray({shape}, {self.capacity}, dtype={self.dtype}, device={device})"
 
-    def _as_tensor(self, op: str, index: Index) -> Tensor:
-        if isinstance(index, Tensor):
-            return index
-        # On the CPU it is checked at once, but there it would keep a graph from being captured.
-        device = self._buffer.device if torch.compiler.is_compiling() else "cpu"
-        return torch.scalar_tensor(_read_index(op, index), dtype=torch.int64, device=device)
+    def _write(self, op: str, index: Index, value: Tensor) -> None:
+        arguments.check_is_tensor(op, "value", value)
+        store = stores.suited_to(op, self._store, value)
+        store.write(op, index, value)
+        self._adopt(store)
 
-    def _new_buffer(self, slots: int) -> Tensor:
-        shape = (slots, *self._buffer.shape[1:])
-        if torch.compiler.is_compiling():
-            return self._buffer.new_zeros(shape)
-        # Growing in inference mode must not leave a buffer that can be written only there.
-        with torch.inference_mode(self._buffer.is_inference()):
-            return self._buffer.new_zeros(shape)
+    def _extend(self, op: str, values: Values) -> None:
+        store = stores.suited_to(op, self._store, values)
+        store.extend(op, values)
+        self._adopt(store)
 
-    def _write_growing(self, op: str, slot: int, value: Tensor) -> None:
-        buffer, length = self._buffer, self._grown_length
-        if torch.compiler.is_compiling() or type(value) is not Tensor:
-            self._check_can_be_traced(op, slot, value)
-        if slot < 0:
-            raise IndexError(f"{op}: index is {slot}; it must not be negative")
-        if slot >= buffer.shape[0]:
-            try:
-                buffer = self._new_buffer(max(slot + 1, 2 * buffer.shape[0]))
-            except RuntimeError as error:
-                raise type(error)(
-                    f"{op}: index is {slot}, and growing to it failed: {error}"
-                ) from None
-            stack([self.stack()], out=buffer[None, :length])
-        array_write(buffer, self._as_tensor(op, slot), value)
-        if slot > length and buffer is self._buffer:
-            buffer[length:slot].zero_()  # compiled code that failed may have written there
-        if slot >= length:
-            self._buffer, self._grown_length = buffer, slot + 1
+    def _truncate(self, op: str, n: Index) -> None:
+        self._store.truncate(op, n)
+        self._adopt(stores.after_shortening(self._store))
 
-    def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:
-        """The length is a Python number, which no graph can change from one run to the next."""
-        outlives_trace = traced_depth() > self._depth or (
-            is_fake(value) and not is_fake(self._buffer)
-        )
-        if guard_or_false(slot < self._grown_length):
-            return
-        if guard_or_false(slot >= self._grown_length) and not outlives_trace:
-            return
-        raise RuntimeError(
-            f"{op}: an array without a capacity cannot grow in a traced loop, in an exported "
-            "program, or to an index that depends on data; give it a capacity"
-        )
+    def _adopt(self, store: stores.Store) -> None:
+        if store is not self._store:  # a traced loop's body may not assign, even the same object
+            self._store = store
+
+    def _like_self(self, store: stores.Store) -> "TensorArray":
+        array = object.__new__(type(self))
+        for name, value in vars(self).items():
+            setattr(array, name, value)
+        array._store = store
+        return array
 
 
-def _is_int(value: Any) -> bool:
-    if arguments.is_numpy(value) and torch.compiler.is_dynamo_compiling():
-        return value.ndim == 0 and not torch.as_tensor(value).is_floating_point()
-    if isinstance(value, Tensor):
-        return torch.jit.is_tracing() and value.dtype == torch.int64  # a traced size
-    return isinstance(value, (int, torch.SymInt, numbers.Integral)) and not isinstance(value, bool)
+def _check_capacity_holds(op: str, capacity: int | None, count: int) -> None:
+    if capacity is not None and capacity < count:
+        raise RuntimeError(f"{op}: capacity is {capacity}; it must be at least {count}")
 
 
-def _is_size(value: int) -> bool:
-    return _is_int(value) and arguments.as_int(_NAME, "a size", value) >= 0
-
-
-def _check_is_tensor(op: str, name: str, value: object) -> None:
-    if not isinstance(value, Tensor):
-        raise RuntimeError(f"{op}: {name} is {arguments.describe(value)}; it must be a tensor")
-
-
-def _check_needs_no_gradient(op: str, name: str, tensor: Tensor) -> None:
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(
-            f"{op}: {name} requires grad, but a {_NAME} is not differentiable; "
-            "detach it or use torch.no_grad()"
-        )
-
-
-def _read_index(op: str, index: Index) -> int:
-    if isinstance(index, Tensor):
-        if index.numel() != 1 or index.dtype not in (torch.int32, torch.int64):
-            raise RuntimeError(
-                f"{op}: index is {checks.dtype_name(index.dtype)} with {index.numel()} element(s) "
-                f"in shape {list(index.shape)}; it must hold one int32 or int64 element"
-            )
-        return index.item()  # type: ignore[return-value]
-    if not _is_int(index):
-        raise RuntimeError(f"{op}: index is {index!r}; it must be an int or a tensor")
-    if not torch.compiler.is_compiling() and not -(2**63) <= index < 2**63 - 1:
-        raise IndexError(f"{op}: index is {index}, outside what any array can hold")
-    return arguments.as_int(op, "index", index)
+# Listed with its name, it outlasts a user's own `with safe_globals([TensorArray])`.
+torch.serialization.add_safe_globals([(TensorArray, f"{__name__}.TensorArray")])

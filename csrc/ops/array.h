@@ -21,4 +21,14 @@ decltype(read) read_rows;
 void record(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
             const at::Tensor& value);
 
+// A TensorArray's extend and truncate, likewise: keeps at most the first `keep` of its `length`
+// slots, puts the slices of `values` after them, and zeroes the slots that this frees.
+void splice(at::Tensor& array, at::Tensor& length, const at::Tensor& keep,
+            const at::Tensor& values);
+
+// `write` along dim 0 for the commonest call, which needs no dispatcher and no index tensor. Both
+// tensors are plain, on the CPU and without lazy bits. For all else that is unusual, and for any
+// call that `write` would refuse, it does nothing and returns false.
+bool write_if_ordinary(const at::Tensor& array, int64_t slot, const at::Tensor& value);
+
 }  // namespace ext::ops::array

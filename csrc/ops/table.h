@@ -72,6 +72,7 @@ inline constexpr std::tuple kTable{
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
     Operator<array::read_rows>{"ext::array_read_rows", kOwnAutograd},
     Operator<array::record>{"ext::_array_record", kOwnAutograd},
+    Operator<array::splice>{.name = "ext::_array_splice", .integer_argument = "keep"},
 
     Operator<gather::gather>{"ext::array_gather", kOwnAutograd},
     Operator<gather::scatter>{.name = "ext::array_scatter", .integer_argument = "index"},

@@ -1,4 +1,4 @@
-// The Python module: a direct entry for each row of the table, and two helpers.
+// The Python module: a direct entry for each row of the table, and a few helpers.
 #include <torch/csrc/Exceptions.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "cpu/isa.h"
 #include "ops/support/overlap.h"
+#include "python/array.h"
 #include "python/entry.h"
 #include "python/lists.h"
 #include "python/padding.h"
@@ -62,6 +63,7 @@ void add_entry(std::vector<PyMethodDef>& methods, const ops::Operator<kFunction>
 std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
       fastcall<overlap_refusal_entry>("overlap_refusal"),
+      fastcall<try_array_write>("try_array_write"),
       {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
   };
   ops::for_each_operator([&](const auto& row) { add_entry(methods, row); });

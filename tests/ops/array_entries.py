@@ -59,6 +59,13 @@ def array_record_oracle(array, length, index, value):
     length.clamp_(min=index.item() + 1)
 
 
+def array_splice_oracle(array, length, keep, values):
+    start, values = min(length.item(), keep.item()), values.clone()
+    array[start : length.item()] = 0
+    array[start : start + len(values)] = values
+    length.fill_(start + len(values))
+
+
 def array_read_samples(dtype, layout, fill):
     for shape, dim in SHAPES:
         last = shape[dim] - 1
@@ -262,6 +269,11 @@ FAMILY = Family(
             lambda: Sample((torch.zeros(4, 2), t(1), t(2), t([5.0, 6.0]))),
         ),
         PrivateOp(
+            ext._array_splice.default,
+            array_splice_oracle,
+            lambda: Sample((torch.ones(5, 2), t(4), t(1), t([[5.0, 6.0]]))),
+        ),
+        PrivateOp(
             ext._checked_index.default,
             lambda index, slots, per_row: index.clone(),
             lambda: Sample((t([2, 0]), 3, True)),
@@ -278,9 +290,12 @@ FAMILY = Family(
         "ext::array_read_rows(Tensor array, Tensor index, int dim=1, *, "
         'str out_of_range="error") -> Tensor',
         "ext::_array_record(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor value) -> ()",
+        "ext::_array_splice(Tensor(a!) array, Tensor(b!) length, Tensor keep, Tensor values) -> ()",
         "ext::_checked_index(Tensor index, SymInt slots, bool per_row) -> Tensor",
         "ext::_array_record_functional(SymInt[] array_window, SymInt[] length_window, "
         "Tensor array, Tensor length, Tensor index, Tensor value) -> (Tensor, Tensor)",
+        "ext::_array_splice_functional(SymInt[] array_window, SymInt[] length_window, "
+        "Tensor array, Tensor length, Tensor keep, Tensor values) -> (Tensor, Tensor)",
         "ext::_array_write_functional(SymInt[] array_window, Tensor array, Tensor index, "
         'Tensor value, int dim=0, *, str out_of_range="error") -> Tensor',
         "ext::_array_write_rows_functional(SymInt[] array_window, Tensor array, Tensor index, "

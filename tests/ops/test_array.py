@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import refusal
-from tests.ops.array_entries import FAMILY
+from tests.helpers import DENSE_DTYPES, assert_same_bits, make, name_of, refusal
+from tests.ops.array_entries import FAMILY, array_splice_oracle
 
 pytestmark = pytest.mark.usefixtures("implementation")
 
@@ -27,6 +27,53 @@ def test_value_may_be_any_view_of_the_array():
         expected[1] = pick(array)
         torch_ext.array_write(array, t(1), pick(array))
         assert torch.equal(array, expected)
+
+
+@given(st.data())
+def test_splice_keeps_appends_and_zeroes(data):
+    capacity = data.draw(st.integers(0, 5))
+    length, keep = data.draw(st.integers(0, capacity)), data.draw(st.none() | st.integers(0, 7))
+    count = data.draw(st.integers(0, capacity - min(length, 7 if keep is None else keep)))
+    first = data.draw(st.integers(0, capacity - count))  # the values are slots of the array
+
+    def run(splice):
+        array, state = torch.arange(1, 2 * capacity + 1).view(2, capacity).T, t(length)
+        kept = state if keep is None else t([keep], dtype=torch.int32)
+        splice(array, state, kept, array[first : first + count])
+        return array.tolist(), state.item()
+
+    assert run(torch.ops.ext._array_splice) == run(array_splice_oracle)
+
+
+@pytest.mark.parametrize("dtype", DENSE_DTYPES, ids=name_of)
+def test_splice_keeps_the_bits(dtype):
+    array, values = make((4, 3), dtype), make((1, 3), dtype)
+    expected = torch.zeros(4, 3, dtype=dtype)
+    expected[0], expected[1] = array[0], values[0]
+    torch.ops.ext._array_splice(array, t(4), t(1), values)
+    assert_same_bits(array, expected)
+
+
+@pytest.mark.kernel_only
+@pytest.mark.parametrize(
+    ("length", "keep", "values", "message"),
+    [
+        (t(2), t(2), torch.ones(2, 2), r"2 value\(s\) after 2 exceed the capacity, 3"),
+        (t(2), t(-1), torch.ones(0, 2), "keep is -1"),
+        (t(2), t(1.0), torch.ones(0, 2), "keep is float32"),
+        (t(4), t(0), torch.ones(0, 2), r"length is 4, outside \[0, 3\]"),
+        (t([2]), t(0), torch.ones(0, 2), r"length is int64 with shape \[1\]"),
+        (t(2), t(0), torch.ones(2), r"values has shape \[2\]"),
+        (t(2), t(0), t(1.0), r"values has shape \[\]"),
+        (t(2), t(0), torch.ones(1, 2).double(), "values is float64"),
+        (t(2), t(0), torch.ones(1, 2, requires_grad=True), "values requires grad"),
+    ],
+)
+def test_refused_splice_changes_nothing(length, keep, values, message):
+    array, state = torch.full((3, 2), 7.0), length.clone()
+    with pytest.raises((IndexError, RuntimeError), match=f"^ext::_array_splice: {message}"):
+        torch.ops.ext._array_splice(array, state, keep, values)
+    assert (array == 7).all() and state == length
 
 
 def test_index_may_be_an_element_of_the_slot_it_names():

@@ -137,6 +137,15 @@ def array_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) ->
         torch.ops.ext._array_record.default(array, length, index, value)
 
 
+def array_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
+    """For `TensorArray`: keeps at most `keep` of the first `length` slots, and appends `values`.
+
+    The slots that this frees become zeros, and `length` the new count, in one operator as above.
+    """
+    if is_dynamo_compiling() or direct.array_splice(array, length, keep, values) is NotImplemented:
+        torch.ops.ext._array_splice.default(array, length, keep, values)
+
+
 def _call(name: str, dim: int, out_of_range: str, **tensors: Tensor) -> Any:
     arguments.check_tensors(f"ext::{name}", **tensors)
     dim = arguments.as_fixed_int(f"ext::{name}", "dim", dim)
@@ -209,6 +218,15 @@ def _check_read(
 
 def _check_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
     _check_write(array, index, value, per_row=False)
+
+
+def _check_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
+    op = "ext::_array_splice"
+    checks.check_writable(op, "array", array)
+    checks.wrap_dim(op, 0, array.dim())
+    slots.check_like_array(op, "values", values, array)
+    shape = [values.shape[0] if values.dim() else 0, *array.shape[1:]]
+    checks.check_shape(op, "values", values, shape, "have shape {}")
 
 
 def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -287,6 +305,21 @@ def _decompose_record(array: Tensor, length: Tensor, index: Tensor, value: Tenso
     )  # first, since the write may change `index`
     _decompose_write(array, index, value, per_row=False)
     length.copy_(torch.maximum(length, end))
+
+
+def _decompose_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
+    capacity, count = array.shape[0], values.shape[0]
+    start = torch.minimum(length, keep.reshape(()).to(length.device, torch.int64))
+    end = start + count
+    require(start >= 0, "ext::_array_splice: keep is negative")
+    require(end <= capacity, "ext::_array_splice: the values exceed the capacity")
+    positions = torch.arange(capacity, device=array.device)
+    # A slot past the values gets the row of zeros that follows them.
+    rows = torch.cat([values, values.new_zeros((1, *values.shape[1:]))])
+    new = torch.ops.aten.index(rows, [(positions - start).clamp(0, count)])
+    changes = (positions >= start) & (positions < torch.maximum(length, end))
+    array.copy_(select_bits(changes.view([capacity] + [1] * (array.dim() - 1)), new, array))
+    length.copy_(end)
 
 
 # Rules for Inductor
@@ -406,3 +439,4 @@ _ext = torch.ops.ext
 _register_pair(_ext.array_write.default, _ext.array_read.default, per_row=False)
 _register_pair(_ext.array_write_rows.default, _ext.array_read_rows.default, per_row=True)
 register(_ext._array_record.default, check=_check_record, decomposition=_decompose_record)
+register(_ext._array_splice.default, check=_check_splice, decomposition=_decompose_splice)

@@ -1,0 +1,125 @@
+"""The store of an array with a capacity. All of its state is in two tensors that never move."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torch_ext._arrays import arguments
+from torch_ext._arrays.arguments import Index, Values
+from torch_ext._arrays.buffered import BufferedStore, copy_into
+from torch_ext._compat import operands
+from torch_ext._native import direct
+from torch_ext.ops.array import array_read, array_record, array_splice
+from torch_ext.ops.stack import stack
+
+
+class FixedStore(BufferedStore):
+    """Each change is one operator, so that no error in a graph can part contents and length."""
+
+    def __init__(self, buffer: Tensor, length: Tensor) -> None:
+        self.buffer = buffer
+        self.length = length  # 0-dim int64, on the buffer's device
+        operands.prepare_cond()
+
+    def count(self) -> int:
+        length = self.length.item()
+        torch._check(length >= 0)  # what a compiler cannot know of a value that it has not seen
+        torch._check(length <= self.buffer.shape[0])
+        return length  # type: ignore[return-value]
+
+    def new_length(self) -> Tensor:
+        # Not a clone, which Inductor would drop, and then have to keep the length unwritten.
+        return self.length.clamp(min=0)
+
+    def written(self) -> Tensor:
+        if torch.jit.is_tracing():
+            return self.buffer[: self.new_length()]  # a number would be frozen
+        return self.buffer[: self.count()]
+
+    def locate(self, op: str, index: Index) -> Index:
+        """As `arguments.locate`. Where that would wait, a bad index becomes a negative tensor."""
+        if _is_at_hand(self.length) and (not isinstance(index, Tensor) or _is_at_hand(index)):
+            return arguments.locate(op, index, self.count())
+        if isinstance(index, Tensor):
+            arguments.check_index_tensor(op, "index", index)
+            slot = index.reshape(())
+        else:
+            asked = arguments.read_index(op, index)
+            slot = self.length + asked if asked < 0 else torch.full_like(self.length, asked)
+        return torch.where(slot < self.length, slot, -1)
+
+    def read(self, op: str, index: Index) -> Tensor:
+        _refuse_gradient(op, "buffer", self.buffer)
+        slot = arguments.index_tensor(op, index, self.device)
+        return arguments.call(op, array_read, self.buffer, slot)
+
+    def try_write(self, index: Index, value: Tensor) -> bool:
+        return direct.try_array_write(self.buffer, self.length, index, value)
+
+    def try_append(self, value: Tensor) -> bool:
+        return direct.try_array_write(self.buffer, self.length, self.length, value)
+
+    def write(self, op: str, index: Index, value: Tensor) -> None:
+        _refuse_gradient(op, "value", value)
+        slot = arguments.index_tensor(op, index, self.device)
+        arguments.call(op, array_record, self.buffer, self.length, slot, value)
+
+    def append(self, op: str, value: Tensor) -> None:
+        _refuse_gradient(op, "value", value)
+        state = self.buffer, self.length
+        arguments.call(op, array_record, *state, self.length, value, if_no_slot="the array is full")
+
+    def extend(self, op: str, values: Values) -> None:
+        self._check_values(op, values)
+        _refuse_gradient(op, "values", values)
+        if not isinstance(values, Tensor):
+            if not values:
+                return
+            values = arguments.call(op, stack, values)
+        arguments.call(op, array_splice, self.buffer, self.length, self.length, values)
+
+    def fill(self, op: str, tensor: Tensor) -> None:
+        """`extend` for a new array, whose length is known."""
+        _refuse_gradient(op, "tensor", tensor)
+        arguments.call(op, copy_into, self.buffer[: tensor.shape[0]], tensor)
+        self.length.fill_(tensor.shape[0])
+
+    def truncate(self, op: str, n: Index) -> None:
+        if isinstance(n, Tensor) and not _is_at_hand(n):
+            arguments.check_index_tensor(op, "n", n)
+        else:
+            n = arguments.read_count(op, n, "n")
+        self._keep(op, arguments.index_tensor(op, n, self.device))
+
+    def pop(self, op: str) -> Tensor:
+        _refuse_gradient(op, "buffer", self.buffer)
+        last = self.length - 1
+        value = arguments.call(op, array_read, self.buffer, last, if_no_slot="the array is empty")
+        self._keep(op, last)
+        return value
+
+    def map(self, convert: Callable[[Tensor], Tensor]) -> "FixedStore":
+        buffer = convert(self.buffer)
+        if buffer is self.buffer:
+            return self
+        return FixedStore(buffer, self.length.to(buffer.device, copy=True))
+
+    def _keep(self, op: str, count: Tensor) -> None:
+        nothing = self.buffer.new_empty((0, *self.shape))
+        arguments.call(op, array_splice, self.buffer, self.length, count, nothing)
+
+
+def _is_at_hand(tensor: Tensor) -> bool:
+    """Whether reading it neither waits for a device nor freezes a value in a trace."""
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not is_traced and type(tensor) is Tensor and tensor.is_cpu
+
+
+def _refuse_gradient(op: str, name: str, values: Values) -> None:
+    if arguments.carries_gradient(values):
+        raise RuntimeError(
+            f"{op}: {name} requires grad or has a tangent, but an array with a capacity is not "
+            "differentiable; make the array without a capacity to get gradients, or else detach "
+            f"{name} or use torch.no_grad()"
+        )

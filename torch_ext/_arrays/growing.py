@@ -1,0 +1,156 @@
+"""The store of an array of one shape without a capacity, while no element carries a gradient."""
+
+import contextlib
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from torch_ext._arrays import arguments
+from torch_ext._arrays.arguments import Index, Values
+from torch_ext._arrays.buffered import BufferedStore, copy_into
+from torch_ext._arrays.origin import Origin
+from torch_ext._native import direct
+from torch_ext.ops.array import array_read, array_write
+
+
+class GrowingStore(BufferedStore):
+    """The buffer at least doubles when it is outgrown, for which the host must know the length."""
+
+    def __init__(self, buffer: Tensor, length: int, origin: Origin) -> None:
+        self.buffer = buffer
+        self.length = length
+        self.origin = origin
+
+    def count(self) -> int:
+        return self.length
+
+    def new_length(self) -> Tensor:
+        return self.buffer.new_full((), self.length, dtype=torch.int64)
+
+    def written(self) -> Tensor:
+        return self.buffer[: self.length]
+
+    def locate(self, op: str, index: Index) -> Index:
+        """A tensor is left to `read`, so that no one waits for it."""
+        return index if isinstance(index, Tensor) else arguments.locate(op, index, self.length)
+
+    def read(self, op: str, index: Index) -> Tensor:
+        slot = arguments.index_tensor(op, index, self.device)
+        return arguments.call(op, array_read, self.written(), slot)
+
+    def try_write(self, index: Index, value: Tensor) -> bool:
+        if type(index) is not int or index > self.length:
+            return False
+        if not direct.try_array_write(self.buffer, None, index, value):
+            return False
+        if index == self.length:
+            self.length += 1
+        return True
+
+    def try_append(self, value: Tensor) -> bool:
+        if not direct.try_array_write(self.buffer, None, self.length, value):
+            return False
+        self.length += 1
+        return True
+
+    def write(self, op: str, index: Index, value: Tensor) -> None:
+        slot, length = arguments.read_index(op, index), self.length
+        if torch.compiler.is_compiling() or type(value) is not Tensor:
+            self._check_can_be_traced(op, slot, value)
+        if slot < 0:
+            raise IndexError(f"{op}: index is {slot}; it must not be negative")
+        buffer = self._with_room_for(op, slot)
+        arguments.call(
+            op, array_write, buffer, arguments.index_tensor(op, slot, self.device), value
+        )
+        if slot > length and buffer is self.buffer:
+            buffer[length:slot].zero_()  # compiled code that failed may have written there
+        if slot >= length:
+            self.buffer, self.length = buffer, slot + 1
+
+    def append(self, op: str, value: Tensor) -> None:
+        self.write(op, self.length, value)
+
+    def extend(self, op: str, values: Values) -> None:
+        self._check_values(op, values)
+        end = self.length + arguments.count_of(values)
+        if end == self.length:
+            return
+        self.origin.check_can_change(op, values if isinstance(values, Tensor) else values[0])
+        buffer = self._with_room_for(op, end - 1)
+        _check_can_write(op, buffer)
+        arguments.call(op, copy_into, buffer[self.length : end], values)
+        self.buffer, self.length = buffer, end
+
+    def truncate(self, op: str, n: Index) -> None:
+        self.origin.check_can_change(op)
+        kept = arguments.read_count(op, n, "n")
+        if kept >= self.length:
+            return
+        if torch.compiler.is_compiling():
+            # If the graph fails later, the old length stays, and so must the old contents.
+            self.buffer = self._copy_of(kept, self.buffer.shape[0])
+        else:
+            _check_can_write(op, self.buffer)
+            self.buffer[kept : self.length].zero_()
+        self.length = kept
+
+    def pop(self, op: str) -> Tensor:
+        if self.length == 0:
+            raise IndexError(f"{op}: the array is empty")
+        value = self.read(op, self.length - 1)
+        self.truncate(op, self.length - 1)
+        return value
+
+    def map(self, convert: Callable[[Tensor], Tensor]) -> "GrowingStore":
+        buffer = convert(self.buffer)
+        return self if buffer is self.buffer else GrowingStore(buffer, self.length, Origin(buffer))
+
+    def copy(self) -> "GrowingStore":
+        length = self.length  # read once: a queue pickles in a thread of its own
+        buffer = self._copy_of(length, self.buffer.shape[0])
+        return GrowingStore(buffer, length, Origin(buffer))
+
+    def _with_room_for(self, op: str, slot: int) -> Tensor:
+        """The buffer if it has that slot, and otherwise a larger copy."""
+        if slot < self.buffer.shape[0]:
+            return self.buffer
+        try:
+            return self._copy_of(self.length, max(slot + 1, 2 * self.buffer.shape[0]))
+        except RuntimeError as error:
+            raise type(error)(f"{op}: index is {slot}, and growing to it failed: {error}") from None
+
+    def _copy_of(self, kept: int, slots: int) -> Tensor:
+        """A new buffer that starts with the first `kept` slots."""
+        # Growing in inference mode must not leave a buffer that can be written only there.
+        with (
+            contextlib.nullcontext()
+            if torch.compiler.is_compiling()
+            else torch.inference_mode(self.buffer.is_inference())
+        ):
+            buffer = self.buffer.new_zeros((slots, *self.shape))
+            copy_into(buffer[:kept], self.buffer[:kept].detach())
+        return buffer
+
+    def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:
+        """The length is a Python number, which no graph can change from one run to the next."""
+        if guard_or_false(slot < self.length):
+            return
+        if guard_or_false(slot >= self.length) and not self.origin.is_outside_trace(value):
+            return
+        raise RuntimeError(
+            f"{op}: an array without a capacity cannot grow in a traced loop, in an exported "
+            "program, or to an index that depends on data; give it a capacity"
+        )
+
+
+def _check_can_write(op: str, buffer: Tensor) -> None:
+    """A stock write would refuse too, but only after it has changed the data."""
+    if torch.compiler.is_compiling():
+        return
+    if buffer.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError(
+            f"{op}: the array was made in inference mode; it can be written only there"
+        )

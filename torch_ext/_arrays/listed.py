@@ -1,0 +1,199 @@
+"""The store of an array whose elements differ in shape, or carry gradients."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torch_ext._arrays import arguments
+from torch_ext._arrays.arguments import ElementShape, Index, Values
+from torch_ext._arrays.origin import Origin
+from torch_ext.ops.cat import cat
+from torch_ext.ops.stack import stack
+from torch_ext.ops.unbind import unbind_copy
+
+
+class ListStore:
+    """Keeps a copy of each element, which it never changes and never hands out.
+
+    So autograd sees only copies and joins, and a step costs the same at any length. Writes into one
+    buffer would give each step a gradient as large as the whole array.
+    """
+
+    def __init__(
+        self,
+        elements: list[Tensor],
+        shape: ElementShape,
+        dtype: torch.dtype | None,
+        device: torch.device | None,
+        origin: Origin,
+    ) -> None:
+        self.elements = elements
+        self.shape = shape
+        self.dtype = dtype  # these two are None until the first value settles them
+        self.device = device
+        self.origin = origin
+
+    @property
+    def has_one_shape(self) -> bool:
+        return self.shape is not None and not any(size is None for size in self.shape)
+
+    @property
+    def buffer(self) -> Tensor:
+        op = "TensorArray.buffer"
+        if not self.has_one_shape:
+            raise RuntimeError(
+                f"{op}: element_shape is {self.shape}, so the array has no buffer; "
+                "use stack(), concat() or a slice"
+            )
+        return self.stack(op, 0)
+
+    def count(self) -> int:
+        return len(self.elements)
+
+    def new_length(self) -> Tensor:
+        return torch.full((), len(self.elements), dtype=torch.int64, device=self.device)
+
+    def locate(self, op: str, index: Index) -> int:
+        return arguments.locate(op, index, len(self.elements))
+
+    def read(self, op: str, index: Index) -> Tensor:
+        return self.elements[arguments.locate(op, index, self.count(), from_end=False)].clone()
+
+    def copies(self, op: str, slots: range) -> list[Tensor]:
+        return [self.elements[slot].clone() for slot in slots]
+
+    def try_write(self, index: Index, value: Tensor) -> bool:
+        return type(index) is int and index == len(self.elements) and self.try_append(value)
+
+    def try_append(self, value: Tensor) -> bool:
+        is_ordinary = (
+            type(value) is Tensor  # so no tracer has faked it
+            and value.dtype is self.dtype
+            and value.layout is torch.strided
+            and not value.is_nested
+            and value.device == self.device
+            and (self.shape is None or value.shape == self.shape)
+            and not torch.compiler.is_compiling()
+        )
+        if is_ordinary:
+            self.elements.append(_copy(value))
+        return is_ordinary
+
+    def write(self, op: str, index: Index, value: Tensor) -> None:
+        self.origin.check_can_change(op, value)
+        slot = arguments.read_count(op, index)
+        dtype, device = self._kind_with(value)
+        arguments.check_element(op, "value", value, self.shape, dtype, device)
+        element = _copy(value)
+        if slot < len(self.elements):
+            self.elements[slot] = element
+        else:
+            self.elements.extend([*self._skipped(op, slot, element), element])
+        self.dtype, self.device = dtype, device
+
+    def append(self, op: str, value: Tensor) -> None:
+        self.write(op, len(self.elements), value)
+
+    def extend(self, op: str, values: Values) -> None:
+        if not isinstance(values, Tensor) and not values:
+            return
+        first = values if isinstance(values, Tensor) else values[0]
+        self.origin.check_can_change(op, first)
+        dtype, device = self._kind_with(first)
+        arguments.check_values(op, values, self.shape, dtype, device)
+        if isinstance(values, Tensor):
+            self.elements.extend(arguments.call(op, unbind_copy, values))
+        else:
+            self.elements.extend([_copy(value) for value in values])
+        self.dtype, self.device = dtype, device
+
+    def truncate(self, op: str, n: Index) -> None:
+        self.origin.check_can_change(op)
+        del self.elements[arguments.read_count(op, n, "n") :]
+
+    def pop(self, op: str) -> Tensor:
+        if not self.elements:
+            raise IndexError(f"{op}: the array is empty")
+        self.origin.check_can_change(op)
+        value = self.elements[-1].clone()  # a copy of the array may share the element
+        self.elements.pop()
+        return value
+
+    def stack(self, op: str, dim: int) -> Tensor:
+        if self.elements:
+            return self._join(op, stack, dim)
+        sizes = self._sizes_if_empty(op)
+        sizes.insert(arguments.wrap_dim(op, dim, len(sizes) + 1), 0)
+        return self._new_empty(op, sizes)
+
+    def concat(self, op: str, dim: int) -> tuple[Tensor, Tensor]:
+        if self.elements:
+            values = self._join(op, cat, dim)
+        else:
+            shape = self._sizes_if_empty(op)
+            shape[arguments.wrap_dim(op, dim, len(shape))] = 0
+            values = self._new_empty(op, shape)
+        # `cat` takes an element of shape (0,) beside those of any rank.
+        sizes = [each.shape[dim] if each.dim() == values.dim() else 0 for each in self.elements]
+        on_host = torch.tensor(sizes, dtype=torch.int64, device="cpu")
+        return values, on_host.to(values.device, non_blocking=True)
+
+    def map(self, convert: Callable[[Tensor], Tensor]) -> "ListStore":
+        """A dtype or a device that is not settled stays so."""
+        before = torch.empty(0, dtype=self.dtype, device=self.device)
+        after = convert(before)
+        if after is before:
+            return self
+        dtype = None if self.dtype is None else after.dtype
+        device = None if self.device is None else after.device
+        elements = [convert(element) for element in self.elements]
+        return ListStore(elements, self.shape, dtype, device, Origin(after))
+
+    def copy(self) -> "ListStore":
+        origin = Origin(torch.empty(0))
+        return ListStore(list(self.elements), self.shape, self.dtype, self.device, origin)
+
+    def _kind_with(self, value: Tensor) -> tuple[torch.dtype, torch.device]:
+        return (
+            value.dtype if self.dtype is None else self.dtype,
+            value.device if self.device is None else self.device,
+        )
+
+    def _skipped(self, op: str, slot: int, element: Tensor) -> list[Tensor]:
+        """The zeros between the last element and `slot`."""
+        length = len(self.elements)
+        if slot == length:
+            return []
+        if not self.has_one_shape:
+            raise IndexError(
+                f"{op}: index is {slot}, past the length, {length}; an array whose element_shape "
+                f"is {self.shape} cannot skip a slot"
+            )
+        try:
+            return [element.new_zeros(element.shape)] * (slot - length)
+        except MemoryError:
+            raise RuntimeError(
+                f"{op}: index is {slot}, and growing to it failed: cannot allocate that many slots"
+            ) from None
+
+    def _join(self, op: str, join: Callable[..., Tensor], dim: int) -> Tensor:
+        return arguments.call(op, join, self.elements, dim)
+
+    def _sizes_if_empty(self, op: str) -> list[int | None]:
+        if self.shape is None:
+            raise RuntimeError(f"{op}: the array is empty, and its element_shape is None")
+        return list(self.shape)
+
+    def _new_empty(self, op: str, sizes: list[int | None]) -> Tensor:
+        known = [size for size in sizes if size is not None]
+        if len(known) < len(sizes):
+            raise RuntimeError(
+                f"{op}: the array is empty, and its element_shape, {self.shape}, leaves the "
+                "result's shape open"
+            )
+        return torch.empty(known, dtype=self.dtype, device=self.device)
+
+
+def _copy(value: Tensor) -> Tensor:
+    return value.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,30 @@
+"""Keeps a tracer from changing the Python state of an array that will outlive the trace."""
+
+import torch
+from torch import Tensor
+
+from torch_ext._compat.scopes import is_fake, traced_depth
+
+
+class Origin:
+    """Where an array without a capacity was made: how deep in traced code, and if without data."""
+
+    def __init__(self, made_there: Tensor) -> None:
+        self.depth = traced_depth()
+        self.is_fake = is_fake(made_there)
+
+    def is_outside_trace(self, value: Tensor | None = None) -> bool:
+        """`value` is what is being written. Without one, a new tensor shows a fake tracer."""
+        if traced_depth() > self.depth:
+            return True
+        if self.is_fake or torch.compiler.is_dynamo_compiling():
+            return False
+        return is_fake(torch.empty(0) if value is None else value)
+
+    def check_can_change(self, op: str, value: Tensor | None = None) -> None:
+        """No graph could repeat the change from one run to the next."""
+        if self.is_outside_trace(value):
+            raise RuntimeError(
+                f"{op}: an array without a capacity cannot change in a traced loop or branch, or "
+                "in an exported program, unless it was made there; give it a capacity"
+            )

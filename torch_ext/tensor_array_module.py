@@ -1,0 +1,136 @@
+"""`TensorArrayModule`: makes a `TensorArray` part of a module's state."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext._arrays import stores
+from torch_ext._arrays.fixed import FixedStore
+from torch_ext._arrays.pytree import array_over
+from torch_ext.ops.support import arguments
+from torch_ext.tensor_array import TensorArray
+
+_NAME = "TensorArrayModule"
+
+
+class TensorArrayModule(torch.nn.Module):
+    """Owns an array, so that `state_dict`, `load_state_dict`, `to` and export see it.
+
+    An array with a capacity becomes the buffers `buffer` and `length`. Any other is saved as
+    `length` and one entry for each element. A load takes the whole array, or none of it.
+
+    Args:
+        array: It is not copied. From then on, reach it through the attribute `array`.
+
+    Raises:
+        RuntimeError: `array` is no `TensorArray`.
+
+    Example:
+        >>> model = torch.nn.Module()
+        >>> model.history = torch_ext.TensorArrayModule(torch_ext.TensorArray((2,), capacity=8))
+        >>> model.history.array.append(torch.ones(2))
+        >>> list(model.state_dict()), model.double().history.array[0]
+        (['history.buffer', 'history.length'], tensor([1., 1.], dtype=torch.float64))
+    """
+
+    buffer: Tensor
+    length: Tensor
+
+    def __init__(self, array: TensorArray) -> None:
+        super().__init__()
+        if not isinstance(array, TensorArray):
+            raise RuntimeError(
+                f"{_NAME}: array is {arguments.describe(array)}; it must be a TensorArray"
+            )
+        store = array._store
+        self._growing = None if isinstance(store, FixedStore) else array
+        if isinstance(store, FixedStore):
+            self.register_buffer("buffer", store.buffer)
+            self.register_buffer("length", store.length)
+
+    @property
+    def array(self) -> TensorArray:
+        """The array. Ask again after `to` or a tracer has replaced the module's buffers."""
+        return array_over(self.buffer, self.length) if self._growing is None else self._growing
+
+    def extra_repr(self) -> str:
+        return repr(self.array)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        if self._growing is not None:
+            self._growing._store = self._growing._store.map(fn)
+        return super()._apply(fn, *args, **kwargs)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._growing is not None:
+            destination[f"{prefix}length"] = self._growing.length
+            for slot, element in enumerate(self._growing[:]):
+                destination[f"{prefix}{slot}"] = element if keep_vars else element.detach()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        given = {key[len(prefix) :]: x for key, x in state_dict.items() if key.startswith(prefix)}
+        try:
+            names = self._names_to_load(given)
+            if missing := [prefix + name for name in names if name not in given]:
+                missing_keys.extend(missing)
+            elif self._growing is None:
+                self._check_fits(given["buffer"], given["length"])
+                lists = missing_keys, [], error_msgs
+                super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *lists)
+            else:
+                _replace_elements(self._growing, [given[name] for name in names[1:]])
+        except RuntimeError as error:
+            error_msgs.append(f"{_NAME} '{prefix.removesuffix('.')}': {error}")
+        else:
+            unexpected_keys.extend(prefix + name for name in sorted(given.keys() - set(names)))
+
+    def _names_to_load(self, given: dict[str, Any]) -> list[str]:
+        if self._growing is None:
+            return ["length", "buffer"]
+        if "length" not in given:
+            return ["length"]
+        _check_length(given["length"])
+        count = min(int(given["length"]), len(given))  # if it is more, the first gap is named
+        return ["length", *map(str, range(count))]
+
+    def _check_fits(self, buffer: Any, length: Any) -> None:
+        if not isinstance(buffer, Tensor) or buffer.shape != self.buffer.shape:
+            raise RuntimeError(
+                f"buffer is {arguments.describe(buffer)}; "
+                f"it must have shape {list(self.buffer.shape)}"
+            )
+        _check_length(length)
+        if not length.is_meta and length > len(buffer):
+            raise RuntimeError(f"length is {int(length)}, above the capacity, {len(buffer)}")
+
+
+def _check_length(length: Any) -> None:
+    if not isinstance(length, Tensor) or length.dim() != 0 or length.dtype != torch.int64:
+        raise RuntimeError(
+            f"length is {arguments.describe(length)}; it must be int64 with shape []"
+        )
+    if not length.is_meta and length < 0:
+        raise RuntimeError(f"length is {int(length)}; it must not be negative")
+
+
+def _replace_elements(array: TensorArray, elements: list[Any]) -> None:
+    """As with buffers, they are cast to the array's dtype and device, and bring no gradients."""
+    store = stores.new_store(array._store.shape, None, array.dtype, array.device)
+    for slot, element in enumerate(elements):
+        if not isinstance(element, Tensor):
+            raise RuntimeError(f"{slot} is {arguments.describe(element)}; it must be a tensor")
+    cast = [element.detach().to(device=array.device, dtype=array.dtype) for element in elements]
+    store.extend("load_state_dict", cast)
+    array._store = store
