@@ -12,7 +12,7 @@ from torch import Tensor
 import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure
-from benchmarks.cases import route
+from benchmarks.cases import route, tensor_array
 from benchmarks.cases.inputs import make
 from benchmarks.cases.ranges import recipe
 from benchmarks.report import table
@@ -85,6 +85,8 @@ JOBS = [
     Job("array_read_rows: rows", 10**6, _read_rows),
     Job("shard_route: ids", 10**5, partial(_route, nshards=64)),
     Job("shard_route: ids, and as many shards", 10**5, lambda size: _route(size, size)),
+    Job("TensorArray: steps of a GRU, forward and backward", 200, tensor_array.gru),
+    Job("TensorArray: steps that only read and append, and backward", 2000, tensor_array.chain),
 ]
 
 

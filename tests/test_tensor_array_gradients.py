@@ -126,6 +126,19 @@ def test_changing_a_value_afterwards_changes_no_gradient(shape):
     assert torch.autograd.grad(array.stack().sum(), x)[0].tolist() == [4, 4]
 
 
+@each_shape
+def test_hooks_on_a_value_and_on_what_is_read_stay_apart(shape):
+    x, seen = torch.ones(2, requires_grad=True), {}
+    array, value = TensorArray(shape), x * 2
+    value.retain_grad()
+    array.extend([value, value])
+    for name, element in (("read", array[0]), ("popped", array.pop())):
+        element.register_hook(lambda gradient, name=name: seen.update({name: gradient.tolist()}))
+        array.append(element * 3)
+    array.stack().sum().backward()
+    assert seen == {"read": [3, 3], "popped": [3, 3]} and value.grad.tolist() == [7, 7]
+
+
 def test_skipped_slots_are_zeros_and_conversions_keep_gradients():
     x = torch.ones(2, 2, requires_grad=True)
     array = TensorArray.from_tensor(x)

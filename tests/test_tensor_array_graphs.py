@@ -13,7 +13,6 @@ from tests.helpers import assert_same_bits, run_python, slow
 from tests.tracing import (
     TRACERS,
     allocates_the_buffer,
-    assert_only_stock_operators,
     compiled,
     exported,
 )
@@ -60,14 +59,15 @@ def test_roll_back_is_one_graph_for_any_count_and_never_clones():
     for count, accepted in ((3, 1), (2, 0), (4, 4), (2, 1)):
         draft = torch.randn(count, 33)
         torch._dynamo.mark_dynamic(draft, 0)
-        result, code = run_and_get_code(lambda *x: function(*x), ours, draft, t(accepted))
+        result = function(ours, draft, t(accepted))
         assert_same_bits(result, speculate(eager, draft, t(accepted)))
         assert_same_bits(state(ours), state(eager))
-        assert not any(map(allocates_the_buffer, code)) and ".item()" not in "".join(code)
     with pytest.raises(IndexError, match="exceed the capacity"):
         function(ours, draft, t(0))
     assert_same_bits(state(ours), state(eager))
     assert counter.frame_count == 1
+    _, (code,) = run_and_get_code(function, TensorArray((33,), 7), draft, t(1))
+    assert not allocates_the_buffer(code) and ".item()" not in code
 
 
 def test_shortening_and_indexing_read_no_value_on_the_host():
@@ -144,9 +144,9 @@ def test_compiled_code_iterates_and_slices_an_array_without_a_capacity():
     def function(array):
         array.append(torch.cat([*array, *array[::-1]]) * len(array))
 
-    for array in (TensorArray.from_list([t([1]), t([2, 3])]),):
-        compiled(function)(array)
-        assert array[-1].tolist() == [2, 4, 6, 4, 6, 2]
+    array = TensorArray.from_list([t([1]), t([2, 3])])
+    compiled(function)(array)
+    assert array[-1].tolist() == [2, 4, 6, 4, 6, 2]
 
 
 @each_export
@@ -176,7 +176,7 @@ def test_saved_program_takes_and_returns_an_array(strict):
     file = io.BytesIO()
     torch.export.save(program, file)
     stock = program.run_decompositions(torch_ext.decompositions())
-    assert_only_stock_operators(stock)
+    assert "torch.ops.ext" not in stock.graph_module.code
     for each in (torch.export.load(file), stock):
         array = counting(2)
         returned, made = each.module()(array, t([7.0, 8.0, 9.0]), t(2))
@@ -187,7 +187,7 @@ def test_saved_program_takes_and_returns_an_array(strict):
 def test_export_neither_takes_nor_returns_an_array_without_a_capacity():
     with pytest.raises(Exception, match="ArrayWithoutCapacity"):
         exported(lambda array: array.stack() + 1, counting(2, None))
-    with pytest.raises(Exception, match="ArrayWithoutCapacity|TensorArray"):
+    with pytest.raises(Exception, match="ArrayWithoutCapacity"):
         exported(TensorArray.from_tensor, torch.ones(2))
 
 
@@ -221,13 +221,54 @@ def test_while_loop_carries_an_array(runner):
         assert_same_bits(state(array), state(counting(2)))
 
 
-@pytest.mark.slow
-def test_cond_takes_an_array_that_was_made_before_dynamo_was_imported():
-    program = """
-import sys, torch, torch_ext
-array = torch_ext.TensorArray.from_tensor(torch.ones(1), 2)
-print("torch._dynamo" in sys.modules)
-choose = lambda x: torch.cond(x.length > 0, lambda x: x[0], lambda x: -x[0], (x,))
-print(torch.compile(choose, fullgraph=True, backend="eager")(array))
+@pytest.mark.parametrize("compiles", [False, True], ids=["eager", "compiled"])
+def test_loop_that_carries_an_array_without_a_capacity_is_told_to_give_one(compiles):
+    def function(array):
+        return torch.while_loop(lambda array: array.length < 3, lambda array: (array,), (array,))
+
+    with pytest.raises(Exception, match="give it a capacity"):
+        (compiled(function) if compiles else function)(counting(1, None))
+
+
+def test_branches_nest_in_a_loop_and_pass_arrays_in_a_dict():
+    def appended(state):
+        state["array"].append(t(9.0))
+        return state
+
+    def body(step, state):
+        return step + 1, torch.cond(step % 2 == 0, appended, lambda state: state, (state,))
+
+    _, result = torch.while_loop(lambda step, _: step < 3, body, (t(0), {"array": counting(1)}))
+    assert result["array"].stack().tolist() == [1, 9, 9]
+
+
+def test_export_leaves_a_module_the_very_array_that_it_had():
+    module = torch.nn.Module()
+    array = module.history = counting(1)
+    module.forward = lambda x: x + module.history[0]
+    torch.export.export(module, (t(1.0),))
+    assert module.history is array
+
+
+def test_vmap_indexes_an_array():
+    array = counting(3)
+    assert torch.vmap(array.__getitem__)(t([2, 0])).tolist() == [3, 1]
+
+
+MADE_BEFORE_DYNAMO = """
+array = from_tensor(torch.ones(1), 2)
+assert "torch._dynamo" not in sys.modules
+choose = lambda x: torch.cond(x.length > 0, lambda x: x, lambda x: x, (x,))
+print(torch.compile(choose, fullgraph=True, backend="eager")(array).buffer)
 """
-    assert run_python("-c", program).stdout.splitlines() == ["False", "tensor(1.)"]
+MADE_IN_A_BRANCH = """
+make = lambda x: from_tensor(x, 2)
+print(torch.cond(torch.tensor(True), make, make, (torch.ones(1),)).buffer)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [MADE_BEFORE_DYNAMO, MADE_IN_A_BRANCH], ids=["early", "late"])
+def test_cond_serves_the_first_array_of_a_process(program):
+    start = "import sys, torch, torch_ext; from_tensor = torch_ext.TensorArray.from_tensor"
+    assert run_python("-c", start + program).stdout.strip() == "tensor([1., 0.])"

@@ -1,12 +1,15 @@
-// TensorArray's shortcut for writing a small element on the CPU, where the dispatcher and an index
-// tensor would cost several times what the copy does.
+// TensorArray's shortcuts for storing a small element on the CPU, where the dispatcher, an index
+// tensor or an autograd node would cost several times what the copy does.
 #pragma once
 
 #include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "autograd/rules.h"
 #include "ops/support/checks.h"
@@ -23,19 +26,25 @@ inline bool is_unobserved() {
          !at::impl::torch_function_mode_enabled() && !at::hasCallbacks();
 }
 
-// The tensor, or null unless the dispatcher would hand it straight to a CPU kernel. It needs no
-// reference of its own, since the GIL is kept and no Python runs: see held_tensors.h.
+// The tensor, or null unless it is no more than bytes on the CPU and perhaps a gradient edge. It
+// needs no reference of its own, since the GIL is kept and no Python runs: see held_tensors.h.
 inline const at::Tensor* borrow(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return nullptr;
   const at::Tensor& tensor = THPVariable_Unpack(object);
   const bool is_ordinary = is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) &&
-                           !autograd::needs_grad(tensor) && !autograd::has_tangent(tensor);
+                           !autograd::has_tangent(tensor);
   return is_ordinary ? &tensor : nullptr;
 }
 
 inline const at::Tensor* borrow_to_write(PyObject* object) {
   const at::Tensor* tensor = borrow(object);
-  return tensor && (!tensor->is_inference() || c10::InferenceMode::is_enabled()) ? tensor : nullptr;
+  if (!tensor || autograd::needs_grad(*tensor)) return nullptr;
+  return !tensor->is_inference() || c10::InferenceMode::is_enabled() ? tensor : nullptr;
+}
+
+inline const at::Tensor* borrow_small(PyObject* object) {
+  const at::Tensor* tensor = borrow(object);
+  return tensor && tensor->numel() < kMinElementsToReleaseGil ? tensor : nullptr;
 }
 
 inline bool is_length(const at::Tensor& tensor) {
@@ -45,10 +54,8 @@ inline bool is_length(const at::Tensor& tensor) {
 
 inline bool try_write(PyObject* array_object, PyObject* length_object, PyObject* index,
                       PyObject* value_object) {
-  const at::Tensor *array = borrow_to_write(array_object), *value = borrow(value_object);
-  if (!array || !value || value->numel() >= kMinElementsToReleaseGil || !is_unobserved()) {
-    return false;
-  }
+  const at::Tensor *array = borrow_to_write(array_object), *value = borrow_small(value_object);
+  if (!array || !value || autograd::needs_grad(*value) || !is_unobserved()) return false;
   const at::Tensor* length = borrow_to_write(length_object);
   if (length ? !is_length(*length) : length_object != Py_None) return false;
   int64_t* const count = length ? length->mutable_data_ptr<int64_t>() : nullptr;
@@ -76,6 +83,29 @@ inline bool try_write(PyObject* array_object, PyObject* length_object, PyObject*
 inline PyObject* try_array_write(Objects objects) {
   return PyBool_FromLong(objects.size() == 4 &&
                          array::try_write(objects[0], objects[1], objects[2], objects[3]));
+}
+
+// Takes a tensor, and returns a contiguous copy, or None for a call that `clone` must make.
+//
+// The copy has no autograd node of its own, but shares the tensor's gradient edge. So the graph is
+// the one that a list of the tensors would give, whatever is done to them in place afterwards. It
+// would share their hooks too, and so must never reach the user.
+inline PyObject* try_snapshot(Objects objects) {
+  const at::Tensor* value = objects.size() == 1 ? array::borrow_small(objects[0]) : nullptr;
+  if (!value || value->numel() == 0 || !value->is_contiguous() || !array::is_unobserved() ||
+      !fits_its_storage(*value->unsafeGetTensorImpl())) {
+    Py_RETURN_NONE;
+  }
+  // A leaf has no node to share, and finding a view's can run Python.
+  const bool needs_grad = autograd::needs_grad(*value);
+  if (needs_grad && (value->is_view() || !value->grad_fn())) Py_RETURN_NONE;
+
+  at::Tensor copy = allocate("TensorArray", value->sizes(), value->scalar_type(), at::kCPU);
+  std::memcpy(copy.mutable_data_ptr(), value->const_data_ptr(), value->nbytes());
+  if (needs_grad) {
+    torch::autograd::impl::set_gradient_edge(copy, torch::autograd::impl::gradient_edge(*value));
+  }
+  return wrap(std::move(copy));
 }
 
 }  // namespace ext::python

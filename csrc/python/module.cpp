@@ -64,6 +64,7 @@ std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
       fastcall<overlap_refusal_entry>("overlap_refusal"),
       fastcall<try_array_write>("try_array_write"),
+      fastcall<try_snapshot>("try_snapshot"),
       {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
   };
   ops::for_each_operator([&](const auto& row) { add_entry(methods, row); });

@@ -177,6 +177,18 @@ def test_tensor_array_with_a_capacity_never_waits():
     assert length.is_cuda and array.stack()[:, 0].tolist() == [1, 2, 1, 1, 3]
 
 
+def test_tensor_array_rolls_back_without_waiting():
+    draft, accepted = torch.arange(1.0, 5.0, device="cuda"), t(3, device="cuda")
+    with sync_debug_mode("error"):
+        array = torch_ext.TensorArray((), 8, device="cuda")
+        array.extend(draft)
+        array.truncate(accepted)
+        array[0] = array.pop() + array[-1]
+        array.extend([draft[3], draft[0]])
+        array.truncate(3)
+    assert array.buffer.tolist() == [5, 2, 4, 0, 0, 0, 0, 0] and len(array) == 3
+
+
 def test_new_threads_need_no_set_up():
     parts = [torch.randn(999, device="cuda") for _ in range(3)]
     with ThreadPoolExecutor(8) as pool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_ext._arrays import arguments
 from torch_ext._arrays.arguments import Index, Values
 from torch_ext._arrays.buffered import BufferedStore, copy_into
-from torch_ext._compat import operands
+from torch_ext._compat import control_flow
 from torch_ext._native import direct
 from torch_ext.ops.array import array_read, array_record, array_splice
 from torch_ext.ops.stack import stack
@@ -20,7 +20,7 @@ class FixedStore(BufferedStore):
     def __init__(self, buffer: Tensor, length: Tensor) -> None:
         self.buffer = buffer
         self.length = length  # 0-dim int64, on the buffer's device
-        operands.prepare_cond()
+        control_flow.prepare()
 
     def count(self) -> int:
         length = self.length.item()
@@ -112,8 +112,9 @@ class FixedStore(BufferedStore):
 
 def _is_at_hand(tensor: Tensor) -> bool:
     """Whether reading it neither waits for a device nor freezes a value in a trace."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_traced and type(tensor) is Tensor and tensor.is_cpu
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
+        return False
+    return tensor.is_cpu and torch.func.debug_unwrap(tensor) is tensor  # so it is no batch of vmap
 
 
 def _refuse_gradient(op: str, name: str, values: Values) -> None:

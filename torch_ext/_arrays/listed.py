@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_ext._arrays import arguments
 from torch_ext._arrays.arguments import ElementShape, Index, Values
 from torch_ext._arrays.origin import Origin
+from torch_ext._native import direct
 from torch_ext.ops.cat import cat
 from torch_ext.ops.stack import stack
 from torch_ext.ops.unbind import unbind_copy
@@ -136,6 +137,9 @@ class ListStore:
             values = self._new_empty(op, shape)
         # `cat` takes an element of shape (0,) beside those of any rank.
         sizes = [each.shape[dim] if each.dim() == values.dim() else 0 for each in self.elements]
+        if any(type(size) is not int for size in sizes):
+            # `torch.tensor` would freeze a traced size.
+            return values, stack([values.new_full((), x, dtype=torch.int64) for x in sizes])
         on_host = torch.tensor(sizes, dtype=torch.int64, device="cpu")
         return values, on_host.to(values.device, non_blocking=True)
 
@@ -196,4 +200,6 @@ class ListStore:
 
 
 def _copy(value: Tensor) -> Tensor:
-    return value.clone(memory_format=torch.contiguous_format)
+    """A copy to keep. One to hand out must be a clone: see `csrc/python/array.h`."""
+    copy = None if torch.compiler.is_dynamo_compiling() else direct.try_snapshot(value)
+    return value.clone(memory_format=torch.contiguous_format) if copy is None else copy

@@ -1,21 +1,32 @@
 """Makes an array with a capacity a pytree of its buffer and length. Any other stays one leaf."""
 
+import weakref
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from torch_ext._arrays.fixed import FixedStore
 from torch_ext._arrays.stores import Store
-from torch_ext._compat import operands
+from torch_ext._compat import control_flow
 from torch_ext.tensor_array import TensorArray
+
+# Arrays that were flattened, by the id of their length. Export rebuilds a module's attributes from
+# their leaves, and must leave it the very arrays that it had.
+_flattened: "weakref.WeakValueDictionary[int, TensorArray]" = weakref.WeakValueDictionary()
+
+_NEEDS_CAPACITY = (
+    "TensorArray: an array without a capacity cannot enter or leave a traced branch, loop or "
+    "program; give it a capacity"
+)
 
 
 class ArrayWithoutCapacity(TensorArray):
     """The leaf for such an array, whose Python state no graph can take or return.
 
     Pytrees go by type, so the array cannot be its own leaf. This one acts for it, and its name
-    explains PyTorch's refusal.
+    and `repr` explain PyTorch's refusals.
     """
 
     def __init__(self, array: TensorArray) -> None:
@@ -28,6 +39,9 @@ class ArrayWithoutCapacity(TensorArray):
     @_store.setter
     def _store(self, store: Store) -> None:
         self.array._store = store
+
+    def __repr__(self) -> str:
+        return f"<{_NEEDS_CAPACITY}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayWithoutCapacity, (self.array,)
@@ -46,7 +60,11 @@ def array_over(buffer: Tensor, length: Tensor) -> TensorArray:
 def _flatten(array: TensorArray) -> tuple[list[Any], None]:
     store = array._store
     if isinstance(store, FixedStore):
+        if not torch.compiler.is_dynamo_compiling():
+            _flattened[id(store.length)] = array
         return [store.buffer, store.length], None
+    if control_flow.is_entering_loop():
+        raise RuntimeError(_NEEDS_CAPACITY)
     return [ArrayWithoutCapacity(array)], None
 
 
@@ -60,19 +78,19 @@ def _unflatten(children: Any, context: None) -> Any:
     leaves = list(children)
     if len(leaves) == 1:
         return leaves[0].array if isinstance(leaves[0], ArrayWithoutCapacity) else leaves[0]
+    if not torch.compiler.is_dynamo_compiling():
+        original = _flattened.get(id(leaves[1]))
+        if original is not None and original.buffer is leaves[0]:
+            return original
     array = array_over(*leaves)
-    return _own_copy(array) if operands.is_entering_loop_body() else array
+    return control_flow.own_copy(array) if control_flow.is_entering_loop_body() else array
 
 
-def _own_copy(array: TensorArray) -> TensorArray:
-    """A branch or a loop's body may neither change nor return what it takes, so it gets this."""
+def _tensors_of(array: TensorArray) -> tuple[Tensor, Tensor]:
     store = array._store
     if not isinstance(store, FixedStore):
-        raise RuntimeError(
-            "TensorArray: an array without a capacity cannot be an operand of torch.cond; "
-            "give it a capacity"
-        )
-    return array_over(store.buffer.clone(), store.length.clone())
+        raise RuntimeError(_NEEDS_CAPACITY)
+    return store.buffer, store.length
 
 
 pytree.register_pytree_node(
@@ -82,4 +100,4 @@ pytree.register_pytree_node(
     serialized_type_name="torch_ext.TensorArray",  # saved programs hold this name
     flatten_with_keys_fn=_flatten_with_keys,
 )
-operands.admit_to_cond(TensorArray, _own_copy)
+control_flow.admit(control_flow.Kind(TensorArray, _tensors_of, array_over))

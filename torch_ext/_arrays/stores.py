@@ -60,7 +60,7 @@ def suited_to(op: str, store: Store, values: Values) -> Store:
     """`store`, or a list of its elements if its buffer would lose the gradients of `values`."""
     if not isinstance(store, GrowingStore) or not arguments.carries_gradient(values):
         return store
-    elements = store.copies(op, range(store.length))
+    elements = list(store.copies(op, range(store.length)))  # Dynamo cannot extend a result
     return ListStore(elements, store.shape, store.dtype, store.device, store.origin)
 
 
