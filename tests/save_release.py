@@ -1,5 +1,6 @@
 """Saves a program that calls every operator into tests/data/VERSION, for later releases to run.
 
+Beside it go a TensorArray of each kind, and a program that takes one.
 Use the oldest supported torch, so that every other can load it.
 """
 
@@ -12,10 +13,12 @@ from torch.utils._pytree import tree_map_only
 from tests.entries import Sample, written_names
 from tests.helpers import ROOT, random_values, tensors_in
 from tests.opinfos import FAMILIES
+from torch_ext import TensorArray
 
 DATA = ROOT / "tests/data"
 AS_EXPORTED, DECOMPOSED = FORMS = "program.pt2", "decomposed.pt2"
 RESULTS = "results.pt"  # the inputs, and what the oracles make of them
+ARRAYS, ARRAY_PROGRAM = "arrays.pt", "array_program.pt2"
 
 
 def every_call():
@@ -63,8 +66,32 @@ def save(program, path):
         assert not [name for name in archive.namelist() if b".py" in archive.read(name)]
 
 
+def every_array():
+    """Later releases compare what they load with these, so add to them and change none."""
+    rows = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    return {
+        "capacity": TensorArray.from_tensor(rows, 4),
+        "growing": TensorArray.from_tensor(rows),
+        "with gradients": TensorArray.from_tensor(rows.clone().requires_grad_()),
+        "any shape": TensorArray.from_list([rows, rows[0], rows[0, 0]]),
+        "nothing settled": TensorArray((None, 2)),
+    }
+
+
+class DoubleTheLast(torch.nn.Module):
+    def forward(self, array):
+        array.append(array.pop() * 2)
+        return array
+
+
+def save_arrays(folder):
+    torch.save(every_array(), folder / ARRAYS)
+    save(torch.export.export(DoubleTheLast(), (every_array()["capacity"],)), folder / ARRAY_PROGRAM)
+
+
 def save_release(folder):
     folder.mkdir(exist_ok=True)
+    save_arrays(folder)
     module = EveryOperator()
     program = torch.export.export(module, module.inputs())
     save(program.run_decompositions(), folder / DECOMPOSED)

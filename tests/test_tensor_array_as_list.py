@@ -42,6 +42,12 @@ def holding(kind, *numbers):
     return array
 
 
+def without_storage():
+    value = torch.ones(2)
+    value.untyped_storage().resize_(0)
+    return value
+
+
 def contents(elements):
     return [element.tolist() for element in elements]
 
@@ -200,6 +206,8 @@ def test_from_list_with_a_capacity_takes_the_first_shape():
         (lambda a: a.append(None), "append: value is None"),
         (lambda a: a.append(torch.ones(2).to_sparse()), "append: value is not strided"),
         (lambda a: a.append(torch.ones(2, device="meta")), "append: value is on meta"),
+        (lambda a: a.append(without_storage()), "append: value needs 8 bytes of storage"),
+        (lambda a: a.extend([without_storage()]), "extend: .* needs 8 bytes of storage"),
         (lambda a: a.extend([a[0].detach(), 1.0]), r"extend: values\[1\] is 1.0"),
         (lambda a: a.extend([torch.ones(2), t([1, 1])]), r"extend: values\[1\] is int64"),
         (lambda a: a.extend(t([[1, 1]])), "extend: values is int64"),

@@ -86,9 +86,7 @@ def test_gru_trains_as_with_a_list(shape):
             states.append(state)
         return torch.autograd.grad(stack(states).square().mean(), list(cell.parameters()))
 
-    torch.testing.assert_close(
-        gradients(TensorArray(shape), TensorArray.stack), gradients([], torch.stack)
-    )
+    assert_same_bits(gradients(TensorArray(shape), TensorArray.stack), gradients([], torch.stack))
 
 
 @each_shape

@@ -10,7 +10,8 @@ import torch
 from torch import tensor as t
 from torch.utils import _pytree as pytree
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, assert_same_bits
+from tests.save_release import ARRAY_PROGRAM, ARRAYS, DATA, every_array, save_arrays
 from tests.test_tensor_array_as_list import contents, each_kind, holding
 from torch_ext import TensorArray, TensorArrayModule
 
@@ -67,6 +68,24 @@ def test_file_in_the_first_format_loads_with_weights_only(monkeypatch):
         array = saved_and_loaded(TensorArray(()))
         array.append(array.pop() + 1)
         assert contents(array) == [[2, 3]] and list(vars(array)) == ["_store"]
+
+
+@pytest.mark.parametrize(
+    "release", [None, *sorted(x.parent.name for x in DATA.glob(f"*/{ARRAYS}"))]
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arrays_that_a_release_saved_open_whole(release, tmp_path):
+    """None stands for the coming one."""
+    folder = DATA / release if release else tmp_path
+    if release is None:
+        save_arrays(folder)
+    saved, arrays = torch.load(folder / ARRAYS), every_array()
+    assert saved
+    for name, array in saved.items():
+        assert repr(array) == repr(arrays[name])
+        assert_same_bits(array[:], [element.detach() for element in arrays[name]])
+    returned = torch.export.load(folder / ARRAY_PROGRAM).module()(saved["capacity"])
+    assert contents(returned) == [[1, 2], [6, 8]]
 
 
 def test_loads_after_a_user_has_allowed_it_for_a_while():
@@ -150,11 +169,14 @@ def test_module_saves_loads_and_converts_its_array(kind, count):
     assert module.to("meta").history.array.length.is_meta
 
 
-def test_module_made_without_data_takes_a_checkpoint():
-    with torch.device("meta"):
-        module = Recorder(TensorArray((2,), 6))
-    module.load_state_dict(Recorder(holding("fixed", 5)).state_dict(), assign=True)
-    assert numbers(module.history.array) == [5]
+@each_kind
+def test_module_without_data_takes_a_checkpoint_or_is_reset(kind):
+    loaded, reset = (Recorder(holding(kind, 1, 2)).to("meta") for _ in range(2))
+    loaded.load_state_dict(Recorder(holding(kind, 5)).state_dict(), assign=True)
+    reset.to_empty(device="cpu").history.reset_parameters()
+    reset(t([5.0, 5.0]))
+    assert numbers(loaded.history.array) == numbers(reset.history.array) == [5]
+    assert "any" in kind or not reset.history.array.buffer[1:].any()
 
 
 @pytest.mark.parametrize(

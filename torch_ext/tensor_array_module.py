@@ -55,6 +55,15 @@ class TensorArrayModule(torch.nn.Module):
         """The array. Ask again after `to` or a tracer has replaced the module's buffers."""
         return array_over(self.buffer, self.length) if self._growing is None else self._growing
 
+    def reset_parameters(self) -> None:
+        """Empties the array, also after `to_empty` has left its memory undefined."""
+        if self._growing is None:
+            self.buffer.zero_()
+            self.length.zero_()
+        else:
+            array = self._growing
+            array._store = stores.new_store(array._store.shape, None, array.dtype, array.device)
+
     def extra_repr(self) -> str:
         return repr(self.array)
 
@@ -87,10 +96,13 @@ class TensorArrayModule(torch.nn.Module):
                 missing_keys.extend(missing)
             elif self._growing is None:
                 self._check_fits(given["buffer"], given["length"])
-                lists = missing_keys, [], error_msgs
+                lists: Any = missing_keys, [], error_msgs
                 super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *lists)
             else:
-                _replace_elements(self._growing, [given[name] for name in names[1:]])
+                assigns = local_metadata.get("assign_to_params_buffers", False)
+                _replace_elements(
+                    self._growing, given["length"], [given[x] for x in names[1:]], assigns
+                )
         except RuntimeError as error:
             error_msgs.append(f"{_NAME} '{prefix.removesuffix('.')}': {error}")
         else:
@@ -125,12 +137,16 @@ def _check_length(length: Any) -> None:
         raise RuntimeError(f"length is {int(length)}; it must not be negative")
 
 
-def _replace_elements(array: TensorArray, elements: list[Any]) -> None:
-    """As with buffers, they are cast to the array's dtype and device, and bring no gradients."""
-    store = stores.new_store(array._store.shape, None, array.dtype, array.device)
+def _replace_elements(
+    array: TensorArray, length: Tensor, elements: list[Any], assigns: bool
+) -> None:
+    """As with buffers, they take the array's dtype and device, unless the load `assigns` theirs."""
     for slot, element in enumerate(elements):
         if not isinstance(element, Tensor):
             raise RuntimeError(f"{slot} is {arguments.describe(element)}; it must be a tensor")
-    cast = [element.detach().to(device=array.device, dtype=array.dtype) for element in elements]
-    store.extend("load_state_dict", cast)
+    dtype, device = array.dtype, array.device
+    if assigns:
+        dtype, device = elements[0].dtype if elements else dtype, length.device
+    store = stores.new_store(array._store.shape, None, dtype, device)
+    store.extend("load_state_dict", [x.detach().to(device=device, dtype=dtype) for x in elements])
     array._store = store

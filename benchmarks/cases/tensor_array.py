@@ -71,14 +71,13 @@ def _array_versus_list(run: Callable[..., Any], shape: tuple[int, ...]) -> h.Con
 def gru(steps: int, batch: int = 32, hidden: int = 128) -> h.Contest:
     cell, inputs = torch.nn.GRUCell(hidden, hidden), torch.randn(steps, batch, hidden).unbind()
 
-    def train(states: Any, stack: Callable[[Any], Tensor]) -> Tensor:
+    def train(states: Any, stack: Callable[[Any], Tensor]) -> tuple[Tensor, ...]:
         state = torch.zeros(batch, hidden)
         for step in inputs:
             state = cell(step, state)
             states.append(state)
         loss = stack(states).square().mean()
-        torch.autograd.grad(loss, list(cell.parameters()))
-        return loss  # the gradients' last bits depend on the order in which autograd sums
+        return torch.autograd.grad(loss, list(cell.parameters()))
 
     return _array_versus_list(train, (batch, hidden))
 

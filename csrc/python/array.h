@@ -91,16 +91,22 @@ inline PyObject* try_array_write(Objects objects) {
 // the one that a list of the tensors would give, whatever is done to them in place afterwards. It
 // would share their hooks too, and so must never reach the user.
 inline PyObject* try_snapshot(Objects objects) {
-  const at::Tensor* value = objects.size() == 1 ? array::borrow_small(objects[0]) : nullptr;
-  if (!value || value->numel() == 0 || !value->is_contiguous() || !array::is_unobserved() ||
-      !fits_its_storage(*value->unsafeGetTensorImpl())) {
+  constexpr const char* kName = "ext::snapshot";  // TensorArray puts its member's name here
+  if (objects.size() != 1 || !THPVariable_CheckExact(objects[0])) Py_RETURN_NONE;
+  // `clone` would crash on a storage that was freed under its tensor.
+  if (const at::Tensor& given = THPVariable_Unpack(objects[0]);
+      is_plain(given) && !fits_its_storage(*given.unsafeGetTensorImpl())) {
+    check_readable(kName, "value", given);
+  }
+  const at::Tensor* value = array::borrow_small(objects[0]);
+  if (!value || value->numel() == 0 || !value->is_contiguous() || !array::is_unobserved()) {
     Py_RETURN_NONE;
   }
   // A leaf has no node to share, and finding a view's can run Python.
   const bool needs_grad = autograd::needs_grad(*value);
   if (needs_grad && (value->is_view() || !value->grad_fn())) Py_RETURN_NONE;
 
-  at::Tensor copy = allocate("TensorArray", value->sizes(), value->scalar_type(), at::kCPU);
+  at::Tensor copy = allocate(kName, value->sizes(), value->scalar_type(), at::kCPU);
   std::memcpy(copy.mutable_data_ptr(), value->const_data_ptr(), value->nbytes());
   if (needs_grad) {
     torch::autograd::impl::set_gradient_edge(copy, torch::autograd::impl::gradient_edge(*value));

@@ -85,12 +85,12 @@ def read_count(op: str, index: Index, name: str = "index") -> int:
     return count
 
 
-def index_tensor(op: str, index: Index, device: torch.device) -> Tensor:
-    """The index as an operator takes it, for an array on `device`."""
+def index_tensor(op: str, index: Index, buffer: Tensor) -> Tensor:
+    """The index as an operator on `buffer` takes it."""
     if isinstance(index, Tensor):
         return index
     # On the CPU it is checked at once, but there it would keep a graph from being captured.
-    home = device if torch.compiler.is_compiling() else "cpu"
+    home = buffer.device if torch.compiler.is_compiling() else "cpu"
     return torch.scalar_tensor(read_index(op, index), dtype=torch.int64, device=home)
 
 

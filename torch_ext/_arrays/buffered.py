@@ -44,7 +44,8 @@ class BufferedStore(abc.ABC):
         return found if slots.step > 0 else found[::-1]
 
     def stack(self, op: str, dim: int) -> Tensor:
-        dim = arguments.wrap_dim(op, dim, self.buffer.dim())
+        if type(dim) is not int or dim != 0:
+            dim = arguments.wrap_dim(op, dim, self.buffer.dim())
         return self.written() if dim == 0 else self._copy_with_slots_on(op, dim)
 
     def concat(self, op: str, dim: int) -> tuple[Tensor, Tensor]:

@@ -50,19 +50,25 @@ class FixedStore(BufferedStore):
         return torch.where(slot < self.length, slot, -1)
 
     def read(self, op: str, index: Index) -> Tensor:
-        _refuse_gradient(op, "buffer", self.buffer)
-        slot = arguments.index_tensor(op, index, self.device)
+        if self.buffer.requires_grad:
+            _refuse_gradient(op, "buffer", self.buffer)
+        slot = arguments.index_tensor(op, index, self.buffer)
         return arguments.call(op, array_read, self.buffer, slot)
 
     def try_write(self, index: Index, value: Tensor) -> bool:
-        return direct.try_array_write(self.buffer, self.length, index, value)
+        if direct.try_array_write(self.buffer, self.length, index, value):
+            return True
+        try:
+            return direct.array_record(self.buffer, self.length, index, value) is None
+        except (IndexError, RuntimeError):
+            return False  # `write` words the error
 
     def try_append(self, value: Tensor) -> bool:
-        return direct.try_array_write(self.buffer, self.length, self.length, value)
+        return self.try_write(self.length, value)
 
     def write(self, op: str, index: Index, value: Tensor) -> None:
         _refuse_gradient(op, "value", value)
-        slot = arguments.index_tensor(op, index, self.device)
+        slot = arguments.index_tensor(op, index, self.buffer)
         arguments.call(op, array_record, self.buffer, self.length, slot, value)
 
     def append(self, op: str, value: Tensor) -> None:
@@ -90,7 +96,7 @@ class FixedStore(BufferedStore):
             arguments.check_index_tensor(op, "n", n)
         else:
             n = arguments.read_count(op, n, "n")
-        self._keep(op, arguments.index_tensor(op, n, self.device))
+        self._keep(op, arguments.index_tensor(op, n, self.buffer))
 
     def pop(self, op: str) -> Tensor:
         _refuse_gradient(op, "buffer", self.buffer)

@@ -37,7 +37,7 @@ class GrowingStore(BufferedStore):
         return index if isinstance(index, Tensor) else arguments.locate(op, index, self.length)
 
     def read(self, op: str, index: Index) -> Tensor:
-        slot = arguments.index_tensor(op, index, self.device)
+        slot = arguments.index_tensor(op, index, self.buffer)
         return arguments.call(op, array_read, self.written(), slot)
 
     def try_write(self, index: Index, value: Tensor) -> bool:
@@ -63,7 +63,7 @@ class GrowingStore(BufferedStore):
             raise IndexError(f"{op}: index is {slot}; it must not be negative")
         buffer = self._with_room_for(op, slot)
         arguments.call(
-            op, array_write, buffer, arguments.index_tensor(op, slot, self.device), value
+            op, array_write, buffer, arguments.index_tensor(op, slot, self.buffer), value
         )
         if slot > length and buffer is self.buffer:
             buffer[length:slot].zero_()  # compiled code that failed may have written there
@@ -131,7 +131,8 @@ class GrowingStore(BufferedStore):
             else torch.inference_mode(self.buffer.is_inference())
         ):
             buffer = self.buffer.new_zeros((slots, *self.shape))
-            copy_into(buffer[:kept], self.buffer[:kept].detach())
+            if not guard_or_false(kept == 0):
+                copy_into(buffer[:kept], self.buffer[:kept].detach())
         return buffer
 
     def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:

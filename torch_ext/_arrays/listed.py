@@ -78,7 +78,10 @@ class ListStore:
             and not torch.compiler.is_compiling()
         )
         if is_ordinary:
-            self.elements.append(_copy(value))
+            try:
+                self.elements.append(_copy(value))
+            except RuntimeError:
+                return False  # `append` words the error
         return is_ordinary
 
     def write(self, op: str, index: Index, value: Tensor) -> None:
@@ -86,7 +89,7 @@ class ListStore:
         slot = arguments.read_count(op, index)
         dtype, device = self._kind_with(value)
         arguments.check_element(op, "value", value, self.shape, dtype, device)
-        element = _copy(value)
+        element = arguments.call(op, _copy, value)
         if slot < len(self.elements):
             self.elements[slot] = element
         else:
@@ -106,7 +109,7 @@ class ListStore:
         if isinstance(values, Tensor):
             self.elements.extend(arguments.call(op, unbind_copy, values))
         else:
-            self.elements.extend([_copy(value) for value in values])
+            self.elements.extend([arguments.call(op, _copy, value) for value in values])
         self.dtype, self.device = dtype, device
 
     def truncate(self, op: str, n: Index) -> None:
