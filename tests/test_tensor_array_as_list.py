@@ -78,7 +78,7 @@ def test_members_agree_with_a_list(kind, steps, part):
             "truncate": n >= 0,
             "clear": True,
         }.get(action, len(model) + len(rows) <= limit)
-        with contextlib.nullcontext() if is_valid else pytest.raises(IndexError, match="^TensorA"):
+        with contextlib.nullcontext() if is_valid else pytest.raises(IndexError, match=r"^TensorA"):
             match action:
                 case "append":
                     array.append(rows[0])

@@ -142,11 +142,24 @@ def test_list_members_under_every_tracer(tracer, kind):
 
 def test_compiled_code_iterates_and_slices_an_array_without_a_capacity():
     def function(array):
-        array.append(torch.cat([*array, *array[::-1]]) * len(array))
+        array.append(torch.cat([x for x in array] + array[::-1]) * len(array))
 
     array = TensorArray.from_list([t([1]), t([2, 3])])
     compiled(function)(array)
     assert array[-1].tolist() == [2, 4, 6, 4, 6, 2]
+
+
+@pytest.mark.slow
+def test_inductor_keeps_the_copies_of_a_list_of_elements():
+    def function(array, given):
+        made = given + 1
+        array.extend([given, made])
+        return made, array[0]
+
+    array, given = TensorArray(None), torch.ones(2)
+    for tensor in (*compiled(function, "inductor")(array, given), given):
+        tensor.zero_()
+    assert array.stack().tolist() == [[1, 1], [2, 2]]
 
 
 @each_export

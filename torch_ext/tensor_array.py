@@ -298,8 +298,10 @@ class TensorArray:
 
     def _like_self(self, store: stores.Store) -> "TensorArray":
         array = object.__new__(type(self))
-        for name, value in vars(self).items():
-            setattr(array, name, value)
+        # A subclass needs its attributes, though the Dynamo of torch 2.11 cannot list them.
+        if type(self) is not TensorArray or not is_dynamo_compiling():
+            for name, value in vars(self).items():
+                setattr(array, name, value)
         array._store = store
         return array
 

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch_ext._arrays import arguments
 from torch_ext._arrays.arguments import Index, Values
 from torch_ext._arrays.buffered import BufferedStore, copy_into
-from torch_ext._arrays.origin import Origin
+from torch_ext._arrays.origin import Origin, refuse
 from torch_ext._native import direct
 from torch_ext.ops.array import array_read, array_write
 
@@ -141,10 +141,8 @@ class GrowingStore(BufferedStore):
             return
         if guard_or_false(slot >= self.length) and not self.origin.is_outside_trace(value):
             return
-        raise RuntimeError(
-            f"{op}: an array without a capacity cannot grow in a traced loop, in an exported "
-            "program, or to an index that depends on data; give it a capacity"
-        )
+        places = "in a traced loop, in an exported program, or to an index that depends on data"
+        refuse(op, f"grow {places}")
 
 
 def _check_can_write(op: str, buffer: Tensor) -> None:

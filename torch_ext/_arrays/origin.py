@@ -1,5 +1,7 @@
 """Keeps a tracer from changing the Python state of an array that will outlive the trace."""
 
+from typing import NoReturn
+
 import torch
 from torch import Tensor
 
@@ -24,7 +26,10 @@ class Origin:
     def check_can_change(self, op: str, value: Tensor | None = None) -> None:
         """No graph could repeat the change from one run to the next."""
         if self.is_outside_trace(value):
-            raise RuntimeError(
-                f"{op}: an array without a capacity cannot change in a traced loop or branch, or "
-                "in an exported program, unless it was made there; give it a capacity"
-            )
+            refuse(op, "change in a traced loop, branch or export, unless it was made there")
+
+
+def refuse(op: str, action: str) -> NoReturn:
+    cause = f"{op}: an array without a capacity cannot {action}"
+    # On one line: for an error in a loop's body, torch 2.11 shows this line and not the message.
+    raise RuntimeError(f"{cause}; give it a capacity")

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from torch_ext._arrays.fixed import FixedStore
+from torch_ext._arrays.origin import refuse
 from torch_ext._arrays.stores import Store
 from torch_ext._compat import control_flow
 from torch_ext.tensor_array import TensorArray
@@ -16,10 +17,7 @@ from torch_ext.tensor_array import TensorArray
 # their leaves, and must leave it the very arrays that it had.
 _flattened: "weakref.WeakValueDictionary[int, TensorArray]" = weakref.WeakValueDictionary()
 
-_NEEDS_CAPACITY = (
-    "TensorArray: an array without a capacity cannot enter or leave a traced branch, loop or "
-    "program; give it a capacity"
-)
+_CROSSING = "enter or leave a traced branch, loop or program"
 
 
 class ArrayWithoutCapacity(TensorArray):
@@ -41,7 +39,7 @@ class ArrayWithoutCapacity(TensorArray):
         self.array._store = store
 
     def __repr__(self) -> str:
-        return f"<{_NEEDS_CAPACITY}>"
+        return f"<a TensorArray without a capacity, which cannot {_CROSSING}; give it a capacity>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayWithoutCapacity, (self.array,)
@@ -64,7 +62,7 @@ def _flatten(array: TensorArray) -> tuple[list[Any], None]:
             _flattened[id(store.length)] = array
         return [store.buffer, store.length], None
     if control_flow.is_entering_loop():
-        raise RuntimeError(_NEEDS_CAPACITY)
+        refuse("TensorArray", _CROSSING)
     return [ArrayWithoutCapacity(array)], None
 
 
@@ -89,7 +87,7 @@ def _unflatten(children: Any, context: None) -> Any:
 def _tensors_of(array: TensorArray) -> tuple[Tensor, Tensor]:
     store = array._store
     if not isinstance(store, FixedStore):
-        raise RuntimeError(_NEEDS_CAPACITY)
+        refuse("TensorArray", _CROSSING)
     return store.buffer, store.length
 
 

@@ -46,7 +46,7 @@ _kind: Kind
 
 
 def admit(kind: Kind) -> None:
-    """There is one such type. It is named here, since it imports this module."""
+    """Names the one such type. Its module imports this one, so this one cannot import it."""
     global _kind
     _kind = kind
 
@@ -141,11 +141,11 @@ def _patch_operands(tracer: Any) -> None:
 def _patch_results(module: Any) -> None:
     usual = module.trace_hop_function
 
-    def trace(function: Any, tx: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
-        name = getattr(getattr(tracer, "source_target", None), "__name__", "")
-        if name not in ("cond", "while_loop"):
-            return usual(function, tx, tracer, *args, **kwargs)
-        was_opened = False
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        target = getattr(args[2], "source_target", None) if len(args) > 2 else None
+        if getattr(target, "__name__", "") not in ("cond", "while_loop"):
+            return usual(*args, **kwargs)
+        function, tx, was_opened = args[0], args[1], False
 
         def call_function(*given: Any) -> Any:
             nonlocal was_opened
@@ -154,7 +154,7 @@ def _patch_results(module: Any) -> None:
             return _inline(tx, _opened, result) if was_opened else result
 
         caller = types.SimpleNamespace(call_function=call_function)
-        result = usual(caller, tx, tracer, *args, **kwargs)
+        result = usual(caller, *args[1:], **kwargs)
         return _inline(tx, _closed, result) if was_opened else result
 
     module.trace_hop_function = trace

@@ -15,14 +15,18 @@ _REPEATED = ("while_loop", "scan", "map", "cond")
 
 def traced_depth() -> int:
     """One for an export, and one for each enclosing body of a loop or a branch."""
-    return torch.compiler.is_exporting() + (
-        _count_bodies() if torch.compiler.is_dynamo_compiling() else 0
-    )
+    return _is_exporting() + (_count_bodies() if torch.compiler.is_dynamo_compiling() else 0)
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
     """Whether it is one of the tensors without data that a tracer other than Dynamo runs on."""
     return not torch.compiler.is_dynamo_compiling() and hasattr(tensor, "fake_mode")
+
+
+@constant_while_tracing
+def _is_exporting() -> bool:
+    """Untraced, since the Dynamo of torch 2.11 answers True under `torch.compile` too."""
+    return torch.compiler.is_exporting()
 
 
 @constant_while_tracing
