@@ -198,6 +198,16 @@ class TestSmallWritesThatSkipTheDispatcher:
             array.append(torch.ones(2, 2))
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (1, 1, 1), (2, 3, 2)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float, torch.uint16, torch.float8_e8m0fnu], ids=name_of)
+def test_grown_buffer_is_contiguous_and_ends_in_zeros(shape, dtype):
+    array, expected = TensorArray(shape, dtype=dtype), torch.zeros(4, *shape, dtype=dtype)
+    for slot, value in enumerate(make((3, *shape), dtype)):
+        array.append(value)
+        expected[slot] = value
+    assert_same_bits(array.buffer, expected)
+
+
 def test_views_keep_the_buffer_from_before_growth():
     array = TensorArray.from_tensor(t([1, 2]))
     view = array.stack()

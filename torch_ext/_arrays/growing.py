@@ -1,10 +1,10 @@
 """The store of an array of one shape without a capacity, while no element carries a gradient."""
 
-import contextlib
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._arrays import arguments
@@ -13,6 +13,7 @@ from torch_ext._arrays.buffered import BufferedStore, copy_into
 from torch_ext._arrays.origin import Origin, refuse
 from torch_ext._native import direct
 from torch_ext.ops.array import array_read, array_write
+from torch_ext.ops.cat import cat
 
 
 class GrowingStore(BufferedStore):
@@ -62,9 +63,9 @@ class GrowingStore(BufferedStore):
         if slot < 0:
             raise IndexError(f"{op}: index is {slot}; it must not be negative")
         buffer = self._with_room_for(op, slot)
-        arguments.call(
-            op, array_write, buffer, arguments.index_tensor(op, slot, self.buffer), value
-        )
+        if is_dynamo_compiling() or not direct.try_array_write(buffer, None, slot, value):
+            index = arguments.index_tensor(op, slot, buffer)
+            arguments.call(op, array_write, buffer, index, value)
         if slot > length and buffer is self.buffer:
             buffer[length:slot].zero_()  # compiled code that failed may have written there
         if slot >= length:
@@ -124,16 +125,19 @@ class GrowingStore(BufferedStore):
 
     def _copy_of(self, kept: int, slots: int) -> Tensor:
         """A new buffer that starts with the first `kept` slots."""
-        # Growing in inference mode must not leave a buffer that can be written only there.
-        with (
-            contextlib.nullcontext()
-            if torch.compiler.is_compiling()
-            else torch.inference_mode(self.buffer.is_inference())
-        ):
-            buffer = self.buffer.new_zeros((slots, *self.shape))
+        old = self.buffer.detach() if self.buffer.requires_grad else self.buffer
+        if torch.compiler.is_compiling() or type(old) is not Tensor or torch.jit.is_tracing():
+            buffer = old.new_zeros((slots, *old.shape[1:]))
             if not guard_or_false(kept == 0):
-                copy_into(buffer[:kept], self.buffer[:kept].detach())
-        return buffer
+                copy_into(buffer[:kept], old[:kept])
+            return buffer
+        # Joined to a broadcast zero, the slots make the new buffer in one pass.
+        parts = [old[:kept], old.new_zeros(()).expand(slots - kept, *old.shape[1:])]
+        if old.is_inference() == torch.is_inference_mode_enabled():
+            return cat(parts)
+        # Growing in inference mode must not leave a buffer that can be written only there.
+        with torch.inference_mode(old.is_inference()):
+            return cat(parts)
 
     def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:
         """The length is a Python number, which no graph can change from one run to the next."""
