@@ -79,6 +79,7 @@ def gru(steps: int, batch: int = 32, hidden: int = 128) -> h.Contest:
         loss = stack(states).square().mean()
         return torch.autograd.grad(loss, list(cell.parameters()))
 
+    train([], torch.stack)  # stock's first run in a process can differ from its later ones
     return _array_versus_list(train, (batch, hidden))
 
 
