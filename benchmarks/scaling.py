@@ -12,7 +12,7 @@ from torch import Tensor
 import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure
-from benchmarks.cases import padding, route
+from benchmarks.cases import padding, route, tensor_array
 from benchmarks.cases.inputs import make
 from benchmarks.cases.ranges import recipe
 from benchmarks.report import table
@@ -77,12 +77,16 @@ def _stack_padded(count: int) -> h.Contest:
 def _to_padded(rows: int) -> h.Contest:
     offsets = padding.offsets_of(padding.draw_lengths(rows, 0, 8))
     values = make((int(offsets[-1]), 4), torch.float)
-    return _versus(torch_ext.to_padded, partial(padding.pad_by_mask, length=None), values, offsets)
+    return _versus(
+        torch_ext.to_padded, lambda x, y: padding.pad_by_mask(x, y, None), values, offsets
+    )
 
 
 def _to_packed(rows: int) -> h.Contest:
     padded, lengths = make((rows, 8, 4), torch.float), padding.draw_lengths(rows, 0, 8)
-    return _versus(torch_ext.to_packed, partial(padding.pack_by_mask, size=None), padded, lengths)
+    return _versus(
+        torch_ext.to_packed, lambda x, y: padding.pack_by_mask(x, y, None), padded, lengths
+    )
 
 
 def _row_ids(rows: int) -> h.Contest:
@@ -134,6 +138,8 @@ JOBS = [
     Job("array_scatter into a new array: slots", 10**5, _scatter),
     Job("shard_route: ids", 10**5, partial(_route, nshards=64)),
     Job("shard_route: ids, and as many shards", 10**5, lambda size: _route(size, size)),
+    Job("TensorArray: steps of a GRU, forward and backward", 200, tensor_array.gru),
+    Job("TensorArray: steps that only read and append, and backward", 2000, tensor_array.chain),
 ]
 
 

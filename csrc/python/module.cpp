@@ -1,4 +1,4 @@
-// The Python module: a direct entry for each row of the table, and some helpers.
+// The Python module: a direct entry for each row of the table, and a few helpers.
 #include <torch/csrc/Exceptions.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "ops/acceleration.h"
 #include "ops/support/overlap.h"
 #include "ops/support/pool.h"
+#include "python/array.h"
 #include "python/collation.h"
 #include "python/entry.h"
 #include "python/lists.h"
@@ -109,6 +110,8 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<set_pool_bound>("set_pool_bound"),
       {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
+      fastcall<try_array_write>("try_array_write"),
+      fastcall<try_snapshot>("try_snapshot"),
       {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
   };
   ops::for_each_operator([&](const auto& row) { add_entry(methods, row); });

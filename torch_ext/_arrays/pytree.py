@@ -1,0 +1,101 @@
+"""Makes an array with a capacity a pytree of its buffer and length. Any other stays one leaf."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from torch_ext._arrays.fixed import FixedStore
+from torch_ext._arrays.origin import refuse
+from torch_ext._arrays.stores import Store
+from torch_ext._compat import control_flow
+from torch_ext.tensor_array import TensorArray
+
+# Arrays that were flattened, by the id of their length. Export rebuilds a module's attributes from
+# their leaves, and must leave it the very arrays that it had.
+_flattened: "weakref.WeakValueDictionary[int, TensorArray]" = weakref.WeakValueDictionary()
+
+_CROSSING = "enter or leave a traced branch, loop or program"
+
+
+class ArrayWithoutCapacity(TensorArray):
+    """The leaf for such an array, whose Python state no graph can take or return.
+
+    Pytrees go by type, so the array cannot be its own leaf. This one acts for it, and its name
+    and `repr` explain PyTorch's refusals.
+    """
+
+    def __init__(self, array: TensorArray) -> None:
+        self.array = array
+
+    @property
+    def _store(self) -> Store:
+        return self.array._store
+
+    @_store.setter
+    def _store(self, store: Store) -> None:
+        self.array._store = store
+
+    def __repr__(self) -> str:
+        return f"<a TensorArray without a capacity, which cannot {_CROSSING}; give it a capacity>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayWithoutCapacity, (self.array,)
+
+    def _like_self(self, store: Store) -> TensorArray:
+        return self.array._like_self(store)
+
+
+def array_over(buffer: Tensor, length: Tensor) -> TensorArray:
+    """An array with a capacity, whose state is these very tensors."""
+    array = object.__new__(TensorArray)
+    array._store = FixedStore(buffer, length)
+    return array
+
+
+def _flatten(array: TensorArray) -> tuple[list[Any], None]:
+    store = array._store
+    if isinstance(store, FixedStore):
+        if not torch.compiler.is_dynamo_compiling():
+            _flattened[id(store.length)] = array
+        return [store.buffer, store.length], None
+    if control_flow.is_entering_loop():
+        refuse("TensorArray", _CROSSING)
+    return [ArrayWithoutCapacity(array)], None
+
+
+def _flatten_with_keys(array: TensorArray) -> tuple[list[Any], None]:
+    leaves, context = _flatten(array)
+    names = ("buffer", "length") if len(leaves) == 2 else ("_store",)
+    return [(pytree.GetAttrKey(x), leaf) for x, leaf in zip(names, leaves, strict=True)], context
+
+
+def _unflatten(children: Any, context: None) -> Any:
+    leaves = list(children)
+    if len(leaves) == 1:
+        return leaves[0].array if isinstance(leaves[0], ArrayWithoutCapacity) else leaves[0]
+    if not torch.compiler.is_dynamo_compiling():
+        original = _flattened.get(id(leaves[1]))
+        if original is not None and original.buffer is leaves[0]:
+            return original
+    array = array_over(*leaves)
+    return control_flow.own_copy(array) if control_flow.is_entering_loop_body() else array
+
+
+def _tensors_of(array: TensorArray) -> tuple[Tensor, Tensor]:
+    store = array._store
+    if not isinstance(store, FixedStore):
+        refuse("TensorArray", _CROSSING)
+    return store.buffer, store.length
+
+
+pytree.register_pytree_node(
+    TensorArray,
+    _flatten,
+    _unflatten,
+    serialized_type_name="torch_ext.TensorArray",  # saved programs hold this name
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+control_flow.admit(control_flow.Kind(TensorArray, _tensors_of, array_over))
