@@ -155,7 +155,10 @@ def main() -> None:
         return loss
 
     # A row's gradient comes from a few samples, so it shrinks as the batch grows.
-    groups = [{"params": [rows, table], "lr": clicks.numel() / 20}, {"params": [head, whole_head]}]
+    groups: Any = [
+        {"params": [rows, table], "lr": clicks.numel() / 20},
+        {"params": [head, whole_head]},
+    ]
     optimizer = torch.optim.SGD(groups, lr=0.5)
     for step in range(args.steps):
         loss, expected = sharded_step(Operators()), whole_step()

@@ -2,6 +2,7 @@
 
 import math
 import os
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch_ext.ops.support.checks import dtype_name
 SUITE = "stack suite"
 STOCK_HAS_HUGE_PAGES = os.environ.get("THP_MEM_ALLOC_ENABLE") == "1"
 SUITE_MEAN_TARGET = 4.5 if STOCK_HAS_HUGE_PAGES else 6
-BOXED_TARGETS = {(2, (8,)): 1.2, (8, (64,)): 1.5, (256, (128,)): 2.5}
+BOXED_TARGETS: dict[Any, float] = {(2, (8,)): 1.2, (8, (64,)): 1.5, (256, (128,)): 2.5}
 LAYOUTS = "stack, strided inputs"
 OTHERS = "stack, other shapes"
 OPTIONS = "stack with dtype or memory_format"
