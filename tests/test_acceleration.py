@@ -180,7 +180,10 @@ def rearrange(x, index):
 @pytest.mark.parametrize(
     "wrap",
     [
-        torch.jit.script,
+        pytest.param(
+            lambda f: torch.jit.script(f),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs TorchScript"),
+        ),
         lambda f: lambda x, index: torch.vmap(f, (0, None))(x[None], index),
         lambda f: torch.compile(f, backend="aot_eager", fullgraph=True),
         pytest.param(lambda f: torch.compile(f, fullgraph=True), marks=pytest.mark.slow),

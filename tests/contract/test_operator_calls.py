@@ -101,6 +101,7 @@ def test_profiler_records_the_operator_and_its_shapes():
     assert event.input_shapes[:2] == [[2], [1]]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_still_knows_the_operator():
     def pair(y):
         return torch.ops.ext.stack([y, y], 1)
