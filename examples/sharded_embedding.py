@@ -154,9 +154,11 @@ def main() -> None:
         table.grad, whole_head.grad = torch.autograd.grad(loss, [table, whole_head])
         return loss
 
-    # A row's gradient comes from a few samples, so it shrinks as the batch grows.
+    # A row's gradient comes from a few samples, so it shrinks as the batch grows, until
+    # the samples share rows.
+    row_rate = min(clicks.numel(), args.rows / 4) / 20
     groups: Any = [
-        {"params": [rows, table], "lr": clicks.numel() / 20},
+        {"params": [rows, table], "lr": row_rate},
         {"params": [head, whole_head]},
     ]
     optimizer = torch.optim.SGD(groups, lr=0.5)

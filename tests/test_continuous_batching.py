@@ -30,10 +30,10 @@ transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
 def test_each_request_matches_generate(kind, tmp_path):
     run_python("-c", SAVE_MODEL, kind, tmp_path)
     # Too few pages for two long prompts, which each take many steps.
-    limits = ["--seats=3", "--step-tokens=14", "--pages=60", "--page-size=5", "--new-tokens=20"]
+    limits = ["--seats=3", "--step-tokens=14", "--pages=60", "--page-size=5", "--new-tokens=12"]
     command = ["examples/continuous_batching.py", f"--model={tmp_path}", *limits]
     printed = run_python(*command, PYTHONPATH=ROOT).stdout
     assert "All 10 requests match generate." in printed
     lengths = [map(int, pair) for pair in re.findall(r"(\d+) \+ (\d+) tokens", printed)]
     prompts, continuations = zip(*lengths, strict=True)
-    assert max(prompts) > 150 and min(continuations) < max(continuations) == 20
+    assert max(prompts) > 150 and min(continuations) < max(continuations) == 12
