@@ -39,7 +39,7 @@ bool shard(const ShardPlan& plan) {
     }
   };
   CopyLayout layout = layout_of(ids);
-  const bool bypasses_cache = 2 * layout.job_bytes >= kLeastBytesToBypassCache;
+  const bool bypasses_cache = copy_outgrows_cache(layout.job_bytes);
   layout.job_bytes = kept_in_cache(layout.job_bytes);
   parallel_ranges(ids.shape.numel(), ids.width, [&](int64_t begin, int64_t end) {
     if (contiguous) {

@@ -66,7 +66,7 @@ IndexedSlots::IndexedSlots(const char* op, Indexing indexing, const at::Tensor& 
       array_(array),
       index_(index),
       per_row_(indexing == Indexing::kPerRow),
-      drop_(parse_out_of_range(op, out_of_range)) {
+      drop_(parse_drop(op, "out_of_range", out_of_range)) {
   const int64_t slot_dim = wrap_slot_dim(op, dim, array.dim(), per_row_);
   check_index_readable(op, index, "array", array);
   const at::ScalarType dtype = index.scalar_type();

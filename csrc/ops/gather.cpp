@@ -190,7 +190,7 @@ at::Tensor gather(const at::Tensor& array, const at::Tensor& index, int64_t dim,
                   std::string_view out_of_range, bool /*assume_unique*/) {
   const char* op = kOperator<gather>.name;
   check_readable(op, "array", array);
-  NamedSlots named(op, "array", array, index, dim, parse_out_of_range(op, out_of_range));
+  NamedSlots named(op, "array", array, index, dim, parse_drop(op, "out_of_range", out_of_range));
   at::Tensor out =
       allocate(op, named.sizes_with(named.places()), array.scalar_type(), array.device());
   // No one sees the output of a refused call, so the CPU kernel checks the index as it copies.
@@ -215,7 +215,7 @@ void scatter(at::Tensor& array, const at::Tensor& index, const at::Tensor& value
              std::string_view out_of_range, bool assume_unique) {
   const char* op = kOperator<scatter>.name;
   check_writable(op, "array", array);
-  NamedSlots named(op, "array", array, index, dim, parse_out_of_range(op, out_of_range));
+  NamedSlots named(op, "array", array, index, dim, parse_drop(op, "out_of_range", out_of_range));
   check_like_array(op, "values", values, array);
   const at::DimVector sizes = named.sizes_with(named.places());
   TORCH_CHECK(values.sizes() == at::IntArrayRef(sizes), op, ": values has shape ", values.sizes(),

@@ -218,9 +218,7 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
                      const at::Scalar& fill, std::optional<c10::SymInt> asked_length,
                      std::string_view side, std::string_view on_overflow) {
   constexpr const char* kOp = kOperator<to_padded>.name;
-  const bool is_left = pads_left(kOp, side), drop = on_overflow == "drop";
-  TORCH_CHECK_VALUE(drop || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
-                    "'; it must be 'error' or 'drop'");
+  const bool is_left = pads_left(kOp, side), drop = parse_drop(kOp, "on_overflow", on_overflow);
   check_data(kOp, "values", values, 1);
   const int64_t rows = check_offsets(kOp, given_offsets, "values", values), size = values.size(0);
   const std::optional<int64_t> length = check_size(kOp, "length", asked_length);

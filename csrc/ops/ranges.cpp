@@ -138,9 +138,7 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
                                           const at::Scalar& fill,
                                           std::optional<at::ScalarType> asked_dtype,
                                           std::string_view on_overflow) {
-  const bool drop = on_overflow == "drop";
-  TORCH_CHECK_VALUE(drop || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
-                    "'; it must be 'error' or 'drop'");
+  const bool drop = parse_drop(kOp, "on_overflow", on_overflow);
   const BoundTensors tensors = {&starts, &ends, steps && steps->defined() ? &*steps : nullptr};
   const CheckedRows rows = check_bounds(tensors);
   std::optional<int64_t> output_size;

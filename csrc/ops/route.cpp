@@ -1,9 +1,9 @@
 #include "ops/route.h"
 
+#include "ops/support/checks.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
-#include "ops/support/slots.h"
 #include "ops/support/splits.h"
 #include "plans/route.h"
 
@@ -16,7 +16,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> shard_route(
   RoutePlan plan;
   check_ids(op, input);
   plan.sizes = check_split(op, index_num, nshards, split);
-  plan.drop = parse_out_of_range(op, out_of_range);
+  plan.drop = parse_drop(op, "out_of_range", out_of_range);
 
   const at::Device device = input.device();
   at::Tensor local = allocate(op, {input.numel()}, input.scalar_type(), device);

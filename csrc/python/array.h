@@ -4,7 +4,6 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -21,9 +20,8 @@ namespace array {
 
 // Whether no mode, tracer, transform or profiler would have seen the call.
 inline bool is_unobserved() {
-  const c10::DispatchKeySet added = c10::impl::tls_local_dispatch_key_set().included_;
-  return c10::default_included_set.isSupersetOf(added) &&
-         !at::impl::torch_function_mode_enabled() && !at::hasCallbacks();
+  return !has_added_dispatch_keys() && !at::impl::torch_function_mode_enabled() &&
+         !at::hasCallbacks();
 }
 
 // The tensor, or null unless it is no more than bytes on the CPU and perhaps a gradient edge. It

@@ -12,11 +12,6 @@ namespace {
 
 constexpr const char* kOp = "ext::collate";
 
-// The items of a tuple.
-Objects items(PyObject* tuple) {
-  return {PySequence_Fast_ITEMS(tuple), static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
-}
-
 // A tuple keeps the samples alive, whatever another thread or a key's __eq__ does to their list.
 THPObjectPtr snapshot(PyObject* sequence) {
   THPObjectPtr tuple(PySequence_Tuple(sequence));
@@ -44,7 +39,7 @@ struct Batch {
       return false;
     }
     held = snapshot(objects[0]);
-    if (!samples.read(items(held), numpy_dtype, number.has_value())) return false;
+    if (!samples.read(items_of(held), numpy_dtype, number.has_value())) return false;
     sizes.push_back(samples.count);
     sizes.append(samples.sizes);
     if (!number || samples.sizes.empty()) return true;
@@ -77,7 +72,7 @@ PyObject* dict_columns(Objects objects) {
   TORCH_CHECK_TYPE(objects.size() == 2 && PyTuple_CheckExact(objects[1]),
                    "dict_columns takes a batch and a tuple of keys");
   THPObjectPtr batch = snapshot(objects[0]);
-  const Objects samples = items(batch.get()), keys = items(objects[1]);
+  const Objects samples = items_of(batch.get()), keys = items_of(objects[1]);
   THPObjectPtr columns(PyTuple_New(keys.size()));
   if (!columns) return nullptr;
   for (size_t k = 0; k < keys.size(); ++k) {

@@ -12,6 +12,7 @@
 #include <torch/csrc/utils/object_ptr.h>
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -20,6 +21,13 @@
 #include "python/held_tensors.h"
 
 namespace ext::python {
+
+using Objects = std::span<PyObject* const>;
+
+// Of a list or a tuple.
+inline Objects items_of(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
+}
 
 // The holder of a `SymInt[]?`.
 struct OptionalSizes {
@@ -66,7 +74,7 @@ inline bool parse(PyObject* object, HeldTensor& tensor) {
 
 inline bool parse(PyObject* object, HeldTensors& tensors) {
   return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
-         tensors.hold({PySequence_Fast_ITEMS(object), static_cast<size_t>(Py_SIZE(object))});
+         tensors.hold(items_of(object));
 }
 
 inline bool parse(PyObject* object, bool& flag) {

@@ -6,7 +6,6 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 
 #include <optional>
-#include <span>
 #include <tuple>
 #include <type_traits>
 
@@ -15,8 +14,6 @@
 #include "python/convert.h"
 
 namespace ext::python {
-
-using Objects = std::span<PyObject* const>;
 
 // Calls that touch fewer elements keep the GIL: handing it over would take longer than they do.
 inline constexpr int64_t kMinElementsToReleaseGil = 16 << 10;

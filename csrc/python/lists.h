@@ -1,7 +1,6 @@
 // The entries of the operators that take a list, which borrow many small tensors where they can.
 #pragma once
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/forward_grad.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/object_ptr.h>
@@ -70,9 +69,7 @@ class BorrowedTensors {
 
   // Whether no dispatch mode, transform or forward-mode differentiation is on.
   static bool is_kernel_reached_directly() {
-    const c10::DispatchKeySet added = c10::impl::tls_local_dispatch_key_set().included_;
-    return c10::default_included_set.isSupersetOf(added) &&
-           !torch::autograd::ForwardADLevel::try_get_by_idx(0);
+    return !has_added_dispatch_keys() && !torch::autograd::ForwardADLevel::try_get_by_idx(0);
   }
 
   static bool is_plain_on_cpu(PyObject* object) {

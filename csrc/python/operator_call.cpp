@@ -46,10 +46,6 @@ OperatorCall& as_call(PyObject* self) {
   return *reinterpret_cast<OperatorCall*>(self);
 }
 
-Objects items_of(PyObject* tuple) {
-  return {PySequence_Fast_ITEMS(tuple), static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
-}
-
 PyObject* try_direct_entry(const OperatorCall& call, Objects given, Objects named) {
   HANDLE_TH_ERRORS
   PyObject* bound[kMostArguments];

@@ -136,9 +136,6 @@ class Samples {
   }
 
   bool read_lists(Objects samples) {
-    const auto items_of = [](PyObject* list) {
-      return Objects(PySequence_Fast_ITEMS(list), PyList_GET_SIZE(list));
-    };
     int64_t total = 0;
     for (PyObject* list : samples) total += PyList_GET_SIZE(list);
     if (total == 0) return false;

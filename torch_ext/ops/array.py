@@ -175,7 +175,7 @@ def _check_index(op: str, array: Tensor, index: Tensor, *, per_row: bool) -> Non
 def _check_slots(
     op: str, array: Tensor, index: Tensor, dim: int | None, out_of_range: str, *, per_row: bool
 ) -> int:
-    slots.check_out_of_range(op, out_of_range)
+    checks.check_drop(op, "out_of_range", out_of_range)
     # The dispatcher leaves out a `dim` that is the default.
     asked = int(per_row) if dim is None else dim
     slot_dim = slots.wrap_slot_dim(op, asked, array.dim(), per_row=per_row)

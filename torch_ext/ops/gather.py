@@ -144,7 +144,7 @@ def _check_gather(
     array: Tensor, index: Tensor, dim: int = 0, *, out_of_range: str = "error", **_: bool
 ) -> int:
     checks.check_dense(_GATHER, "array", array)
-    slots.check_out_of_range(_GATHER, out_of_range)
+    checks.check_drop(_GATHER, "out_of_range", out_of_range)
     return _check_index(_GATHER, "array", array, index, dim)
 
 
@@ -158,7 +158,7 @@ def _check_scatter(
     **_: bool,
 ) -> int:
     checks.check_writable(_SCATTER, "array", array)
-    slots.check_out_of_range(_SCATTER, out_of_range)
+    checks.check_drop(_SCATTER, "out_of_range", out_of_range)
     dim = _check_index(_SCATTER, "array", array, index, dim)
     slots.check_like_array(_SCATTER, "values", values, array)
     _check_places(_SCATTER, "values", values, array, index, dim)

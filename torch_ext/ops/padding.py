@@ -189,8 +189,7 @@ def _check_to_padded(
 ) -> None:
     op = _TO_PADDED
     ragged.check_side(op, side)
-    if on_overflow not in ("error", "drop"):
-        raise ValueError(f"{op}: on_overflow is '{on_overflow}'; it must be 'error' or 'drop'")
+    checks.check_drop(op, "on_overflow", on_overflow)
     _check_data(op, "values", values, 1)
     _check_offsets(op, offsets, "values", values)
     _check_size(op, "length", length)

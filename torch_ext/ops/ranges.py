@@ -117,8 +117,7 @@ def _check_ranges(
     on_overflow: str = "error",
 ) -> tuple[int, torch.dtype, torch.device]:
     """Validates the arguments, and returns the number of rows and the values' dtype and device."""
-    if on_overflow not in ("error", "drop"):
-        raise ValueError(f"{_OP}: on_overflow is '{on_overflow}'; it must be 'error' or 'drop'")
+    checks.check_drop(_OP, "on_overflow", on_overflow)
     given = [starts, ends] if steps is None else [starts, ends, steps]
     device, rows, leader = starts.device, 1, None
     for name, bound in zip(_NAMES, given, strict=False):

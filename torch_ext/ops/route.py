@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, slots, splits
+from torch_ext.ops.support import arguments, checks, slots, splits
 from torch_ext.ops.support.decomposing import dense
 from torch_ext.ops.support.registry import register
 from torch_ext.ops.support.splits import Split
@@ -70,7 +70,7 @@ def _check(
 ) -> None:
     splits.check_ids(_OP, input)
     splits.check_split(_OP, index_num, nshards, split)
-    slots.check_out_of_range(_OP, out_of_range)
+    checks.check_drop(_OP, "out_of_range", out_of_range)
 
 
 def _meta(input: Tensor, index_num: int, nshards: int, **options: str) -> Route:

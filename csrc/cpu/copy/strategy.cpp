@@ -31,7 +31,7 @@ bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
 
 bool suits_weaving_past_cache(const SlicePlan& plan, const WholeRows& rows) {
   const int64_t row_bytes = plan.count * rows.run();
-  return 2 * job_bytes_of(plan) >= kLeastBytesToBypassCache && rows.is_one_group() &&
+  return copy_outgrows_cache(job_bytes_of(plan)) && rows.is_one_group() &&
          rows.pitch() == row_bytes && row_bytes <= kLongestRowPastCache;
 }
 

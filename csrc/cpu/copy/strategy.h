@@ -72,11 +72,16 @@ enum class BoxLoop {
 // gets non-temporal stores. Below it they would make that read cost more than they save.
 inline constexpr int64_t kLeastBytesToBypassCache = 32 << 20;
 
+// For a call that reads as much as it writes.
+inline bool copy_outgrows_cache(int64_t job_bytes) {
+  return 2 * job_bytes >= kLeastBytesToBypassCache;
+}
+
 // Whether a copy of `run` bytes, in a call that writes `job_bytes`, gets such stores.
 inline bool suits_non_temporal(int64_t run, int64_t job_bytes) {
   // In a shorter run, the partial lines at its ends cost more than the others save.
   constexpr int64_t kLeastRun = 4096;
-  return run >= kLeastRun && 2 * job_bytes >= kLeastBytesToBypassCache;
+  return run >= kLeastRun && copy_outgrows_cache(job_bytes);
 }
 
 // The `job_bytes` for a copy whose destination is read again at once, and so must stay in cache.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <string_view>
 
 #include "ops/support/device.h"
 #include "ops/support/plain.h"
@@ -87,6 +88,14 @@ inline int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
   TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": dim is ", dim, ", outside [", -rank, ", ",
                     rank, ")");
   return dim < 0 ? dim + rank : dim;
+}
+
+// For an option such as `out_of_range`: true for "drop", and false for "error".
+inline bool parse_drop(const char* op, const char* name, std::string_view option) {
+  const bool drop = option == "drop";
+  TORCH_CHECK_VALUE(drop || option == "error", op, ": ", name, " is '", option,
+                    "'; it must be 'error' or 'drop'");
+  return drop;
 }
 
 }  // namespace ext

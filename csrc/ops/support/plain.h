@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
 namespace ext {
@@ -18,6 +19,11 @@ inline bool is_plain(const at::Tensor& tensor) {
 
 inline bool is_dispatch_mode_on() {
   return c10::impl::TorchDispatchModeTLS::stack_len() > 0;
+}
+
+// Whether a dispatch mode, a tracer or a transform has added a dispatch key on this thread.
+inline bool has_added_dispatch_keys() {
+  return !c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
 }
 
 }  // namespace ext

@@ -1,19 +1,9 @@
 // Checks that the operators on an array's slots share.
 #pragma once
 
-#include <string_view>
-
 #include "ops/support/checks.h"
 
 namespace ext {
-
-// Whether an index outside the array is dropped.
-inline bool parse_out_of_range(const char* op, std::string_view out_of_range) {
-  const bool drop = out_of_range == "drop";
-  TORCH_CHECK_VALUE(drop || out_of_range == "error", op, ": out_of_range is '", out_of_range,
-                    "'; it must be 'error' or 'drop'");
-  return drop;
-}
 
 // The non-negative dim of the slots. `per_row` says that each row of dim 0 has its own index.
 inline int64_t wrap_slot_dim(const char* op, int64_t dim, int64_t rank, bool per_row) {

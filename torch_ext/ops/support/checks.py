@@ -57,3 +57,8 @@ def wrap_dim(op: str, dim: int, rank: int) -> int:
 
 def without_dim(shape: Sequence[int], dim: int) -> list[int]:
     return [*shape[:dim], *shape[dim + 1 :]]
+
+
+def check_drop(op: str, name: str, option: str) -> None:
+    if option not in ("error", "drop"):
+        raise ValueError(f"{op}: {name} is '{option}'; it must be 'error' or 'drop'")

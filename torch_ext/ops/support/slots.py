@@ -13,11 +13,6 @@ OutOfRange = Literal["error", "drop"]
 # Checks, worded as in `csrc/ops/support/slots.h`
 
 
-def check_out_of_range(op: str, out_of_range: str) -> None:
-    if out_of_range not in ("error", "drop"):
-        raise ValueError(f"{op}: out_of_range is '{out_of_range}'; it must be 'error' or 'drop'")
-
-
 def wrap_slot_dim(op: str, dim: int, rank: int, *, per_row: bool) -> int:
     slot_dim = checks.wrap_dim(op, dim, rank)
     if per_row and slot_dim == 0:
