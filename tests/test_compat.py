@@ -28,6 +28,12 @@ def hide(name, globals=None, locals=None, fromlist=(), level=0):
 builtins.__import__ = hide
 warnings.simplefilter("always")
 import torch_ext
+import torch.distributed.tensor
+
+try:
+    torch_ext.shard_range(torch.nested.nested_tensor([[1]], layout=torch.jagged), 0, 1)
+except RuntimeError as refusal:
+    warnings.warn(str(refusal))
 
 def write(cache, index):
     torch_ext.array_write(cache[1], index, torch.tensor(5.0))
@@ -50,7 +56,7 @@ for size in (2, 3):
         (["FunctionalTensorMode"], "refused", []),
         (["proxy_tensor"], "refused", []),
         (
-            ["fallback_handler", "sympy_interp", "NestedTensor", "register_sharding"],
+            ["fallback_handler", "sympy_interp", "extract_kwargs", "register_sharding"],
             "[0.0, 5.0]",
             ["a copy of the array", "into a view go through", "no jagged tensors", "no DTensors"],
         ),

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext.ops.support import arguments, checks
+from torch_ext.ops.support.symbols import guard_or_false
 
 Index = Tensor | int
 

@@ -12,6 +12,7 @@ from torch_ext._compat import control_flow
 from torch_ext._native import direct
 from torch_ext.ops.array import array_read, array_record, array_splice
 from torch_ext.ops.stack import stack
+from torch_ext.ops.support.symbols import is_plain_number
 
 
 class FixedStore(BufferedStore):
@@ -24,8 +25,9 @@ class FixedStore(BufferedStore):
 
     def count(self) -> int:
         length = self.length.item()
-        torch._check(length >= 0)  # what a compiler cannot know of a value that it has not seen
-        torch._check(length <= self.buffer.shape[0])
+        if not is_plain_number(length):  # a compiler cannot know this of a value it has not seen
+            torch._check(length >= 0)
+            torch._check(length <= self.buffer.shape[0])
         return length  # type: ignore[return-value]
 
     def new_length(self) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._arrays import arguments
 from torch_ext._arrays.arguments import Index, Values
@@ -14,6 +13,7 @@ from torch_ext._arrays.origin import Origin, refuse
 from torch_ext._native import direct
 from torch_ext.ops.array import array_read, array_write
 from torch_ext.ops.cat import cat
+from torch_ext.ops.support.symbols import guard_or_false
 
 
 class GrowingStore(BufferedStore):

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 _aten = torch.ops.aten
 
@@ -148,6 +147,8 @@ def _may_overwrite(
 
 
 def _is_laid_out_like(node: Node, other: Node) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
     first, second = node.meta["val"], other.meta["val"]
     return statically_known_true(
         sym_eq((*first.shape, *first.stride()), (*second.shape, *second.stride()))

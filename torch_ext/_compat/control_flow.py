@@ -11,8 +11,6 @@ whether a torch still needs them, run `tests/test_tensor_array_graphs.py` withou
 """
 
 import functools
-import importlib.abc
-import importlib.machinery
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -24,6 +22,7 @@ from torch.utils._pytree import tree_map
 
 from torch_ext._compat import private
 from torch_ext._compat.constants import constant_while_tracing
+from torch_ext._compat.imports import when_imported
 
 _PATCHED = "torch._dynamo.variables.higher_order_ops"
 
@@ -97,26 +96,7 @@ def _prepare_in_trace() -> None:
 
 @functools.cache
 def _patch_now_or_at_import() -> None:
-    if _PATCHED in sys.modules:
-        _patch(sys.modules[_PATCHED])
-    else:
-        sys.meta_path.insert(0, _PatchAtImport())  # importing Dynamo here would take seconds
-
-
-class _PatchAtImport(importlib.abc.MetaPathFinder):
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != _PATCHED:
-            return None
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec is not None:
-            run = spec.loader.exec_module
-
-            def run_and_patch(module: Any) -> None:
-                run(module)
-                _patch(module)
-
-            spec.loader.exec_module = run_and_patch
-        return spec
+    when_imported(_PATCHED, _patch)
 
 
 def _patch(module: Any) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
-from torch.distributed.tensor.experimental import register_sharding
 
+from torch_ext._compat import private
+from torch_ext._compat.imports import when_imported
 from torch_ext.ops.support.registry import OPERATORS
 
 
@@ -15,8 +16,16 @@ def _run(rule: Callable[..., Any], cls: type, func: Any, types: Any, args: Any, 
     return rule(*args, **kwargs)
 
 
-for _op, _operator in OPERATORS.items():
-    if _operator.sharding:
-        register_sharding(_op)(_operator.sharding)
-    if _operator.on_dtensor:
-        torch.library.register_torch_dispatch(_op, DTensor, partial(_run, _operator.on_dtensor))
+def _register(module: ModuleType) -> None:
+    with private.or_warn("its operators take no DTensors"):
+        from torch.distributed.tensor.experimental import register_sharding
+
+        for op, operator in OPERATORS.items():
+            if operator.sharding:
+                register_sharding(op)(operator.sharding)
+            if operator.on_dtensor:
+                rule = partial(_run, operator.on_dtensor)
+                torch.library.register_torch_dispatch(op, module.DTensor, rule)
+
+
+when_imported("torch.distributed.tensor", _register)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, slots
@@ -16,6 +15,7 @@ from torch_ext.ops.support.decomposing import dense, require, select_bits
 from torch_ext.ops.support.overlap import may_overlap_itself
 from torch_ext.ops.support.registry import register
 from torch_ext.ops.support.slots import OutOfRange
+from torch_ext.ops.support.symbols import guard_or_false, statically_known_true
 
 
 def array_write(

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, fusing, joining
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.symbols import guard_or_false
 
 _OP = "ext::cat"
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, slots
@@ -14,6 +13,7 @@ from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.decomposing import dense, require, select_bits
 from torch_ext.ops.support.registry import register
 from torch_ext.ops.support.slots import OutOfRange
+from torch_ext.ops.support.symbols import guard_or_false
 
 _GATHER, _SCATTER = "ext::array_gather", "ext::array_scatter"
 _BACKWARD = "ext::_array_gather_backward"

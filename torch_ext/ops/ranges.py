@@ -5,7 +5,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.types import IntLikeType
 
 from torch_ext._compat.constants import evaluate_on_constants
@@ -16,6 +15,7 @@ from torch_ext.ops.support.decomposing import read_size, require
 from torch_ext.ops.support.range_lengths import MAX_LENGTH
 from torch_ext.ops.support.range_rows import CheckedRows, elements
 from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.symbols import guard_or_false
 
 _OP = "ext::ranges"
 _NAMES = ("starts", "ends", "steps")

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, fusing
@@ -21,6 +20,7 @@ from torch_ext.ops.support.splits import (
     require_in_range,
     shard_start,
 )
+from torch_ext.ops.support.symbols import guard_or_false
 
 _INDEX_OP, _RANGE_OP = "ext::shard_index", "ext::shard_range"
 
@@ -208,6 +208,8 @@ def _map_ids(input: Tensor, start: int, end: int, fill: int) -> tuple[Tensor, Te
 
 
 def _shard_range_fuses(node: Node, *, ask_consumers: bool) -> bool:
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
     bounds = [arg.meta["val"] for arg in node.args[1:] if isinstance(arg, Node)]
     if any(map(free_unbacked_symbols, bounds)):
         return False  # only the kernel can check bounds that depend on data

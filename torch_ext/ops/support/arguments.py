@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Proxy
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from torch_ext._compat.constants import constant_while_tracing
 from torch_ext.ops.support import checks
+from torch_ext.ops.support.symbols import guard_scalar
 
 _LONGEST_QUOTE = 40
 

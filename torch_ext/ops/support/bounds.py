@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from torch_ext.ops.support import arguments, checks
+from torch_ext.ops.support.symbols import has_static_value
 
 Bound = Tensor | int | float
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from torch_ext.ops.support.symbols import statically_known_true
 
 # Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
 FEW_PARTS = 8

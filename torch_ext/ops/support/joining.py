@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext.ops.support import arguments, checks
 from torch_ext.ops.support.decomposing import dense
+from torch_ext.ops.support.symbols import guard_or_false
 
 # The rank that each channels-last format is for.
 RANK_OF_FORMAT = {torch.channels_last: 4, torch.channels_last_3d: 5}

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ext._native import direct
+from torch_ext.ops.support.symbols import statically_known_true
 
 
 def may_overlap_itself(tensor: Tensor) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_scalar, has_static_value
 
 from torch_ext._compat.constants import constant_while_tracing, evaluate_untraced
 from torch_ext._native import direct
+from torch_ext.ops.support.symbols import guard_or_false, guard_scalar, has_static_value
 
 # Every int64 fits these, so no element can be refused.
 _HOLD_ANY_INTEGER = (torch.int64, torch.float, torch.double)

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext.ops.support import arguments, checks
 from torch_ext.ops.support.decomposing import require
+from torch_ext.ops.support.symbols import guard_or_false
 
 Split = Literal["ceil", "floor", "balanced"]
 

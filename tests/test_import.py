@@ -1,0 +1,70 @@
+"""Importing the package is light, works in any order, and can be repeated."""
+
+import pytest
+
+from tests.helpers import run_python, slow
+
+EAGER_USE = """
+import sys, torch
+before = set(sys.modules)
+import torch_ext
+
+ids = torch.tensor([1, 7])
+torch_ext.stack([ids, ids], axis=1), torch.ops.ext.cat([ids]), torch_ext.range(0.5, ids[1])
+torch_ext.shard_index(ids, ids[1] + 1, 2, 1), torch_ext.shard_bounds(10, 4, 1)
+torch_ext.collate([{"ids": ids}, {"ids": ids[:1]}], pad=0)
+for capacity in (4, None):
+    array = torch_ext.TensorArray((2,), capacity=capacity, dtype=ids.dtype)
+    array.extend([ids, ids]), array.append(ids), array.pop(), array.stack(), len(array)
+added = {name.partition(".")[0]: name for name in set(sys.modules) - before}
+print(*(name for top, name in added.items() if top != "torch_ext" and not top.startswith("_sysc")
+        and top not in sys.stdlib_module_names))
+"""
+
+
+def test_eager_use_imports_nothing_that_torch_has_not():
+    assert run_python("-c", EAGER_USE).stdout.split() == []
+
+
+INTEGRATIONS = """
+import torch
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+ids = DTensor.from_local(torch.tensor([[1, 7]]), init_device_mesh("cpu", (1,)), [Shard(1)])
+assert torch_ext.stack([ids, ids]).placements == (Shard(2),)
+assert torch_ext.array_read(ids, torch.tensor(0)).placements == (Shard(0),)
+torch.distributed.destroy_process_group()
+
+jagged = torch.nested.nested_tensor([[1], [7, 8]], layout=torch.jagged)
+assert torch_ext.shard_index(jagged, 10, 2, 1).values().tolist() == [-1, 2, 3]
+
+def step(array, flag):
+    return torch.cond(flag, lambda a: a.buffer + 1, lambda a: a.buffer - 1, (array,))
+
+array = torch_ext.TensorArray((), capacity=2)
+compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
+assert compiled(array, torch.tensor(True)).tolist() == [1, 1]
+"""
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "torch_ext",
+        slow("torch.distributed.tensor, torch._dynamo, torch_ext"),
+        # These reach DTensor while they are themselves half imported.
+        slow("torch_ext, torch._dynamo"),
+        slow("torch_ext, torch.distributed.fsdp"),
+        slow("torch_ext, torch.distributed.checkpoint"),
+        slow("torch_ext, torch.distributed.tensor.experimental"),
+    ],
+)
+def test_integrations_work_in_either_order(imports):
+    assert "torch_ext: " not in run_python("-c", f"import {imports}{INTEGRATIONS}").stderr
+
+
+def test_asking_whether_dtensor_exists_does_not_use_up_the_wait():
+    ask = "import torch_ext, importlib.util; importlib.util.find_spec('torch.distributed.tensor')"
+    run_python("-c", ask + INTEGRATIONS.partition("jagged")[0])
