@@ -1,9 +1,28 @@
-"""The loaded native library.
+"""The loaded native library, or what stands in for it.
 
 Its entry points skip the boxing of `torch.ops`, take every argument by position, and return
 `NotImplemented` for whatever `torch.ops` must see: subclasses, function modes, symbolic values.
 """
 
-from torch_ext._build.loader import load
+import warnings
+from typing import Any
 
-direct = load()
+from torch_ext._build import loader, recipe
+
+recipe.check_torch_version()
+WHY_NO_KERNELS = recipe.why_no_binary()
+HAS_KERNELS = WHY_NO_KERNELS is None
+
+direct: Any
+if HAS_KERNELS:
+    direct = loader.load()
+else:
+    from torch_ext._portable import entries, schemas
+
+    warnings.warn(
+        f"torch_ext: {WHY_NO_KERNELS}, so its operators run as stock ones, and more slowly",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    schemas.define_operators(loader.find_sources())
+    direct = entries.NoEntries()

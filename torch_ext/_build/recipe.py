@@ -6,7 +6,6 @@ instruction sets need, and leaves a stale lock when killed.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import importlib.metadata
 import json
@@ -14,6 +13,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +32,28 @@ CACHE_ADVICE = "Set TORCH_EXT_CACHE to a folder you can write to."
 
 class BuildError(ImportError):
     """The native library could not be built."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason} To run without kernels, more slowly, set TORCH_EXT_NATIVE=0.")
+
+
+def check_torch_version() -> None:
+    if torch.__version__ < f"{OLDEST_TORCH}.0.dev0":
+        raise ImportError(
+            f"torch_ext needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}."
+        )
+
+
+def why_no_binary() -> str | None:
+    """The reason to do without the native library, if any."""
+    setting = os.environ.get("TORCH_EXT_NATIVE") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"torch_ext: TORCH_EXT_NATIVE is {setting!r}; it must be 0 or 1")
+    if setting == "0":
+        return "TORCH_EXT_NATIVE is 0"
+    if sys.platform != "linux":
+        return f"its kernels build only on Linux, and this is {sys.platform}"
+    return None
 
 
 def cache_root() -> Path:
@@ -58,10 +80,7 @@ def environment() -> dict[str, str]:
 
 def describe(sources: Path, *, with_cuda: bool) -> dict[str, str]:
     """The record that a binary must carry to be loaded here."""
-    if torch.__version__ < f"{OLDEST_TORCH}.0.dev0":
-        raise BuildError(
-            f"torch_ext needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}."
-        )
+    check_torch_version()
     digest = hashlib.sha256(b"".join(Path(x).read_bytes() for x in (__file__, rules.__file__)))
     for name, text in _read_sources(sources).items():
         digest.update(f"{name}:{len(text)}:".encode() + text)
@@ -147,6 +166,8 @@ def _write_if_changed(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def _locked(workspace: Path) -> Iterator[int]:
     """Holds a lock that the kernel drops when its holders die, so none is ever stale."""
+    import fcntl  # which Windows lacks
+
     workspace.mkdir(parents=True, exist_ok=True)
     with (workspace / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -9,13 +9,13 @@ from pathlib import Path
 import torch.compiler.config
 
 from torch_ext._build import loader, recipe
-from torch_ext._native import direct
+from torch_ext._native import HAS_KERNELS, direct
 
 
 def _hash_sources() -> str:
     """The binary's record already has a hash of the C++ ones."""
-    record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
-    digest = hashlib.sha256(record.get("sources", "").encode())
+    record = recipe.read_record(Path(direct.__file__).parent) if HAS_KERNELS else None
+    digest = hashlib.sha256((record or {}).get("sources", "").encode())
     for path in sorted(loader.PACKAGE.rglob("*.py")):
         digest.update(f"\0{path.relative_to(loader.PACKAGE)}\0".encode() + path.read_bytes())
     return digest.hexdigest()[:16]

@@ -13,7 +13,7 @@ from torch_ext.ops.support import arguments, checks, slots
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.decomposing import dense, require, select_bits
 from torch_ext.ops.support.overlap import may_overlap_itself
-from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.registry import Linear, register
 from torch_ext.ops.support.slots import OutOfRange
 from torch_ext.ops.support.symbols import guard_or_false, statically_known_true
 
@@ -233,7 +233,7 @@ def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
     return array.new_empty(checks.without_dim(array.shape, _check_read(array, *args, **options)))
 
 
-# Decompositions
+# Decompositions, and the gradient that goes with them
 
 
 class _ClampedSlots:
@@ -320,6 +320,19 @@ def _decompose_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tenso
     changes = (positions >= start) & (positions < torch.maximum(length, end))
     array.copy_(select_bits(changes.view([capacity] + [1] * (array.dim() - 1)), new, array))
     length.copy_(end)
+
+
+def _read_gradient(
+    result: Tensor, array: Tensor, index: Tensor, dim: int | None = None, *, per_row: bool, **_: str
+) -> Linear:
+    ext, slot_dim = torch.ops.ext, (int(per_row) if dim is None else dim) % array.dim()
+    read, count = ext.array_read_rows if per_row else ext.array_read, array.shape[slot_dim]
+
+    def transpose(grad: Tensor, saved: Tensor) -> Tensor:
+        named = saved.unsqueeze(1) if per_row else saved.reshape(1)
+        return ext._array_gather_backward(grad.unsqueeze(slot_dim), named, count, slot_dim, True)
+
+    return Linear(index, lambda x: read(x, index, slot_dim, out_of_range="drop"), transpose)
 
 
 # Rules for Inductor
@@ -430,6 +443,7 @@ def _register_pair(write: Any, read: Any, *, per_row: bool) -> None:
         meta=partial(_read_meta, per_row=per_row),
         decomposition=partial(_decompose_read, per_row=per_row),
         fuses=_read_fuses,
+        gradient=partial(_read_gradient, per_row=per_row),
         vmap=partial(_vmap_slots, read, writes=False, per_row=per_row),
         on_dtensor=partial(_read_dtensor, read, per_row=per_row),
     )
@@ -438,5 +452,10 @@ def _register_pair(write: Any, read: Any, *, per_row: bool) -> None:
 _ext = torch.ops.ext
 _register_pair(_ext.array_write.default, _ext.array_read.default, per_row=False)
 _register_pair(_ext.array_write_rows.default, _ext.array_read_rows.default, per_row=True)
-register(_ext._array_record.default, check=_check_record, decomposition=_decompose_record)
+register(
+    _ext._array_record.default,
+    check=_check_record,
+    decomposition=_decompose_record,
+    speaks_as="ext::array_write",
+)
 register(_ext._array_splice.default, check=_check_splice, decomposition=_decompose_splice)

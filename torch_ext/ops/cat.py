@@ -194,6 +194,7 @@ register(
     meta=_cat_meta,
     decomposition=_decompose_cat,
     fuses=fusing.many_to_one_fuses,
+    gradient="decomposition",
     vmap=_vmap_cat,
     sharding=_cat_sharding,
 )
@@ -201,6 +202,7 @@ register(
     torch.ops.ext._cat_into.default,
     check=_check_out,
     decomposition=_decompose_cat_into,
+    speaks_as=_OP,
     vmap=_vmap_cat_into,
     on_dtensor=_cat_into_dtensor,
 )

@@ -11,7 +11,7 @@ from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, slots
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.decomposing import dense, require, select_bits
-from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.registry import Linear, register
 from torch_ext.ops.support.slots import OutOfRange
 from torch_ext.ops.support.symbols import guard_or_false
 
@@ -186,7 +186,7 @@ def _backward_meta(grad: Tensor, index: Tensor, count: int, *args: Any) -> Tenso
     return grad.new_empty(_sizes_with(grad, _check_backward(grad, index, count, *args), count))
 
 
-# Decompositions
+# Decompositions, and the gradients that go with them
 
 
 class _Places:
@@ -283,6 +283,33 @@ def _decompose_backward(
     return dense(terms.new_zeros(shape).scatter_add(places.dim, positions, terms).to(grad.dtype))
 
 
+def _gather_gradient(
+    result: Tensor,
+    array: Tensor,
+    index: Tensor,
+    dim: int = 0,
+    *,
+    assume_unique: bool = False,
+    **_: str,
+) -> Linear:
+    count = array.shape[dim]
+    return Linear(
+        index,
+        lambda x: _gather(x, index, dim, out_of_range="drop", assume_unique=assume_unique),
+        lambda grad, saved: _backward(grad, saved, count, dim, assume_unique),
+    )
+
+
+def _backward_gradient(
+    result: Tensor, grad: Tensor, index: Tensor, count: int, dim: int, unique: bool
+) -> Linear:
+    return Linear(
+        index,
+        lambda x: _backward(x, index, count, dim, unique),
+        lambda x, saved: _gather(x, saved, dim, out_of_range="drop", assume_unique=unique),
+    )
+
+
 # Rules for vmap
 
 
@@ -371,6 +398,7 @@ register(
     check=_check_gather,
     meta=_gather_meta,
     decomposition=_decompose_gather,
+    gradient=_gather_gradient,
     vmap=partial(_vmap_slots, _gather, writes=False),
     on_dtensor=partial(_map_dtensor, _gather, _check_gather),
 )
@@ -386,6 +414,7 @@ register(
     check=_check_backward,
     meta=_backward_meta,
     decomposition=_decompose_backward,
+    gradient=_backward_gradient,
     vmap=_vmap_backward,
     on_dtensor=partial(_map_dtensor, _backward, _check_backward),
 )

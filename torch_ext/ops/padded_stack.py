@@ -249,6 +249,7 @@ register(
     check=_check_inputs,
     meta=_stack_padded_meta,
     decomposition=_decompose_stack_padded,
+    gradient="decomposition",
     vmap=_vmap_stack_padded,
     on_dtensor=_stack_padded_dtensor,
 )

@@ -15,7 +15,7 @@ from torch_ext.ops.padded_stack import stack_padded
 from torch_ext.ops.support import arguments, checks, fills, ragged
 from torch_ext.ops.support.batching import batch_first
 from torch_ext.ops.support.decomposing import dense, read_size, require
-from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.registry import Linear, register
 
 __all__ = ["row_ids", "stack_padded", "to_packed", "to_padded"]
 
@@ -346,6 +346,36 @@ def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: in
     return row.masked_fill((row < 0) | (positions >= wide[-1]), fill).to(offsets.dtype)
 
 
+# The gradients that go with the decompositions. Padding and packing are each other's.
+
+
+def _pad(length: int, side: str, values: Tensor, offsets: Tensor) -> Tensor:
+    return torch.ops.ext.to_padded(values, offsets, length=length, side=side, on_overflow="drop")[0]
+
+
+def _pack(size: int, side: str, padded: Tensor, offsets: Tensor) -> Tensor:
+    return torch.ops.ext._from_padded(padded, offsets, size, side)
+
+
+def _to_padded_gradient(
+    results: Any, values: Tensor, offsets: Tensor, *_: Any, side: str = "right", **__: Any
+) -> Linear:
+    pad = partial(_pad, results[0].shape[1], side, offsets=offsets)
+    return Linear(offsets, pad, partial(_pack, values.shape[0], side))
+
+
+def _from_padded_gradient(_: Any, padded: Tensor, offsets: Tensor, size: int, side: str) -> Linear:
+    pack = partial(_pack, size, side, offsets=offsets)
+    return Linear(offsets, pack, partial(_pad, padded.shape[1], side))
+
+
+def _to_packed_gradient(
+    results: Any, padded: Tensor, lengths: Tensor, *, side: str = "right", **_: Any
+) -> Linear:
+    values, offsets = results
+    return _from_padded_gradient(values, padded, offsets, values.shape[0], side)
+
+
 # Rules for vmap and DTensor
 
 
@@ -443,6 +473,7 @@ register(
     check=_check_to_padded,
     meta=_to_padded_meta,
     decomposition=_decompose_to_padded,
+    gradient=_to_padded_gradient,
     needs_host=lambda node: node.kwargs.get("length") is None,
     **_item_rules(torch.ops.ext.to_padded.default, "length", (1, 2)),
 )
@@ -451,6 +482,7 @@ register(
     check=_check_to_packed,
     meta=_to_packed_meta,
     decomposition=_decompose_to_packed,
+    gradient=_to_packed_gradient,
     needs_host=lambda node: node.kwargs.get("output_size") is None,
     **_item_rules(torch.ops.ext.to_packed.default, "output_size", (2, 1)),
 )
@@ -459,6 +491,7 @@ register(
     check=_check_from_padded,
     meta=_from_padded_meta,
     decomposition=_decompose_from_padded,
+    gradient=_from_padded_gradient,
     **_item_rules(torch.ops.ext._from_padded.default, None, (2, 1)),
 )
 register(

@@ -299,6 +299,7 @@ for _op, _vmap in (
         meta=_stack_meta,
         decomposition=_decompose_stack,
         fuses=fusing.many_to_one_fuses,
+        gradient="decomposition",
         vmap=_vmap,
         sharding=_stack_sharding,
     )
@@ -306,6 +307,7 @@ register(
     torch.ops.ext._stack_into.default,
     check=_check_out,
     decomposition=_decompose_stack_into,
+    speaks_as=_OP,
     vmap=_vmap_stack_into,
     on_dtensor=_stack_into_dtensor,
 )

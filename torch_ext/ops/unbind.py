@@ -122,6 +122,7 @@ register(
     meta=_unbind_copy_meta,
     decomposition=_decompose_unbind_copy,
     fuses=fusing.one_to_many_fuses,
+    gradient="decomposition",
     vmap=partial(_vmap_unbind, torch.ops.ext.unbind_copy.default),
     on_dtensor=_unbind_copy_dtensor,
 )

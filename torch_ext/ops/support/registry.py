@@ -7,7 +7,9 @@ then loops over `OPERATORS`, and hands one or two fields to one part of PyTorch.
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor
 
 
 class Kind(enum.Enum):
@@ -17,6 +19,14 @@ class Kind(enum.Enum):
     VIEW = enum.auto()  # returns views of an argument
     WRITE = enum.auto()  # changes an argument, and returns nothing
     OUT_FORM = enum.auto()  # changes `out`, and returns it
+
+
+class Linear(NamedTuple):
+    """The derivatives of one call. Neither function may hold a tensor that needs a gradient."""
+
+    index: Tensor  # saved for the backward pass
+    apply_to: Callable[[Tensor], Tensor]  # takes a tangent
+    transpose: Callable[[Tensor, Tensor], Tensor]  # takes a gradient, and the saved index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +45,11 @@ class Operator:
         write_fuses: The same for a write, from its arguments, since it is no node yet.
         needs_host: Takes a node, and says whether the call waits for the GPU. If so it is kept out
             of CUDA graphs, as is any call that reads a CPU tensor.
+        gradient: Stands in for `csrc/autograd/` where there is no native library. `None` refuses
+            gradients, and `"decomposition"` lets autograd follow that. An operator that is linear
+            in its first argument gives a function, which takes the results too, and first, and
+            returns a `Linear`.
+        speaks_as: The operator that its errors name, if that is another.
         vmap: A rule for `torch.library.register_vmap`.
         sharding: A rule for DTensor's `register_sharding`.
         on_dtensor: Runs a call on DTensors, where no such rule can describe it.
@@ -50,10 +65,16 @@ class Operator:
     fuses: Callable[..., bool] | None = None
     write_fuses: Callable[..., bool] | None = None
     needs_host: Callable[..., bool] | None = None
+    gradient: Callable[..., Linear] | Literal["decomposition"] | None = None
+    speaks_as: str | None = None
     vmap: Callable[..., Any] | None = None
     sharding: Callable[..., Any] | None = None
     on_dtensor: Callable[..., Any] | None = None
     on_jagged: Literal["refuse", "map", "map_rows"] = "refuse"
+
+    @property
+    def name_in_errors(self) -> str:
+        return self.speaks_as or self.op._schema.name
 
     @property
     def kind(self) -> Kind:

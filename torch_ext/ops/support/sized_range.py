@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torch_ext._compat.constants import constant_while_tracing, evaluate_untraced
-from torch_ext._native import direct
 from torch_ext.ops.support.symbols import guard_or_false, guard_scalar, has_static_value
 
 # Every int64 fits these, so no element can be refused.
@@ -66,9 +65,15 @@ def _constant_length(bounds: Sequence[float], dtype: torch.dtype) -> int | None:
 
     def measure() -> int:
         with torch.DisableTorchFunction():
-            return len(direct.range(*bounds, dtype, torch.device("meta")))
+            tensors = [
+                torch.tensor(
+                    x, dtype=torch.double if isinstance(x, float) else torch.int64, device="cpu"
+                )
+                for x in bounds
+            ]
+            return len(torch.ops.ext.range(*tensors, dtype=dtype, device="meta"))
 
     try:
         return evaluate_untraced(measure)
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         return None
