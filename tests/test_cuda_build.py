@@ -134,7 +134,8 @@ def test_loader_prefers_cuda_kernels_and_needs_a_toolkit_only_to_build_them(
 
     def build(sources, destination, cuda):
         built.append(cuda is not None)
-        recipe.publish(b"", recipe.describe(sources, with_cuda=cuda is not None), destination)
+        record = recipe.describe(sources, with_cuda=cuda is not None)
+        recipe.publish(dict.fromkeys(recipe.LIBRARIES, b""), record, destination)
 
     monkeypatch.setattr(recipe, "build", build)
     monkeypatch.setattr(loader, "SHIPPED", tmp_path / "shipped")

@@ -1,6 +1,6 @@
 """Whatever is damaged in a cache or an installed binary is built again.
 
-These build a library of two small files, by the real recipe.
+These build both libraries from a few small files, by the real recipe.
 """
 
 import ctypes
@@ -28,7 +28,10 @@ def sources(tmp_path, monkeypatch):
         '#include "answer.h"\n'
         'extern "C" [[gnu::visibility("default")]] int answer() { return ANSWER; }\n'
     )
+    (sources / rules.PYTHON_FOLDER).mkdir()
+    (sources / rules.PYTHON_FOLDER / "module.cpp").touch()
     monkeypatch.setattr(rules, "TORCH_LIBRARIES", "")
+    monkeypatch.setattr(rules, "PYTHON_LIBRARIES", "")
     monkeypatch.setattr(loader, "find_sources", lambda: sources)
     monkeypatch.setattr(loader, "SHIPPED", tmp_path / "shipped")
     monkeypatch.setenv("TORCH_EXT_CACHE", str(tmp_path / "cache"))
@@ -40,6 +43,10 @@ def damage(file, kind):
     file.write_bytes(DAMAGE[kind](file.read_bytes()))
 
 
+def read_binary(folder):
+    return [(folder / name).read_bytes() for name in recipe.LIBRARIES]
+
+
 def workspace():
     (folder,) = recipe.cache_root().glob("objects/*")
     return folder
@@ -49,8 +56,9 @@ def workspace():
 @pytest.mark.parametrize("place", ["cached", "installed"])
 def test_binary_or_its_record(sources, capfd, place, kind):
     cached = loader.find_or_build()
-    binary = (cached / recipe.LIBRARY).read_bytes()
-    for name in (recipe.LIBRARY, recipe.LIBRARY + checksums.SUFFIX, recipe.RECORD):
+    binary = read_binary(cached)
+    sums = [name + checksums.SUFFIX for name in recipe.LIBRARIES]
+    for name in (*recipe.LIBRARIES, *sums, recipe.RECORD):
         if place == "installed":
             shutil.rmtree(loader.SHIPPED, ignore_errors=True)
             cached.rename(loader.SHIPPED)
@@ -59,22 +67,22 @@ def test_binary_or_its_record(sources, capfd, place, kind):
         capfd.readouterr()
         assert loader.find_or_build() == cached
         assert f"the {place} binary is " in capfd.readouterr().err
-        assert (cached / recipe.LIBRARY).read_bytes() == binary
+        assert read_binary(cached) == binary
 
 
 @pytest.mark.parametrize("kind", ["halved", "one bit"])
 @pytest.mark.parametrize(
-    "name", ["answer.cpp.o", recipe.LIBRARY, "build.ninja", "csrc/answer.h", *recipe.NINJA_STATE]
+    "name", ["answer.cpp.o", *recipe.LIBRARIES, "build.ninja", "csrc/answer.h", *recipe.NINJA_STATE]
 )
 def test_file_that_a_later_build_would_reuse(sources, name, kind):
     cached = loader.find_or_build()
-    binary = (cached / recipe.LIBRARY).read_bytes()
+    binary = read_binary(cached)
     shutil.rmtree(cached)
     damage(workspace() / name, kind)
-    assert (loader.find_or_build() / recipe.LIBRARY).read_bytes() == binary
+    assert read_binary(loader.find_or_build()) == binary
 
     (sources / "answer.h").write_text("#define ANSWER 2\n")  # ninja must still know who reads it
-    assert ctypes.CDLL(str(loader.find_or_build() / recipe.LIBRARY)).answer() == 2
+    assert ctypes.CDLL(str(loader.find_or_build() / recipe.OPERATORS_LIBRARY)).answer() == 2
 
 
 def test_intact_objects_are_reused_also_after_a_killed_build(sources, capfd):
@@ -93,7 +101,7 @@ def test_import_survives_the_real_library_cut_in_half(tmp_path):
     found = loader.find_or_build()
     copy = shutil.copytree(found, tmp_path / recipe.folder_name(recipe.read_record(found)))
     (tmp_path / "objects").symlink_to(recipe.cache_root() / "objects")
-    damage(copy / recipe.LIBRARY, "halved")
+    damage(copy / recipe.OPERATORS_LIBRARY, "halved")
     use = "import torch_ext; print(torch_ext.range(3).tolist())"
     finished = run_python("-c", use, TORCH_EXT_CACHE=tmp_path)
     assert "the cached binary is damaged" in finished.stderr and finished.stdout == "[0, 1, 2]\n"

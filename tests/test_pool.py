@@ -10,7 +10,6 @@ import torch
 
 import torch_ext
 from tests.helpers import run_python
-from torch_ext import pool
 from torch_ext._native import direct
 
 MIB = 2**20
@@ -30,7 +29,7 @@ def _empty_pool_of_64_mib():
     torch_ext.empty_cache()
     direct.set_pool_bound(64 * MIB)
     yield
-    direct.set_pool_bound(pool._bound_in_bytes())
+    direct.set_pool_bound(direct.pool_bound_from_environment())
 
 
 @pytest.mark.parametrize(
@@ -142,13 +141,13 @@ def test_pool_gives_way_when_memory_runs_out():
 @pytest.mark.parametrize(("text", "mib"), [("", 256), ("0", 0), ("1024", 1024)])
 def test_setting_gives_the_bound(monkeypatch, text, mib):
     monkeypatch.setenv("TORCH_EXT_POOL_MB", text)
-    direct.set_pool_bound(bound := pool._bound_in_bytes())
+    direct.set_pool_bound(bound := direct.pool_bound_from_environment())
     output(8)
     assert bound == mib * MIB and direct.empty_pool() == (mib > 0)
 
 
-@pytest.mark.parametrize("text", ["-1", "1.5", "1GB", str(2**64)])
+@pytest.mark.parametrize("text", ["-1", "1.5", "1GB", " 1", str(2**30 + 1), str(2**64)])
 def test_bad_setting_is_refused(monkeypatch, text):
     monkeypatch.setenv("TORCH_EXT_POOL_MB", text)
     with pytest.raises(ValueError, match=f"TORCH_EXT_POOL_MB is '{text}'; it must be a whole"):
-        pool._bound_in_bytes()
+        direct.pool_bound_from_environment()

@@ -12,6 +12,10 @@ from torch_ext._native import direct
 from torch_ext._run import run_script
 
 
+def operators_library() -> Path:
+    return Path(str(direct.__file__)).with_name(recipe.OPERATORS_LIBRARY)
+
+
 def report_installation() -> None:
     record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
     gpus = record.get("gpus", recipe.NO_GPUS)
@@ -19,6 +23,7 @@ def report_installation() -> None:
     report = {
         "torch_ext": __version__,
         "binary": direct.__file__,
+        "library": operators_library(),
         **recipe.environment(),
         "kernels": f"CPU ({direct.cpu_isa()}), {cuda}",
         "threads": torch.get_num_threads(),
@@ -29,13 +34,18 @@ def report_installation() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m torch_ext", description=__doc__)
+    parser.add_argument(
+        "--library", action="store_true", help="print the path of the library for C++ programs"
+    )
     run = parser.add_subparsers(dest="command").add_parser(
         "run", usage="%(prog)s script [arguments]", help="run a script, and count the calls served"
     )
     run.add_argument("script")
     # The rest is the script's, to the letter: argparse would drop a "--".
     args = parser.parse_args(sys.argv[1:3])
-    if args.command is None:
+    if args.library:
+        print(operators_library())
+    elif args.command is None:
         report_installation()
     elif not Path(args.script).is_file():
         run.error(f"script is {args.script!r}; it must be a file")

@@ -1,10 +1,6 @@
 """The pool of large freed CPU outputs, which later calls reuse."""
 
-import os
-
 from torch_ext._native import direct
-
-_SETTING, _DEFAULT_MIB, _MOST_MIB = "TORCH_EXT_POOL_MB", 256, 2**30
 
 
 def empty_cache() -> None:
@@ -23,13 +19,5 @@ def empty_cache() -> None:
     direct.empty_pool()
 
 
-def _bound_in_bytes() -> int:
-    text = os.environ.get(_SETTING) or str(_DEFAULT_MIB)
-    if not text.isdecimal() or int(text) > _MOST_MIB:
-        raise ValueError(
-            f"torch_ext: {_SETTING} is {text!r}; it must be a whole number from 0 to {_MOST_MIB}"
-        )
-    return int(text) << 20
-
-
-direct.set_pool_bound(_bound_in_bytes())
+# Left to itself, the library would read the setting, and refuse a bad one, at the first call.
+direct.set_pool_bound(direct.pool_bound_from_environment())

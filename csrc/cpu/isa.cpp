@@ -30,4 +30,8 @@ Isa detect_isa() {
   return isa;
 }
 
+const char* isa_name() {
+  return loops().isa;
+}
+
 }  // namespace ext::cpu

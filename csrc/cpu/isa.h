@@ -7,6 +7,8 @@
 
 #include <cstdint>
 
+#include "common/export.h"
+
 // Defining EXT_BASELINE_ONLY lets a program link without the wider builds of simd/loops.cpp.
 #if defined(__x86_64__) && !defined(EXT_BASELINE_ONLY)
 #define EXT_HAS_AVX_LOOPS
@@ -24,6 +26,9 @@ enum class Isa { kBaseline, kAvx2, kAvx512 };
 
 // The widest instruction set that both the processor and ATEN_CPU_CAPABILITY allow.
 Isa detect_isa();
+
+// The name that the loops in use give their instruction set.
+EXT_EXPORT const char* isa_name();
 
 // The table that describes what the loops were compiled for.
 struct LoopTarget {

@@ -4,15 +4,13 @@
 #include "cpu/parallel.h"
 
 #include <ATen/Parallel.h>
+#include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <limits>
-
-#if AT_PARALLEL_OPENMP && !defined(_OPENMP)
-#error "at::parallel_for is silently serial without -fopenmp"
-#endif
 
 namespace ext::cpu {
 namespace {
@@ -40,6 +38,29 @@ std::atomic<bool> always_parallel = false;
 
 Nanoseconds now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// at::parallel_for, as compiled into libtorch. The one in the header needs -fopenmp, with which
+// clang would bring a second OpenMP runtime, and so a second set of threads, into the process.
+template <class Task>
+void parallel_for(int64_t count, int64_t grain, const Task& task) {
+  struct Region {
+    const Task& task;
+    std::atomic<bool> has_failed = false;
+    std::exception_ptr first_error = nullptr;
+  } region{task};
+  // The C interface would reduce an exception to a status, so it is carried around that.
+  const auto run_share = [](int64_t begin, int64_t end, void* context) {
+    Region& region = *static_cast<Region*>(context);
+    try {
+      region.task(begin, end);
+    } catch (...) {
+      if (!region.has_failed.exchange(true)) region.first_error = std::current_exception();
+    }
+  };
+  const AOTITorchError status = torch_parallel_for(0, count, grain, run_share, &region);
+  if (region.first_error) std::rethrow_exception(region.first_error);
+  TORCH_INTERNAL_ASSERT(status == AOTI_TORCH_SUCCESS);
 }
 
 // Estimates what one thread would have taken, from the times of the shares.
@@ -84,13 +105,13 @@ void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task) {
   };
   const bool has_one_share = groups <= grain || at::get_num_threads() == 1;
   if (has_one_share || always_parallel || count * item_bytes >= kAlwaysParallelBytes) {
-    return at::parallel_for(0, groups, grain, run_share);
+    return parallel_for(groups, grain, run_share);
   }
 
   const Nanoseconds start = now();
   if (start < serial_until || at::in_parallel_region()) return task(0, count);
   ShareTimes shares;
-  at::parallel_for(0, groups, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(groups, grain, [&](int64_t begin, int64_t end) {
     const Nanoseconds share_start = now();
     run_share(begin, end);
     shares.add(now() - share_start, end - begin);

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "common/export.h"
+
 namespace ext::cpu {
 
 // The least work, in bytes written, that repays waking a thread.
@@ -13,7 +15,7 @@ inline constexpr int64_t kBytesPerThread = 96 << 10;
 using RangeTask = c10::function_ref<void(int64_t begin, int64_t end)>;
 
 // Uses the threads even while they lose time, so that tests on a busy machine still reach them.
-void set_always_parallel(bool always);
+EXT_EXPORT void set_always_parallel(bool always);
 
 // Stays on the calling thread while other processes keep the threads from running.
 void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task);

@@ -5,11 +5,13 @@
 #include <atomic>
 #include <cstdint>
 
+#include "common/export.h"
+
 namespace ext::acceleration {
 
 // The first call that enables it registers with the dispatcher, for good; later ones only set a
 // flag, which is safe beside running calls. Returns the previous setting.
-bool set_enabled(bool enabled);
+EXT_EXPORT bool set_enabled(bool enabled);
 
 struct Tally {
   std::atomic<int64_t> calls, bytes;  // the bytes are those of the results
@@ -21,6 +23,6 @@ struct Counts {
   Tally served, declined;
 };
 
-const std::array<Counts, 4>& counts();
+EXT_EXPORT const std::array<Counts, 4>& counts();
 
 }  // namespace ext::acceleration

@@ -5,6 +5,8 @@
 
 #include <string_view>
 
+#include "common/export.h"
+
 namespace ext::ops::array {
 
 // With one index for the whole array.
@@ -29,6 +31,6 @@ void splice(at::Tensor& array, at::Tensor& length, const at::Tensor& keep,
 // `write` along dim 0 for the commonest call, which needs no dispatcher and no index tensor. Both
 // tensors are plain, on the CPU and without lazy bits. For all else that is unusual, and for any
 // call that `write` would refuse, it does nothing and returns false.
-bool write_if_ordinary(const at::Tensor& array, int64_t slot, const at::Tensor& value);
+EXT_EXPORT bool write_if_ordinary(const at::Tensor& array, int64_t slot, const at::Tensor& value);
 
 }  // namespace ext::ops::array

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <type_traits>
 
+#include "common/export.h"
 #include "ops/array.h"
 #include "ops/cat.h"
 #include "ops/gather.h"
@@ -102,7 +103,7 @@ void for_each_operator(const Visit& visit) {
   std::apply([&](const auto&... rows) { (visit(rows), ...); }, kTable);
 }
 
-c10::OperatorHandle find_operator(const char* name);
+EXT_EXPORT c10::OperatorHandle find_operator(const char* name);
 
 // `handle<f>().call(...)` calls the operator through the dispatcher, with autograd, modes and
 // tracers, all of which `f(...)` would skip.

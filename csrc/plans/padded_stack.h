@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "common/export.h"
 #include "plans/padding.h"
 
 namespace ext {
@@ -41,7 +42,7 @@ struct PaddedStackPlan {
 inline constexpr bool kMarked = true;
 
 namespace cpu {
-void stack_padded(const PaddedStackPlan& plan);
+EXT_EXPORT void stack_padded(const PaddedStackPlan& plan);
 void mark_parts(const PaddedStackPlan& plan);
 }  // namespace cpu
 

@@ -33,7 +33,7 @@ PyObject* overlap_refusal_entry(Objects objects) {
 }
 
 PyObject* cpu_isa(PyObject*, PyObject*) {
-  return PyUnicode_FromString(cpu::loops().isa);
+  return PyUnicode_FromString(cpu::isa_name());
 }
 
 PyObject* set_pool_bound(Objects objects) {
@@ -42,6 +42,10 @@ PyObject* set_pool_bound(Objects objects) {
                    "set_pool_bound takes a number of bytes");
   pool::set_bound(bytes);
   Py_RETURN_NONE;
+}
+
+PyObject* pool_bound_from_environment(Objects) {
+  return PyLong_FromSize_t(pool::bound_from_environment());
 }
 
 PyObject* empty_pool(PyObject*, PyObject*) {
@@ -108,6 +112,7 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<collation::join_samples>("join_samples"),
       fastcall<collation::map_pages>("map_pages"),
       fastcall<set_pool_bound>("set_pool_bound"),
+      fastcall<pool_bound_from_environment>("pool_bound_from_environment"),
       {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
       fastcall<try_array_write>("try_array_write"),

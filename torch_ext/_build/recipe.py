@@ -22,7 +22,8 @@ import torch
 
 from . import checksums, rules, toolkit
 
-LIBRARY = rules.LIBRARY
+OPERATORS_LIBRARY, LIBRARY = rules.OPERATORS_LIBRARY, rules.LIBRARY
+LIBRARIES = (OPERATORS_LIBRARY, LIBRARY)  # together, a binary
 RECORD = "build.json"
 NINJA_STATE = (".ninja_log", ".ninja_deps")
 NO_GPUS = "none"
@@ -93,13 +94,14 @@ def read_record(folder: Path) -> dict[str, str] | None:
 
 
 def has_intact_binary(folder: Path) -> bool:
-    return checksums.is_intact(folder / LIBRARY)
+    return all(checksums.is_intact(folder / name) for name in LIBRARIES)
 
 
-def publish(binary: bytes, record: dict[str, str], destination: Path) -> None:
+def publish(libraries: dict[str, bytes], record: dict[str, str], destination: Path) -> None:
     """The record goes last: a binary without one is never loaded."""
-    _write_if_changed(destination / LIBRARY, binary)
-    checksums.record(destination / LIBRARY)
+    for name, content in libraries.items():
+        _write_if_changed(destination / name, content)
+        checksums.record(destination / name)
     _write_if_changed(destination / RECORD, json.dumps(record, indent=2).encode())
 
 
@@ -122,7 +124,7 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
                 + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
                 * (cuda is not None)
             )
-        publish((workspace / LIBRARY).read_bytes(), record, destination)
+        publish({name: (workspace / name).read_bytes() for name in LIBRARIES}, record, destination)
 
 
 def _read_sources(sources: Path) -> dict[str, bytes]:
@@ -180,7 +182,7 @@ def _find_ninja() -> str:
 
 def _update_outputs(workspace: Path, lock: int) -> bool:
     """Builds what is stale or damaged, and says whether that succeeded."""
-    for output in (*workspace.rglob("*.o"), workspace / LIBRARY):
+    for output in (*workspace.rglob("*.o"), *(workspace / name for name in LIBRARIES)):
         if not checksums.is_intact(output):
             output.unlink(missing_ok=True)
 

@@ -13,17 +13,25 @@ import torch
 
 from . import checksums, toolkit
 
-LIBRARY = "_C.so"
+# The operators need libtorch alone. The Python entries are a module on top of them.
+OPERATORS_LIBRARY, LIBRARY = "libtorch_ext.so", "_C.so"
+PYTHON_FOLDER = "python"
 
 # Part of each command, so that a build that is killed leaves its finished outputs usable.
 RECORD_CHECKSUM = f"sha256sum $out > $out{checksums.SUFFIX}"
 
 # Contraction is off so that no result depends on whether an instruction set has FMA.
-COMPILE_FLAGS = "-std=c++20 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden -ffp-contract=off -Wall"
+# The few exported functions are inlined and called directly, as the hidden ones are.
+COMPILE_FLAGS = (
+    "-std=c++20 -DNDEBUG -fPIC -pthread -fvisibility=hidden -fno-semantic-interposition"
+    " -ffp-contract=off -Wall"
+)
 # Code that only checks and dispatches is no quicker at -O3, and much slower to compile.
 # Its many small calls into torch are quicker without the procedure linkage table.
 KERNEL_FLAGS, GLUE_FLAGS = "-O3", "-O2 -fno-plt -fvisibility-inlines-hidden"
-TORCH_LIBRARIES = "-lc10 -ltorch_cpu -ltorch_python"
+TORCH_LIBRARIES, PYTHON_LIBRARIES = "-lc10 -ltorch_cpu", "-ltorch_python"
+# With the old tag, the library beside the module comes before any on LD_LIBRARY_PATH.
+LOOK_BESIDE = "-Wl,--disable-new-dtags,-rpath,$ORIGIN"
 
 # Without NDEBUG, which would hide the declaration of device assertions.
 NVCC_FLAGS = "-std=c++20 -O3 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-Wall"
@@ -32,7 +40,7 @@ CUDA_GLUE_FLAGS = "-DEXT_WITH_CUDA"
 # The glue: the folders whose files include torch's headers. Parsing those takes longer than
 # compiling any one file, so each folder is one unit. Its files see one another's anonymous
 # namespaces, which is why each family has a named namespace around its own.
-GLUE_FOLDERS = ("python", "autograd", "ops")  # the slowest first
+GLUE_FOLDERS = (PYTHON_FOLDER, "autograd", "ops")  # the slowest first
 
 # Compiled once per instruction set; cpu/isa.cpp picks one at run time.
 HOT_LOOPS = "cpu/simd/loops.cpp"
@@ -103,13 +111,18 @@ def cpu_units(files: Sequence[str]) -> list[Unit]:
 
 def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
     units = glue_units(files, with_cuda=cuda is not None) + cpu_units(files)
-    libraries = [f"-L{Path(torch.__file__).parent / 'lib'}", *TORCH_LIBRARIES.split()]
+    torch_flags = [f"-L{Path(torch.__file__).parent / 'lib'}", *TORCH_LIBRARIES.split()]
+    python_flags = [LOOK_BESIDE, *torch_flags, *PYTHON_LIBRARIES.split()]
+    operators_flags = [f"-Wl,-soname,{OPERATORS_LIBRARY}", *torch_flags]
     if cuda:
         targets = _quote(cuda.architecture_flags(toolkit.architectures()))
         units += [Unit(f"{x}.o", x, targets, "nvcc") for x in files if x.endswith(".cu")]
         # torch has already loaded this runtime when the library is.
         runtime = f"-l:libcudart.so.{cuda.version[0]}"
-        libraries += ["-lc10_cuda", "-ltorch_cuda", *(f"-L{x}" for x in cuda.libraries), runtime]
+        folders = [f"-L{folder}" for folder in cuda.libraries]
+        operators_flags += ["-lc10_cuda", "-ltorch_cuda", *folders, runtime]
+    python = [unit.output for unit in units if unit.source.startswith(f"{PYTHON_FOLDER}/")]
+    operators = [unit.output for unit in units if unit.output not in python]
 
     compilers = {"compile": f"$cxx {COMPILE_FLAGS} {_quote(include_flags(cuda))}"}
     if cuda:
@@ -128,15 +141,17 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
         ]
     lines += [
         "rule link",
-        f"  command = $cxx -shared -fopenmp{extra} $in {_quote(libraries)} -o $out"
-        f" && {RECORD_CHECKSUM}",
+        f"  command = $cxx -shared -pthread{extra} $in $flags -o $out && {RECORD_CHECKSUM}",
         "  description = $out",
         # ninja starts jobs in this order. With the slow ones first, no core idles at the end.
         *(
             f"build {unit.output}: {unit.rule} csrc/{unit.source}\n  flags = {unit.flags}"
             for unit in sorted(units, key=_is_quick)
         ),
-        f"build {LIBRARY}: link {' '.join(unit.output for unit in units)}",
+        f"build {OPERATORS_LIBRARY}: link {' '.join(operators)}",
+        f"  flags = {_quote(operators_flags)}",
+        f"build {LIBRARY}: link {' '.join(python)} {OPERATORS_LIBRARY}",
+        f"  flags = {_quote(python_flags)}",
     ]
     return "\n".join(lines) + "\n"
 

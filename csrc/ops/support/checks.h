@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/export.h"
 #include "ops/support/device.h"
 #include "ops/support/plain.h"
 
@@ -39,7 +40,7 @@ inline void check_dense(const char* op, ArgName arg, const at::Tensor& tensor) {
 
 // Refuses what check_dense does, a device without kernels, and a storage that was freed or shrunk
 // under its tensor, as FSDP does.
-void check_readable(const char* op, ArgName arg, const at::Tensor& tensor);
+EXT_EXPORT void check_readable(const char* op, ArgName arg, const at::Tensor& tensor);
 
 // Bytes from the start of the storage to the end of the last element, which must exist. A failed
 // `set_` leaves any offset and strides behind, so an overflow gives the largest value.

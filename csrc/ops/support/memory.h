@@ -3,10 +3,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "common/export.h"
+
 namespace ext {
 
 // A contiguous, uninitialised output. A failed allocation is an error naming `op`.
-at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
+EXT_EXPORT at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
+                               at::Device device);
 
 // The same in any format but Preserve, which must suit the rank.
 inline at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,

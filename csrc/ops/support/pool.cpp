@@ -5,10 +5,17 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <charconv>
+#include <cstdlib>
 #include <mutex>
+#include <string_view>
 
 namespace ext::pool {
 namespace {
+
+constexpr const char* kSetting = "TORCH_EXT_POOL_MB";
+constexpr size_t kDefaultMib = 256, kMostMib = 1 << 30;
+constexpr size_t kUnsetBound = SIZE_MAX;
 
 constexpr size_t kHugePageBytes = 2 << 20;
 
@@ -24,7 +31,7 @@ constexpr size_t kSpareRoomDivisor = 8, kMostUnusedDivisor = 4;
 // would compete for the same cache sets.
 constexpr size_t kStaggerBytes = 4096 + 320, kStaggers = 16;
 
-#ifdef __SANITIZE_ADDRESS__
+#if C10_ASAN_ENABLED
 constexpr bool kIsSanitized = true;  // a reused block would hide an overrun or a use after free
 #else
 constexpr bool kIsSanitized = false;
@@ -81,7 +88,7 @@ class FreeBlocks {
 
 // These have no destructor to run, so a tensor may still be freed while the process exits.
 constinit FreeBlocks free_blocks;
-constinit std::atomic<size_t> bound_bytes = 0, blocks_mapped = 0;
+constinit std::atomic<size_t> bound_bytes = kUnsetBound, blocks_mapped = 0;
 
 // A child must not inherit a held lock. It drops the blocks, whose pages it would have to copy.
 [[maybe_unused]] const int kForkHandlers =
@@ -155,13 +162,29 @@ struct OutputAllocator final : c10::Allocator {
 }  // namespace
 
 c10::Allocator* output_allocator() {
-  static OutputAllocator* const allocator = new OutputAllocator;
+  // The setting is not read while the library loads, since an error there would end the process.
+  static OutputAllocator* const allocator = [] {
+    if (bound_bytes == kUnsetBound) set_bound(bound_from_environment());
+    return new OutputAllocator;
+  }();
   return allocator;
 }
 
 void set_bound(size_t bytes) {
   bound_bytes = bytes;
   unmap_list(free_blocks.add_and_trim(nullptr, bytes));
+}
+
+size_t bound_from_environment() {
+  const char* const setting = std::getenv(kSetting);
+  const std::string_view text = setting ? setting : "";
+  if (text.empty()) return kDefaultMib << 20;
+  size_t mib = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), mib);
+  TORCH_CHECK_VALUE(error == std::errc() && end == text.end() && mib <= kMostMib,
+                    "torch_ext: ", kSetting, " is '", text,
+                    "'; it must be a whole number from 0 to ", kMostMib);
+  return mib << 20;
 }
 
 bool empty() {

@@ -4,15 +4,21 @@
 
 #include <c10/core/Allocator.h>
 
+#include "common/export.h"
+
 namespace ext::pool {
 
-// What it does not serve from the pool goes to the process's CPU allocator.
+// What it does not serve from the pool goes to the process's CPU allocator. Unless a bound has been
+// set, the first call applies TORCH_EXT_POOL_MB.
 c10::Allocator* output_allocator();
 
-// The most bytes that freed outputs may hold. It starts at 0.
-void set_bound(size_t bytes);
+// The most bytes that freed outputs may hold.
+EXT_EXPORT void set_bound(size_t bytes);
+
+// The bound that TORCH_EXT_POOL_MB asks for, in bytes. A bad value is a ValueError.
+EXT_EXPORT size_t bound_from_environment();
 
 // Returns the freed outputs to the system, and says whether there were any.
-bool empty();
+EXT_EXPORT bool empty();
 
 }  // namespace ext::pool

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "common/export.h"
 #include "common/range_length.h"
 #include "ops/support/checks.h"
 #include "plans/ranges.h"
@@ -24,7 +25,7 @@ bool is_bound_dtype(at::ScalarType dtype);
 at::Device common_device(const char* op, ArgName arg, const at::Tensor& tensor, at::Device so_far);
 
 // The dtype of a range whose bounds have these dtypes, if none is asked for.
-at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds);
+EXT_EXPORT at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds);
 
 RangeType range_type(const char* op, at::ScalarType dtype);
 
