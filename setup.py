@@ -4,11 +4,23 @@ import importlib.util
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from setuptools import Distribution, find_packages, setup
 from setuptools.command.build_py import build_py
 
-HAS_TORCH = importlib.util.find_spec("torch") is not None
+
+def find_recipe() -> ModuleType | None:
+    """The build's recipe, if there is a torch to build for and a binary is wanted."""
+    if importlib.util.find_spec("torch") is None:
+        return None
+    # Imported on its own: the package would load the binary that is yet to be built.
+    sys.path.append("torch_ext")
+    recipe = importlib.import_module("_build.recipe")
+    return None if recipe.why_no_binary() else recipe
+
+
+RECIPE = find_recipe()
 
 
 class BuildPackage(build_py):  # type: ignore[misc]
@@ -20,18 +32,15 @@ class BuildPackage(build_py):  # type: ignore[misc]
         shutil.rmtree(package, ignore_errors=True)
         super().run()
         shutil.copytree("csrc", package / "csrc")
-        if HAS_TORCH:
-            # Imported on its own: the package would load the binary that is yet to be built.
-            sys.path.append("torch_ext")
-            recipe = importlib.import_module("_build.recipe")
-            cuda, choice = recipe.choose_toolkit()
+        if RECIPE:
+            cuda, choice = RECIPE.choose_toolkit()
             print(f"torch_ext: the binary will have {choice}")
-            recipe.build(package / "csrc", package / "_binary", cuda)
+            RECIPE.build(package / "csrc", package / "_binary", cuda)
 
 
 class MaybeBinaryDistribution(Distribution):  # type: ignore[misc]
     def has_ext_modules(self) -> bool:
-        return HAS_TORCH
+        return RECIPE is not None
 
 
 setup(

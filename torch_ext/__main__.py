@@ -8,7 +8,7 @@ import torch
 
 from torch_ext import __version__
 from torch_ext._build import recipe
-from torch_ext._native import direct
+from torch_ext._native import HAS_KERNELS, WHY_NO_KERNELS, direct
 from torch_ext._run import run_script
 
 
@@ -16,18 +16,22 @@ def operators_library() -> Path:
     return Path(str(direct.__file__)).with_name(recipe.OPERATORS_LIBRARY)
 
 
-def report_installation() -> None:
+def describe_binary() -> dict[str, object]:
+    if not HAS_KERNELS:
+        return {"torch": torch.__version__, "kernels": f"none, because {WHY_NO_KERNELS}"}
     record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
     gpus = record.get("gpus", recipe.NO_GPUS)
     cuda = recipe.choose_toolkit()[1] if gpus == recipe.NO_GPUS else f"CUDA ({gpus})"
-    report = {
-        "torch_ext": __version__,
+    return {
         "binary": direct.__file__,
         "library": operators_library(),
         **recipe.environment(),
         "kernels": f"CPU ({direct.cpu_isa()}), {cuda}",
-        "threads": torch.get_num_threads(),
     }
+
+
+def report_installation() -> None:
+    report = {"torch_ext": __version__, **describe_binary(), "threads": torch.get_num_threads()}
     for name, value in report.items():
         print(f"{name:<13} {value}")
 
@@ -43,7 +47,9 @@ def main() -> None:
     run.add_argument("script")
     # The rest is the script's, to the letter: argparse would drop a "--".
     args = parser.parse_args(sys.argv[1:3])
-    if args.library:
+    if args.library and not HAS_KERNELS:
+        parser.error(f"there is no library, because {WHY_NO_KERNELS}")
+    elif args.library:
         print(operators_library())
     elif args.command is None:
         report_installation()

@@ -11,11 +11,13 @@ from torch.fx import Node
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, slots
 from torch_ext.ops.support.batching import batch_first, written_batch_first
-from torch_ext.ops.support.decomposing import dense, require, select_bits
+from torch_ext.ops.support.decomposing import dense, element_is, outside, require, select_bits
 from torch_ext.ops.support.overlap import may_overlap_itself
 from torch_ext.ops.support.registry import Linear, register
 from torch_ext.ops.support.slots import OutOfRange
 from torch_ext.ops.support.symbols import guard_or_false, statically_known_true
+
+_SPLICE = "ext::_array_splice"
 
 
 def array_write(
@@ -221,7 +223,7 @@ def _check_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -
 
 
 def _check_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
-    op = "ext::_array_splice"
+    op = _SPLICE
     checks.check_writable(op, "array", array)
     checks.wrap_dim(op, 0, array.dim())
     slots.check_like_array(op, "values", values, array)
@@ -245,13 +247,17 @@ class _ClampedSlots:
         count = array.shape[self.dim]
         self.array_has_none = guard_or_false(count == 0)
         asked = index.reshape(-1).to(array.device, torch.int64)
+        self.asked, self.count = asked, count
         self.exist = (asked >= 0) & (asked < count)
         self.indices: list[Tensor | None] = [*[None] * self.dim, asked.clamp(0, count - 1)]
         if per_row:
             self.indices[0] = torch.arange(array.shape[0], device=array.device)
 
     def check(self, op: str) -> None:
-        require(self.exist, f"{op}{'_rows' * self.per_row}: index is outside [0, slots)")
+        op += "_rows" * self.per_row
+        asked, exist = (x if self.per_row else x[0] for x in (self.asked, self.exist))
+        explain = outside(op, "index", asked, self.count)
+        require(exist, f"{op}: index is outside [0, slots)", explain)
 
     def gather(self, array: Tensor) -> Tensor:
         found = torch.ops.aten.index(array, self.indices)
@@ -311,8 +317,18 @@ def _decompose_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tenso
     capacity, count = array.shape[0], values.shape[0]
     start = torch.minimum(length, keep.reshape(()).to(length.device, torch.int64))
     end = start + count
-    require(start >= 0, "ext::_array_splice: keep is negative")
-    require(end <= capacity, "ext::_array_splice: the values exceed the capacity")
+    require(
+        start >= 0,
+        f"{_SPLICE}: keep is negative",
+        lambda: IndexError(f"{element_is(_SPLICE, 'keep', start)}; it must not be negative"),
+    )
+    require(
+        end <= capacity,
+        f"{_SPLICE}: the values exceed the capacity",
+        lambda: IndexError(
+            f"{_SPLICE}: {count} value(s) after {int(start)} exceed the capacity, {capacity}"
+        ),
+    )
     positions = torch.arange(capacity, device=array.device)
     # A slot past the values gets the row of zeros that follows them.
     rows = torch.cat([values, values.new_zeros((1, *values.shape[1:]))])

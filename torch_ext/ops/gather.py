@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, slots
 from torch_ext.ops.support.batching import batch_first, written_batch_first
-from torch_ext.ops.support.decomposing import dense, require, select_bits
+from torch_ext.ops.support.decomposing import dense, outside, require, select_bits
 from torch_ext.ops.support.registry import Linear, register
 from torch_ext.ops.support.slots import OutOfRange
 from torch_ext.ops.support.symbols import guard_or_false
@@ -197,12 +197,14 @@ class _Places:
         self.per_row = index.dim() == 2
         self.array_has_none = guard_or_false(count == 0)
         asked = index.to(array.device, torch.int64)
+        self.asked, self.count = asked, count
         self.exist = (asked >= 0) & (asked < count)
         self.nearest = asked.clamp(0, count - 1)
 
     def check(self, op: str, out_of_range: str) -> None:
         if out_of_range == "error":
-            require(self.exist, f"{op}: index is outside [0, slots)")
+            explain = outside(op, "index", self.asked, self.count)
+            require(self.exist, f"{op}: index is outside [0, slots)", explain)
 
     def along(self, per_place: Tensor) -> Tensor:
         """A tensor of the index's shape, viewed to broadcast against the values."""

@@ -14,7 +14,7 @@ from torch_ext._native import direct
 from torch_ext.ops.padded_stack import stack_padded
 from torch_ext.ops.support import arguments, checks, fills, ragged
 from torch_ext.ops.support.batching import batch_first
-from torch_ext.ops.support.decomposing import dense, read_size, require
+from torch_ext.ops.support.decomposing import dense, element_is, read_size, require, require_room
 from torch_ext.ops.support.registry import Linear, register
 
 __all__ = ["row_ids", "stack_padded", "to_packed", "to_padded"]
@@ -279,9 +279,22 @@ def _row_ids_meta(
 # Decompositions
 
 
-def _require_ordered(op: str, offsets: Tensor) -> None:
-    require(offsets >= 0, f"{op}: an offset is negative")
-    require(offsets[1:] >= offsets[:-1], f"{op}: the offsets decrease")
+def _require_offsets(op: str, offsets: Tensor, most: int | None = None) -> None:
+    def must(at: int, wanted: str) -> RuntimeError:
+        return RuntimeError(f"{element_is(op, 'offsets', offsets, at)}; it must {wanted}")
+
+    require(offsets >= 0, f"{op}: an offset is negative", lambda at: must(at, "not be negative"))
+    if most is not None:
+        require(
+            offsets <= most,
+            f"{op}: an offset is past the end of values",
+            lambda at: must(at, f"be at most {most}, the length of values"),
+        )
+    require(
+        offsets[1:] >= offsets[:-1],
+        f"{op}: the offsets decrease",
+        lambda at: must(at + 1, f"be at least {int(offsets[at])}, the offset before it"),
+    )
 
 
 def _decompose_to_padded(
@@ -294,13 +307,19 @@ def _decompose_to_padded(
     on_overflow: str = "error",
 ) -> tuple[Tensor, Tensor]:
     offsets = offsets.to(values.device, torch.int64)
-    _require_ordered(_TO_PADDED, offsets)
-    require(offsets <= values.shape[0], f"{_TO_PADDED}: an offset is past the end of values")
+    _require_offsets(_TO_PADDED, offsets, values.shape[0])
     lengths = offsets[1:] - offsets[:-1]
     if length is None:
         length = read_size(_longest_row(offsets).clamp(0, values.shape[0]))
     elif on_overflow == "error":
-        require(lengths <= length, f"{_TO_PADDED}: a row is longer than length")
+        require(
+            lengths <= length,
+            f"{_TO_PADDED}: a row is longer than length",
+            lambda row: RuntimeError(
+                f"{_TO_PADDED}: length is {length}, but row {row} has {int(lengths[row])} "
+                "elements; on_overflow='drop' would cut it short"
+            ),
+        )
 
     kept = lengths.clamp(max=length)
     mask = ragged.data_mask(kept, length, side)
@@ -325,20 +344,31 @@ def _decompose_to_packed(
 ) -> tuple[Tensor, Tensor]:
     op, (rows, length) = _TO_PACKED, padded.shape[:2]
     wide = lengths.to(padded.device, torch.int64)
-    require((wide >= 0) & (wide <= length), f"{op}: a length is outside its row of padded")
+    require(
+        (wide >= 0) & (wide <= length),
+        f"{op}: a length is outside its row of padded",
+        lambda row: RuntimeError(f"{element_is(op, 'lengths', wide, row)}, outside [0, {length}]"),
+    )
     offsets = torch.cat([wide.new_zeros(1), wide.cumsum(0)])
     if lengths.dtype == torch.int32:
-        require(offsets[-1] < 2**31, f"{op}: the sum of the lengths does not fit int32")
+        require(
+            offsets[-1] < 2**31,
+            f"{op}: the sum of the lengths does not fit int32",
+            lambda: RuntimeError(
+                f"{op}: lengths sum to {int(offsets[-1])}, which does not fit int32; "
+                "they must be int64"
+            ),
+        )
     if output_size is None:
         output_size = read_size(offsets[-1].clamp(0, rows * length))
     else:
-        require(offsets[-1] <= output_size, f"{op}: the rows need more than output_size")
+        require_room(op, offsets[-1], output_size)
     return _decompose_from_padded(padded, offsets, output_size, side), offsets.to(lengths.dtype)
 
 
 def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: int = -1) -> Tensor:
     wide = offsets.long().contiguous()
-    _require_ordered(_ROW_IDS, wide)
+    _require_offsets(_ROW_IDS, wide)
     if output_size is None:
         output_size = read_size(wide[-1].clamp(min=0))
     positions = torch.arange(output_size, device=offsets.device)

@@ -131,7 +131,7 @@ def _decompose_range(
     dtype: torch.dtype | None = None,
     device: torch.device | None = None,
 ) -> Tensor:
-    rows = CheckedRows(_OP, (start, end, step), dtype)
+    rows = CheckedRows(_OP, _NAMES, (start, end, step), dtype)
     length = read_size(rows.lengths[0])
     if device is not None and device.type == "meta":
         return torch.empty(length, dtype=rows.dtype, device=device)

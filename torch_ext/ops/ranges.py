@@ -11,7 +11,7 @@ from torch_ext._compat.constants import evaluate_on_constants
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, bounds, checks, fills, sized_range
 from torch_ext.ops.support.bounds import Bound
-from torch_ext.ops.support.decomposing import read_size, require
+from torch_ext.ops.support.decomposing import read_size, require, require_room
 from torch_ext.ops.support.range_lengths import MAX_LENGTH
 from torch_ext.ops.support.range_rows import CheckedRows, elements
 from torch_ext.ops.support.registry import register
@@ -168,13 +168,15 @@ def _decompose_ranges(
     on_overflow: str = "error",
 ) -> tuple[Tensor, Tensor]:
     steps = starts.new_ones((), dtype=torch.int64) if steps is None else steps
-    rows = CheckedRows(_OP, (starts, ends, steps), dtype)
+    rows = CheckedRows(_OP, _NAMES, (starts, ends, steps), dtype)
     offsets = torch.cat([rows.lengths.new_zeros(1), rows.lengths.cumsum(0)])
-    require(offsets <= MAX_LENGTH, f"{_OP}: the rows have more elements than are allowed")
+    require(
+        offsets <= MAX_LENGTH, f"{_OP}: the rows have more than the {MAX_LENGTH} elements allowed"
+    )
     if output_size is None:
         output_size = read_size(offsets[-1].clamp(0, MAX_LENGTH))
     elif on_overflow == "error":
-        require(offsets[-1] <= output_size, f"{_OP}: the rows need more than output_size")
+        require_room(_OP, offsets[-1], output_size)
 
     positions = torch.arange(output_size, device=rows.device)
     row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail

@@ -11,6 +11,9 @@ from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, fusing
 from torch_ext.ops.support.registry import register
 
+# About what a slice costs apart from its data, and the size below which any call is taken to fit.
+_BYTES_PER_SLICE, _LEAST_BYTES_TO_ASK_FOR = 600, 16 << 20
+
 
 def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tensor]:
     """The slices of `input` along `dim`, as views: a write through one reaches `input`.
@@ -75,7 +78,8 @@ def _check_unbind(op: str, tensor: Tensor, dim: int = 0) -> int:
 
 
 def _unbind_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
-    return _decompose_unbind(self, _check_unbind("ext::unbind", self, dim))
+    dim = _check_unbind("ext::unbind", self, dim)
+    return [self.select(dim, index) for index in range(self.shape[dim])]
 
 
 def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
@@ -83,12 +87,32 @@ def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
     return [self.new_empty(checks.without_dim(self.shape, dim)) for _ in range(self.shape[dim])]
 
 
+def _check_room(op: str, self: Tensor, dim: int, data_bytes: int = 0) -> None:
+    """Asks for the memory in one piece, which the system refuses at once, and leaves it unused."""
+    count = self.shape[dim]
+    if type(self) is not Tensor or count * _BYTES_PER_SLICE + data_bytes < _LEAST_BYTES_TO_ASK_FOR:
+        return
+    for size, refusal in (
+        (
+            count * _BYTES_PER_SLICE,
+            f"dim {dim % self.dim()} has {count} slices, more than memory can list",
+        ),
+        (data_bytes, f"cannot allocate {count} outputs of {data_bytes // count} bytes each"),
+    ):
+        try:
+            torch.empty(min(size, 2**62), dtype=torch.uint8, device="cpu")
+        except RuntimeError:
+            raise RuntimeError(f"{op}: {refusal}") from None
+
+
 def _decompose_unbind(self: Tensor, dim: int = 0) -> list[Tensor]:
-    return [self.select(dim, index) for index in range(self.shape[dim])]
+    _check_room("ext::unbind", self, dim)
+    return list(self.unbind(dim))
 
 
 def _decompose_unbind_copy(self: Tensor, dim: int = 0) -> list[Tensor]:
-    views = _decompose_unbind(self, dim)
+    _check_room("ext::unbind_copy", self, dim, self.numel() * self.element_size() * self.is_cpu)
+    views = self.unbind(dim)
     return [view.clone(memory_format=torch.contiguous_format) for view in views]
 
 

@@ -1,5 +1,7 @@
 """What the decompositions share."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -9,16 +11,48 @@ _INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int
 _ASSERTING_DEVICES = ("cpu", "cuda", "xpu")
 
 
-def require(condition: Tensor, message: str) -> None:
+def require(
+    condition: Tensor, message: str, explain: Callable[..., Exception] | None = None
+) -> None:
     """Stops the program unless `condition` holds everywhere.
 
-    A device may go on for a while, so what follows must be safe either way.
+    A device may go on for a while, so what follows must be safe either way. Where the host learns
+    of a failure at once, `explain` takes its first position and gives the kernel's own error.
     """
     holds = condition.all()
-    if holds.device.type in _ASSERTING_DEVICES or torch.compiler.is_compiling():
-        torch._assert_async(holds, message)
-    elif not holds:
-        raise RuntimeError(message)
+    try:
+        if holds.device.type in _ASSERTING_DEVICES or torch.compiler.is_compiling():
+            torch._assert_async(holds, message)
+        elif not holds:
+            raise RuntimeError(message)
+    except RuntimeError as error:
+        if explain is None or type(holds) is not Tensor or message not in str(error):
+            raise
+        raise explain(*(~condition).nonzero()[0].tolist()) from None
+
+
+def require_room(op: str, total: Tensor, output_size: int) -> None:
+    require(
+        total <= output_size,
+        f"{op}: the rows need more than output_size",
+        lambda: RuntimeError(
+            f"{op}: output_size is {output_size}; it must be at least {int(total)}"
+        ),
+    )
+
+
+def element_is(op: str, name: str, tensor: Tensor, *at: int) -> str:
+    """The start of an error about one element, such as `ext::f: index[1, 0] is 3`."""
+    return f"{op}: {name}{list(at) if at else ''} is {number_text(tensor[at])}"
+
+
+def number_text(element: Tensor) -> str:
+    return str(element.item()).removesuffix(".0")
+
+
+def outside(op: str, name: str, indices: Tensor, count: int) -> Callable[..., IndexError]:
+    """Explains an id or an index that is not in `[0, count)`."""
+    return lambda *at: IndexError(f"{element_is(op, name, indices, *at)}, outside [0, {count})")
 
 
 def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:

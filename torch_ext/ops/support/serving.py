@@ -15,9 +15,13 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     if operator.kind is not Kind.VIEW:
         for name, tensor in named_tensors(operator, args, kwargs):
             _check_storage(operator.name_in_errors, name, tensor)
+    out = kwargs.get("out")
+    layout = None if out is None else (out.shape, out.stride())
     try:
         return operator.decomposition(*args, **kwargs)
     except RuntimeError as error:
+        if out is not None:
+            out.as_strided_(*layout)  # it may have been resized
         if str(error).startswith("ext::"):
             raise
         # Its type stays, since callers retry on an OutOfMemoryError.

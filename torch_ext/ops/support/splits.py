@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.ops.support import arguments, checks
-from torch_ext.ops.support.decomposing import require
+from torch_ext.ops.support.decomposing import outside, require
 from torch_ext.ops.support.symbols import guard_or_false
 
 Split = Literal["ceil", "floor", "balanced"]
@@ -40,7 +40,8 @@ def check_split(op: str, index_num: int, nshards: int, split: str) -> None:
 
 def require_in_range(op: str, input: Tensor, index_num: int) -> None:
     ids = input.long()  # compared with int32 ids, a large bound would wrap
-    require((ids >= 0) & (ids < index_num), f"{op}: an id is outside [0, index_num)")
+    message = f"{op}: an id is outside [0, index_num)"
+    require((ids >= 0) & (ids < index_num), message, outside(op, "input", ids, index_num))
 
 
 def largest_shard(index_num: int, nshards: int) -> int:
