@@ -102,7 +102,6 @@ class OpInfo:
     stock: Callable | None = None  # what `function` hands a foreign type to; it has our results
     traced_as: Callable | None = None  # for an `out=` form, the private write that does its work
 
-    decomposition_rounds: bool = False  # whether real results may differ by a rounding
     # (Call of `function`) -> the same as a Sample for `op`, or None if only `function` refuses it
     to_sample: Callable = lambda call: Sample(call.args, call.kwargs)
 

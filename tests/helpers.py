@@ -128,16 +128,6 @@ def assert_same_bits(actual, expected):
         assert torch.equal(as_bytes(ours), as_bytes(theirs)), f"{ours} is not {theirs}"
 
 
-def assert_same_up_to_a_rounding(actual, expected):
-    """For real ranges: of a float64 product under 1,000, and then of the cast to the dtype."""
-    for ours, theirs in zip(tensors_in(actual), tensors_in(expected), strict=True):
-        if not theirs.is_floating_point():
-            assert_same_bits(ours, theirs)
-            continue
-        rounding = torch.finfo(theirs.dtype).eps
-        torch.testing.assert_close(ours, theirs, rtol=rounding, atol=1e3 * 2**-53)
-
-
 def refusal(function, args, kwargs, *, has_data=True):
     """The error, having checked that the call changed none of its arguments."""
     tensors = [x for x in tensors_in((args, kwargs)) if has_data and not x.is_meta]

@@ -9,7 +9,6 @@ import torch_ext
 from tests.helpers import (
     LAYOUTS,
     assert_same_bits,
-    assert_same_up_to_a_rounding,
     refusal,
     tensors_in,
 )
@@ -30,8 +29,7 @@ ext = torch.ops.ext
 def assert_matches_kernel(info, samples, key="XPU"):
     for ours, kernel in zip(samples(), samples(), strict=True):
         actual, expected = ours.run(without_a_kernel(info.op, key)), kernel.run(info.op)
-        may_round = info.decomposition_rounds and ours.args[0].is_floating_point()
-        (assert_same_up_to_a_rounding if may_round else assert_same_bits)(actual, expected)
+        assert_same_bits(actual, expected)
         if info.returns_new_tensors:
             inputs = {x.untyped_storage()._cdata for x in tensors_in(ours.args)}
             for output in tensors_in(actual[0]):

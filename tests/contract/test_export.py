@@ -7,7 +7,7 @@ import torch
 
 import torch_ext
 from tests.entries import Sample
-from tests.helpers import assert_same_bits, assert_same_up_to_a_rounding, slow
+from tests.helpers import assert_same_bits, slow
 from tests.opinfos import each_op
 from tests.tracing import assert_only_stock_operators
 
@@ -56,5 +56,4 @@ def test_each_operator_decomposes(info, chosen):
     for ours, kernel in zip(info.samples()[chosen], info.samples()[chosen], strict=True):
         stock = export(info, ours).run_decompositions(torch_ext.decompositions())
         assert_only_stock_operators(stock)
-        same = assert_same_up_to_a_rounding if info.decomposition_rounds else assert_same_bits
-        same(run_program(stock, ours), kernel.run(info.op))
+        assert_same_bits(run_program(stock, ours), kernel.run(info.op))

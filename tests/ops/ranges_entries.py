@@ -175,7 +175,6 @@ FAMILY = Family(
             takes_numbers=True,
             has_vmap_rule=False,
             shape_depends_on_data=True,
-            decomposition_rounds=True,
             launches=2,
             may_stay_on_cpu=(1,),
             size_argument="output_size",

@@ -1,4 +1,4 @@
-"""The lengths that range's decomposition computes, against the kernel's and the oracle's."""
+"""The lengths and elements that range's decomposition computes, against the kernel's and the oracle's."""
 
 import itertools
 import math
@@ -18,6 +18,7 @@ from tests.ops.range_entries import range_length, range_tolerance
 from tests.ops.test_range import FINITE, INT64, REALS
 from tests.without_kernels import without_a_kernel
 from torch_ext.ops.support import range_lengths as lengths
+from torch_ext.ops.support.exact_reals import multiply_add
 
 pytestmark = pytest.mark.unsanitized  # what they test is Python
 
@@ -149,6 +150,26 @@ def test_real_lengths_at_the_edge_of_the_tolerance(dtype):
         expected = torch_ext.ranges(starts, ends, steps, **options)[1].diff()
         assert torch.equal(lengths.real_lengths(starts, ends, steps), expected)
         ends = torch.nextafter(ends, steps * torch.inf)
+
+
+def test_elements_are_rounded_once_at_ties_and_at_any_magnitude():
+    rng, rows = random.Random(2), []
+    for _ in range(4000):
+        count = min(draw_count(rng), 2**53)
+        step = draw_step(rng, torch.double).item() * rng.choice([1, 1, 2.0 ** rng.randrange(124)])
+        product = count * Fraction(step)
+        if abs(product) >= 2**1023:
+            starts = [math.copysign(1.7e308, -step)]
+        else:
+            nearest = float(product)
+            tie = float(Fraction(nearest) + Fraction(math.ulp(nearest)) / 2 - product)
+            starts = [tie, tie + math.ulp(tie), tie - math.ulp(tie), 5e-324, -5e-324, -nearest]
+            starts += [nearest * rng.uniform(-1, 1), min(abs(nearest), 1e290) * 2**53]
+        rows += [(count, step, x) for x in starts if abs(product + Fraction(x)) < 2**1023]
+    expected = t([float(n * Fraction(s) + Fraction(x)) for n, s, x in rows], dtype=torch.double)
+    counts, steps, starts = t(rows, dtype=torch.double).T
+    assert_same_bits(multiply_add(counts, steps, starts), expected)
+    assert (counts * steps + starts != expected).sum() > 1000  # two roundings would show
 
 
 def test_device_without_float64_refuses_only_real_bounds(monkeypatch):

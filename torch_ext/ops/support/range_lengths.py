@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from torch_ext.ops.support.exact_reals import exact_product, exact_sum
+
 MAX_LENGTH = 2**53
 
 # Beside a step in [1, 2), all else that decides a length is a multiple of 2^-165. So a bound that
@@ -49,21 +51,21 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     high = torch.where(is_negligible, high.sign() * _NEGLIGIBLE, scaled[0])
     low, ulp = scaled[1:].masked_fill(is_negligible, 0)
 
-    distance = list(_exact_sum(high[1], -high[0]))
+    distance = list(exact_sum(high[1], -high[0]))
     if not (start.is_floating_point() and end.is_floating_point()):
         distance += [low[1], -low[0]]
     step_parts = [high[2]] if step.is_floating_point() else [high[2], low[2]]
 
     def excess_over(whole: Tensor) -> list[Tensor]:
-        return [*distance, *(x for part in step_parts for x in _exact_product(-whole, part))]
+        return [*distance, *(x for part in step_parts for x in exact_product(-whole, part))]
 
     # The tolerance is at most 1/4, so only the nearest whole number can claim the quotient. Past
     # 2^50, the rounded quotient may have missed it.
-    rough, rest = _exact_sum(distance[0], distance[1] + (low[1] - low[0]))
+    rough, rest = exact_sum(distance[0], distance[1] + (low[1] - low[0]))
     quotient = rough / high[2]
     possible = quotient < 2.0 * MAX_LENGTH
     nearest = quotient.where(possible, 1).round()
-    product, product_error = _exact_product(nearest, high[2])
+    product, product_error = exact_product(nearest, high[2])
     missed = ((rough - product) - product_error) + (rest - nearest * low[2])
     nearest = nearest + (missed / high[2]).where(possible, 0).round()
 
@@ -74,7 +76,7 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     # An error of 2 outweighs 1/4 as well as any larger one does.
     errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
     margin = [*excess_over(nearest), *(-fraction * x for x in step_parts), -errors[0], -errors[1]]
-    terms = _exact_product(torch.stack(torch.broadcast_tensors(*margin)), high[2])
+    terms = exact_product(torch.stack(torch.broadcast_tensors(*margin)), high[2])
     step_error = torch.stack(distance).unsqueeze(1) * -errors[2]
     is_past = _is_sum_positive(torch.cat([*terms, step_error])).any(0)
 
@@ -86,7 +88,7 @@ def _as_real(bound: Tensor) -> Tensor:
     """The nearest float64, the rest of an integer, and the ulp of a real that is not whole."""
     if not bound.is_floating_point():
         low_bits = bound & 0xFFFFFFFF
-        high, low = _exact_sum((bound - low_bits).double(), low_bits.double())
+        high, low = exact_sum((bound - low_bits).double(), low_bits.double())
         return torch.stack([high, low, torch.zeros_like(high)])
     limits, value = torch.finfo(bound.dtype), bound.double()
     eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo has half of that
@@ -104,26 +106,6 @@ def _is_sum_positive(terms: Tensor) -> Tensor:
         total = total.clamp(-2 * _MAX_TERMS, 2 * _MAX_TERMS) * _DIGIT_BASE + digits.sum(0)
         rest = (rest - digits) * _DIGIT_BASE
     return total > 0
-
-
-def _exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    total = a + b
-    b_kept = total - a
-    return total, (a - (total - b_kept)) + (b - b_kept)
-
-
-def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Dekker's product, from halves of 26 bits, since stock operators have no fma."""
-
-    def halves(value: Tensor) -> tuple[Tensor, Tensor]:
-        spread = value * 2**27 + value
-        high = spread - (spread - value)
-        return high, value - high
-
-    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
-    top, middle = a_high * b_high, a_high * b_low + a_low * b_high
-    product = top + middle
-    return product, (top - product) + middle + a_low * b_low
 
 
 def _ilogb(value: Tensor) -> Tensor:

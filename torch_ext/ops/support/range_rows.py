@@ -1,7 +1,4 @@
-"""What the decompositions of `range` and `ranges` share.
-
-Stock operators have no `fma`, so a real element may differ from the kernel's by one rounding.
-"""
+"""What the decompositions of `range` and `ranges` share."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,16 +8,15 @@ from torch import Tensor
 
 from torch_ext.ops.support import bounds, checks
 from torch_ext.ops.support.decomposing import element_is, number_text, require
+from torch_ext.ops.support.exact_reals import multiply_add
 from torch_ext.ops.support.range_lengths import MAX_LENGTH, integer_lengths, real_lengths
 
 
 def elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
     """For int64 or float64 bounds. An integer product may wrap, but then so does the sum."""
-    elements = start + index * step
-    if not elements.is_floating_point():
-        return elements
-    # A real product may overflow where the element does not, as from -1.5e308 in steps of 1e308.
-    return elements.where(elements.isfinite(), (start / 2 + index * (step / 2)) * 2)
+    if start.is_floating_point():
+        return multiply_add(index.double(), step, start)
+    return start + index * step
 
 
 class CheckedRows:
