@@ -1,11 +1,12 @@
 """Loads a binary built for this very torch, building one first if there is none."""
 
+import contextlib
 import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
 
-from torch_ext._build import recipe, toolkit
+from torch_ext._build import pruning, recipe, toolkit
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = PACKAGE / "_binary"
@@ -48,6 +49,8 @@ def load() -> ModuleType:
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    with contextlib.suppress(recipe.BuildError):  # an installed binary needs no cache
+        pruning.prune(recipe.cache_root())
     return module
 
 
@@ -59,6 +62,7 @@ def _find(wanted: dict[str, str]) -> Path | None:
     if shipped == wanted and recipe.has_intact_binary(SHIPPED):
         return SHIPPED
     cached = recipe.cache_root() / recipe.folder_name(wanted)
+    pruning.mark_as_used(cached)  # first, so that no other process prunes what this one finds
     is_usable = recipe.read_record(cached) == wanted and recipe.has_intact_binary(cached)
     return cached if is_usable else None
 
