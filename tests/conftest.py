@@ -6,7 +6,7 @@ import torch
 
 from tests.helpers import ROOT
 from tests.without_kernels import decompositions_as_cpu_kernels
-from torch_ext._native import direct
+from torch_ext._native import HAS_KERNELS, direct
 
 direct.set_always_parallel(True)  # the tests keep the cores busy, and must still reach the threads
 
@@ -40,12 +40,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if ROOT / "tests/ops" in item.path.parents and not item.get_closest_marker("unsanitized"):
             item.add_marker("sanitized")
+        if not HAS_KERNELS and item.get_closest_marker("kernel_only"):
+            item.add_marker(pytest.mark.skip(reason="needs the native library"))
 
 
 def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
         kernel_only = metafunc.definition.get_closest_marker("kernel_only")
-        names = ["kernel"] if kernel_only else ["kernel", "decomposition"]
+        # Without the library, the operators' own kernels are the decompositions.
+        names = ["kernel", "decomposition"] if HAS_KERNELS and not kernel_only else ["kernel"]
         metafunc.parametrize("implementation", names, indirect=True)
 
 

@@ -1,8 +1,10 @@
 """Importing the package is light, works in any order, and can be repeated."""
 
+import shutil
+
 import pytest
 
-from tests.helpers import run_python, slow
+from tests.helpers import ROOT, run_python, slow
 
 EAGER_USE = """
 import sys, torch
@@ -68,3 +70,58 @@ def test_integrations_work_in_either_order(imports):
 def test_asking_whether_dtensor_exists_does_not_use_up_the_wait():
     ask = "import torch_ext, importlib.util; importlib.util.find_spec('torch.distributed.tensor')"
     run_python("-c", ask + INTEGRATIONS.partition("jagged")[0])
+
+
+AGAIN = """
+import pathlib, pickle, sys, torch, torch_ext
+
+def forget(prefix):
+    for name in [name for name in sys.modules if name.startswith(prefix)]:
+        del sys.modules[name]
+
+first, array = torch_ext, torch_ext.TensorArray((), capacity=1)
+"""
+
+
+def test_importing_again_gives_the_first_modules():
+    program = """
+import importlib
+for again in (lambda: forget("torch_ext"), lambda: sys.modules.pop("torch_ext"),
+              lambda: importlib.reload(torch_ext), lambda: forget("torch_ext")):
+    again()
+    import torch_ext, torch_ext.ops.stack
+    assert type(pickle.loads(pickle.dumps(array))) is torch_ext.TensorArray is first.TensorArray
+    assert torch_ext.ops.stack.stack([torch.ones(1, device="meta")]).shape == (1, 1)
+"""
+    run_python("-c", AGAIN + program)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("forget('torch')", "torch was taken out of sys.modules"),
+        ("pathlib.Path(first.__file__).touch()", "its files have changed"),
+        ("sys.path.insert(0, sys.argv[1])", "another copy of it has registered its operators"),
+    ],
+    ids=["torch", "upgrade", "copy"],
+)
+def test_import_that_cannot_be_repeated_says_to_restart(change, reason, tmp_path):
+    shutil.copytree(ROOT / "torch_ext", tmp_path / "torch_ext")
+    (tmp_path / "csrc").symlink_to(ROOT / "csrc")
+    program = f"{AGAIN}forget('torch_ext'); {change}; import torch_ext"
+    finished = run_python("-c", program, ROOT, cwd=tmp_path, check=False)
+    assert finished.stderr.endswith(f"imported again, because {reason}. Restart Python.\n")
+
+
+def test_import_that_failed_can_be_tried_again():
+    program = """
+import os, sys, pytest
+for name, bad in (("TORCH_EXT_NATIVE", "no"), ("TORCH_EXT_POOL_MB", "-1")):
+    os.environ[name] = bad
+    with pytest.raises(ValueError, match=f"^torch_ext: {name} is '{bad}'; it must be"):
+        import torch_ext
+    del os.environ[name]
+import torch_ext
+print(torch_ext.range(2))
+"""
+    assert run_python("-c", program).stdout == "tensor([0, 1])\n"

@@ -4,7 +4,12 @@ Importing the package registers them as `torch.ops.ext.*`. The functions here gi
 results with less overhead per call.
 """
 
-# First, so that a torch that is too old is named before any of its parts is missed.
+# ruff: noqa: E402
+from torch_ext import _reimport
+
+_reimport.restore_first_import()
+
+# Before the rest, so that a torch that is too old is named before any of its parts is missed.
 from torch_ext import _native  # noqa: F401
 
 # isort: split
@@ -29,6 +34,8 @@ from torch_ext.tensor_array_module import TensorArrayModule
 # isort: split
 # Last, since the integrations register whatever the families above have put in the registry.
 from torch_ext._integrations.export import decompositions
+
+_reimport.note_import_finished()
 
 __version__ = "0.3.0"
 

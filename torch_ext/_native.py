@@ -7,6 +7,7 @@ Its entry points skip the boxing of `torch.ops`, take every argument by position
 import warnings
 from typing import Any
 
+from torch_ext import _reimport
 from torch_ext._build import loader, recipe
 
 recipe.check_torch_version()
@@ -26,3 +27,4 @@ else:
     )
     schemas.define_operators(loader.find_sources())
     direct = entries.NoEntries()
+_reimport.note_operators_registered()

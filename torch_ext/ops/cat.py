@@ -100,6 +100,10 @@ def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], t
         return [0], dtype
     shape = list(tensors[model].shape)
     shape[dim] = torch.sym_sum(lengths)
+    if isinstance(shape[dim], int) and shape[dim] >= 2**63:
+        raise RuntimeError(
+            f"{_OP}: cannot join inputs whose sizes along dim {dim} add up to 2^63 or more"
+        )
     return shape, dtype
 
 

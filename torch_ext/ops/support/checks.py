@@ -14,6 +14,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def check_dense(op: str, name: str, tensor: Tensor) -> None:
+    if tensor is None:  # which torch.ops lets through
+        raise RuntimeError(f"{op}: {name} is None; it must be a tensor")
     if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
         kind = (
             "quantized" if tensor.is_quantized else "nested" if tensor.is_nested else "not strided"

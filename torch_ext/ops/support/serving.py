@@ -49,7 +49,7 @@ def written_names(operator: Operator) -> list[str]:
 
 def _check_storage(op: str, name: str, tensor: Tensor) -> None:
     """A stock operator would read past a storage that has been freed, as FSDP's are."""
-    is_real = type(tensor) in (Tensor, Parameter) and not torch._is_functional_tensor(tensor)
+    is_real = type(tensor) in (Tensor, Parameter) and not _is_wrapper(tensor)
     if not is_real or not (tensor.is_cpu or tensor.is_cuda) or tensor.numel() == 0:
         return
     reach = sum(
@@ -60,3 +60,11 @@ def _check_storage(op: str, name: str, tensor: Tensor) -> None:
         raise RuntimeError(
             f"{op}: {name} needs {needed} bytes of storage, but its storage has {available}"
         )
+
+
+def _is_wrapper(tensor: Tensor) -> bool:
+    """Those of `torch.func` and of batched gradients have no storage of their own."""
+    transforms = torch._C._functorch
+    return transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(
+        tensor
+    )
