@@ -81,7 +81,5 @@ def as_operator_calls(table):
 
 @each_family
 def test_refuses_what_the_kernels_refuse(family):
-    for op, args, kwargs in as_operator_calls(family.bad_without_data()):
+    for op, args, kwargs in as_operator_calls([*family.bad_without_data(), *family.bad_values()]):
         assert refusal(without_a_kernel(op), args, kwargs) == refusal(op, args, kwargs)
-    for op, args, kwargs in as_operator_calls(family.bad_values()):
-        assert f"{op.name()}: " in refusal(without_a_kernel(op), args, kwargs)

@@ -106,6 +106,7 @@ def test_function_modes_and_subclasses_see_the_operator(info):
 
 
 @each_op
+@pytest.mark.kernel_only
 def test_direct_entry_goes_through_the_dispatcher(info):
     sample = info.samples()[0]
     with torch.profiler.profile() as profile:
@@ -116,6 +117,7 @@ def test_direct_entry_goes_through_the_dispatcher(info):
 
 
 @each_op
+@pytest.mark.kernel_only
 def test_makes_no_hidden_copy(info):
     for layout in LAYOUTS:
         sample = info.samples(layout=layout)[0]

@@ -14,6 +14,8 @@ from tests.opinfos import OPS
 from torch_ext._compat import operator_calls, private
 from torch_ext._native import direct
 
+pytestmark = pytest.mark.kernel_only
+
 ext = torch.ops.ext
 x = t([1, 2])
 

@@ -12,6 +12,9 @@ from torch_ext.ops.support.registry import OPERATORS, Kind, Operator, operators_
 
 DISPATCH_KEYS = ("MPS", "XPU", "HPU", "MTIA", "PrivateUse1")
 
+# Asked before the decompositions take the key.
+HAS_GPU_KERNELS = any(op.has_kernel_for_dispatch_key("CUDA") for op in OPERATORS)
+
 # With these, a sparse or nested tensor gets our error and not the dispatcher's list of keys.
 _EVERY_BACKEND = ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA")
 
@@ -36,7 +39,7 @@ def _run_on_gpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 def _beside_kernels(operator: Operator) -> None:
     for key in DISPATCH_KEYS:
         _library.impl(operator.op, functools.partial(serving.run, operator), key)
-    if not operator.op.has_kernel_for_dispatch_key("CUDA"):  # which is ROCm's key too
+    if not HAS_GPU_KERNELS:  # the key is ROCm's too
         _library.impl(operator.op, functools.partial(_run_on_gpu, operator), "CUDA")
 
 

@@ -4,6 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import Tensor
+
+from torch_ext.ops.support.storage import check_storage
+
 # Listing the offsets of this many elements takes about a second.
 _MOST_LISTED = 1 << 22
 
@@ -26,8 +30,8 @@ class NoEntries:
     def try_array_write(self, *_: object) -> bool:
         return False
 
-    def try_snapshot(self, _: object) -> None:
-        return None
+    def try_snapshot(self, value: Tensor) -> None:
+        check_storage("ext::snapshot", "value", value)  # or the caller's `clone` would crash
 
     def set_accelerated(self, enabled: bool) -> bool:
         previous, self._is_accelerated = self._is_accelerated, enabled

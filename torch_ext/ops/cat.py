@@ -125,7 +125,13 @@ def _cat_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def _cat_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
     parts = [tensor for tensor in tensors if not _is_placeholder(tensor.shape)]
-    return joining.join_as(dtype, torch.cat, parts or tensors, dim if parts else 0)
+    if not parts:
+        return joining.join_as(dtype, torch.cat, tensors, 0)
+    no_data = list(parts[0].shape)
+    no_data[dim] = 0
+    # A placeholder that needs a gradient must stay in the graph.
+    parts += [x.view(no_data) for x in tensors if x.requires_grad and _is_placeholder(x.shape)]
+    return joining.join_as(dtype, torch.cat, parts, dim)
 
 
 def _decompose_cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:

@@ -207,7 +207,12 @@ def _decompose_stack_padded(
         return torch.ones(shape, dtype=torch.bool, device=tensor.device)
 
     shape, element = _padded_shape(tensors, sizes)[1:], fills.as_element(fill, dtype)
-    padded = stack([pad(tensor.to(dtype), shape, element) for tensor in tensors])
+    if isinstance(element, (int, float, complex)):
+        padded = stack([pad(tensor.to(dtype), shape, element) for tensor in tensors])
+    else:  # Inductor cannot pad with a symbol
+        padded = stack([pad(tensor.to(dtype), shape, 0) for tensor in tensors])
+        is_data = [pad(torch.ones_like(x, dtype=torch.bool), shape, 0) for x in tensors]
+        padded = padded.masked_fill(~torch.stack(is_data), element)
     return padded, dense(torch.stack([pad(marks(x), [*sizes.values()], 0) for x in tensors]))
 
 

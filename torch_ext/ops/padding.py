@@ -283,13 +283,13 @@ def _require_offsets(op: str, offsets: Tensor, most: int | None = None) -> None:
     def must(at: int, wanted: str) -> RuntimeError:
         return RuntimeError(f"{element_is(op, 'offsets', offsets, at)}; it must {wanted}")
 
-    require(offsets >= 0, f"{op}: an offset is negative", lambda at: must(at, "not be negative"))
     if most is not None:
         require(
             offsets <= most,
             f"{op}: an offset is past the end of values",
             lambda at: must(at, f"be at most {most}, the length of values"),
         )
+    require(offsets >= 0, f"{op}: an offset is negative", lambda at: must(at, "not be negative"))
     require(
         offsets[1:] >= offsets[:-1],
         f"{op}: the offsets decrease",

@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 from torch_ext.ops.support.registry import Kind, Operator
+from torch_ext.ops.support.storage import check_storage
 
 
 def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     operator.check(*args, **kwargs)
     if operator.kind is not Kind.VIEW:
         for name, tensor in named_tensors(operator, args, kwargs):
-            _check_storage(operator.name_in_errors, name, tensor)
+            check_storage(operator.name_in_errors, name, tensor)
     out = kwargs.get("out")
     layout = None if out is None else (out.shape, out.stride())
     try:
@@ -45,26 +44,3 @@ def named_tensors(
 def written_names(operator: Operator) -> list[str]:
     arguments = operator.op._schema.arguments
     return [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
-
-
-def _check_storage(op: str, name: str, tensor: Tensor) -> None:
-    """A stock operator would read past a storage that has been freed, as FSDP's are."""
-    is_real = type(tensor) in (Tensor, Parameter) and not _is_wrapper(tensor)
-    if not is_real or not (tensor.is_cpu or tensor.is_cuda) or tensor.numel() == 0:
-        return
-    reach = sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    needed = (tensor.storage_offset() + reach + 1) * tensor.element_size()
-    if needed > (available := tensor.untyped_storage().nbytes()):
-        raise RuntimeError(
-            f"{op}: {name} needs {needed} bytes of storage, but its storage has {available}"
-        )
-
-
-def _is_wrapper(tensor: Tensor) -> bool:
-    """Those of `torch.func` and of batched gradients have no storage of their own."""
-    transforms = torch._C._functorch
-    return transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(
-        tensor
-    )
