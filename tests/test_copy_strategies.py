@@ -5,6 +5,7 @@ less its slow-to-compile vector loops, and reports the choices for the same plan
 """
 
 import itertools
+import platform
 import re
 import shlex
 from collections.abc import Callable
@@ -21,7 +22,12 @@ from torch_ext._native import direct
 
 ENGINE = ROOT / "csrc/cpu/copy"
 VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
-NEED_SEVERAL_LANES = ("WeaveLoop::kLanes", "WeaveLoop::kStrips")
+DRIVER = ROOT / "tests/copy_strategies/driver.cpp"
+# What the baseline instructions of each machine have no use for.
+NOT_ON_BASELINE = {
+    "x86_64": ("WeaveLoop::kLanes", "WeaveLoop::kStrips"),
+    "aarch64": ("WeaveLoop::kStrips", "BoxLoop::kNonTemporal", "weaves_past_cache"),
+}
 
 
 @dataclass(frozen=True)
@@ -88,16 +94,20 @@ def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy_strategies")
     compiler = shlex.split(toolkit.host_compiler())
     flags = ["-std=c++20", "-DEXT_BASELINE_ONLY", f"-I{ROOT / 'csrc'}", *rules.include_flags(None)]
+    isa = direct.cpu_isa()
+    has_byte_shuffle = isa != "baseline" or platform.machine() == "aarch64"
+    flags += [f"-DVECTOR_BYTES={VECTOR_BYTES[isa]}", f"-DHAS_BYTE_SHUFFLE={has_byte_shuffle:d}"]
     # As one unit, the runners parse the standard headers once. The driver includes strategy.cpp.
     runners = folder / "runners.cpp"
     sources = [x for x in ENGINE.glob("*.cpp") if x.name != "strategy.cpp"]
+    sources.append(DRIVER.with_name("idle_loops.cpp"))
     runners.write_text("".join(f'#include "{source}"\n' for source in sources))
 
     def compile_one(source):
         run_tool(*compiler, *flags, "-c", source, "-o", folder / f"{source.name}.o")
         return folder / f"{source.name}.o"
 
-    objects = in_parallel(compile_one, [runners, ROOT / "tests/copy_strategies/driver.cpp"])
+    objects = in_parallel(compile_one, [runners, DRIVER])
     run_tool(*compiler, *objects, "-o", folder / "driver")
     return folder / "driver"
 
@@ -118,13 +128,21 @@ def describe_plan(whole, dim, parts, to_whole):
 
     has_casts = any(part.dtype != whole.dtype for part in parts)
     has_part_strides = has_casts or not all(part.is_contiguous() for part in parts)
-    numbers = [VECTOR_BYTES[direct.cpu_isa()], to_whole, has_part_strides, has_casts]
-    numbers += [whole.nbytes, max(part.untyped_storage().nbytes() for part in parts)]
+    sizes_in_memory = (x.untyped_storage().nbytes() for x in (whole, *parts))
+    *starts, end = itertools.accumulate(sizes_in_memory)
+    numbers = [to_whole, has_part_strides, has_casts, end]
     numbers += [PROMOTABLE.index(whole.dtype), len(parts), whole.stride(dim) * whole.itemsize]
     numbers += [len(sizes), *sizes, *strides(tensors[0])]
-    for part in parts:
+    for part, start in zip(parts, starts, strict=True):
+        numbers += [start + part.storage_offset() * part.itemsize]
         numbers += [PROMOTABLE.index(part.dtype), *strides(part)]
     return " ".join(str(int(number)) for number in numbers)
+
+
+def directions(whole, parts):
+    """The values of `to_whole` that the operators can ask for."""
+    has_inverse = all(part.is_contiguous() and part.dtype == whole.dtype for part in parts)
+    return [True, False] if has_inverse else [True]
 
 
 def test_every_choice_has_a_call():
@@ -133,19 +151,18 @@ def test_every_choice_has_a_call():
 
 @pytest.mark.parametrize("choice", CALLS)
 def test_call_reaches_its_choice_and_copies_the_right_bytes(choice, driver, set_threads):
-    if choice in NEED_SEVERAL_LANES and direct.cpu_isa() == "baseline":
-        pytest.skip("baseline vectors have one lane")
+    if direct.cpu_isa() == "baseline" and choice in NOT_ON_BASELINE[platform.machine()]:
+        pytest.skip("these instructions have no use for it")
     call, names = CALLS[choice], declared_choices()
     parts = call.parts()
     whole = torch.stack(parts, call.dim).contiguous()
-    has_inverse = all(part.is_contiguous() and part.dtype == whole.dtype for part in parts)
 
-    for to_whole in [True, False] if has_inverse else [True]:
+    for to_whole in directions(whole, parts):
         printed = run_tool(driver, stdin=describe_plan(whole, call.dim, parts, to_whole)).stdout
         assert choice in [names[line] for line in printed.splitlines()]
     # The driver makes the choices of one thread. More threads may cut the work another way.
     for threads in (1, 3):
         set_threads(threads)
         assert_same_bits(torch_ext.stack(parts, call.dim), whole)
-        if has_inverse:
+        if False in directions(whole, parts):
             assert_same_bits(torch_ext.unbind_copy(whole, call.dim), parts)

@@ -19,7 +19,7 @@ struct GatherLoops {
   void (*pack_words)(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
                      int64_t width, int64_t prefetched);
   // At each step, byte i of the destination is byte `picks[i]` of a window of the source. It writes
-  // whole lanes, and so may reach into the next step. Slow with baseline instructions.
+  // whole lanes, and so may reach into the next step. Null without a byte shuffle.
   void (*shuffle_window)(char* dst, const char* src, Axis steps, const uint8_t* picks);
 
   static const GatherLoops baseline, avx2, avx512;

@@ -38,7 +38,8 @@ Axis steps_of(const Axis& planes, int64_t count, int64_t planes_in_step) {
 
 int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
   const Axis planes = gather.planes;
-  if (span > kWindowBytes || planes.src_stride == 0 || loops().vector_bytes == kLaneBytes) return 0;
+  if (span > kWindowBytes || planes.src_stride == 0 || !loops<GatherLoops>().shuffle_window)
+    return 0;
   const int64_t in_step =
       lesser((kWindowBytes - span) / planes.src_stride + 1, kWindowBytes / planes.dst_stride);
   if (in_step * gather.places < kLeastRunsInWindow) return 0;

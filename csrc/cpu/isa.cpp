@@ -1,10 +1,22 @@
 #include "cpu/isa.h"
 
+#ifdef EXT_HAS_AVX_LOOPS
+#include <cpuid.h>
+#endif
+
 #include <cstdlib>
 #include <string_view>
 
 namespace ext::cpu {
 namespace {
+
+#ifdef EXT_HAS_AVX_LOOPS
+// Older versions of clang do not know this name in __builtin_cpu_supports.
+bool has_f16c() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
 
 // ATen's own choice is not reused: it obeys the variable even on a processor that lacks the set.
 Isa widest_allowed_isa() {
@@ -12,7 +24,7 @@ Isa widest_allowed_isa() {
   const char* setting = std::getenv("ATEN_CPU_CAPABILITY");
   const std::string_view limit = setting ? setting : "";
   if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("f16c")) {
+      has_f16c()) {
     const bool has_avx512 =
         __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

@@ -34,6 +34,7 @@ EXT_EXPORT const char* isa_name();
 struct LoopTarget {
   const char* isa;
   int vector_bytes;
+  bool has_byte_shuffle;
 
   static const LoopTarget baseline, avx2, avx512;
 };

@@ -45,7 +45,7 @@ Nanoseconds now() {
 template <class Task>
 void parallel_for(int64_t count, int64_t grain, const Task& task) {
   struct Region {
-    const Task& task;
+    const Task task;
     std::atomic<bool> has_failed = false;
     std::exception_ptr first_error = nullptr;
   } region{task};
@@ -100,7 +100,8 @@ void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task) {
   const int64_t group = item_bytes < 64 ? 64 : 1;
   const int64_t groups = at::divup(count, group);
   const int64_t grain = at::divup(kBytesPerThread, group * item_bytes);
-  const auto run_share = [&](int64_t begin, int64_t end) {
+  // Captured by value: each pointer that a thread follows is a miss in its cache.
+  const auto run_share = [=](int64_t begin, int64_t end) {
     task(begin * group, std::min(end * group, count));
   };
   const bool has_one_share = groups <= grain || at::get_num_threads() == 1;
@@ -111,7 +112,7 @@ void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task) {
   const Nanoseconds start = now();
   if (start < serial_until || at::in_parallel_region()) return task(0, count);
   ShareTimes shares;
-  parallel_for(groups, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(groups, grain, [run_share, &shares](int64_t begin, int64_t end) {
     const Nanoseconds share_start = now();
     run_share(begin, end);
     shares.add(now() - share_start, end - begin);

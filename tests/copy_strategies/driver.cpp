@@ -1,5 +1,9 @@
-// Reads a SlicePlan from stdin, runs the CPU copy engine on it with loops that do nothing, and
-// prints each choice that was made: an enum's name and value, or the name of a flag that is set.
+// Usage: driver [FILE]. Reads a SlicePlan from stdin, runs the CPU copy engine on it, and prints
+// each choice that was made: an enum's name and value, or the name of a flag that is set. The copy
+// is made within FILE, which holds the whole and then each part, or else among zeros.
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <iostream>
 #include <set>
@@ -23,7 +27,6 @@
 namespace {
 
 std::set<std::string> choices;
-ext::cpu::Processor processor;
 
 void record(const std::string& type, auto value) {
   choices.insert(type + " " + std::to_string(static_cast<int>(value)));
@@ -35,7 +38,13 @@ int64_t read_number() {
   return number;
 }
 
-constexpr auto kNothing = [](auto...) {};
+char* map_memory(const char* file, int64_t bytes) {
+  const int flags = file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
+  void* const memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file ? open(file, O_RDWR) : -1, 0);
+  if (memory == MAP_FAILED) std::exit(2);
+  return static_cast<char*>(memory);
+}
 
 }  // namespace
 
@@ -49,7 +58,7 @@ Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
   return strategy;
 }
 
-BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor) {
+BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor) {
   const BoxChoice choice = real_choose_box_loop(box, job_bytes, processor);
   record("BoxLoop", choice.loop);
   return choice;
@@ -61,32 +70,11 @@ CastSource choose_cast_source(const Box& box, int64_t elements) {
   return source;
 }
 
-WeaveChoice choose_weave_loop(const Weave& weave, Processor) {
+WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
   const WeaveChoice choice = real_choose_weave_loop(weave, processor);
   record("WeaveLoop", choice.loop);
   return choice;
 }
-
-}  // namespace ext::cpu
-
-// Included only now, because it calls choose_weave_loop.
-#include "cpu/copy/loops.h"
-
-namespace ext::cpu {
-
-const LoopTarget LoopTarget::baseline = {};
-
-const CopyLoops CopyLoops::baseline = {
-    .weave_to_whole = [](const Weave&, WeaveChoice) {},
-    .weave_to_parts = [](const Weave&, WeaveChoice) {},
-    .copy_runs = kNothing,
-    .pack_runs = kNothing,
-    .stream_runs = kNothing,
-    .copy_non_temporal = kNothing,
-    .copy_listed = kNothing,
-    .repeat_runs = kNothing,
-    .find_cast = [](ElementType, ElementType) -> CastLoop { return kNothing; },
-};
 
 void split_among_threads(int64_t count, int64_t, RangeTask task) {
   task(0, count);
@@ -94,14 +82,11 @@ void split_among_threads(int64_t count, int64_t, RangeTask task) {
 
 }  // namespace ext::cpu
 
-int main() {
+int main(int count, char** args) {
   using namespace ext;
-  processor.vector_bytes = read_number();
   const bool to_whole = read_number(), has_part_strides = read_number(), has_casts = read_number();
 
-  // A few copies go to memcpy and not to a loop, so both sides need memory. The parts share theirs.
-  std::vector<char> whole(read_number()), part(read_number());
-  SlicePlan plan = {.whole = whole.data()};
+  SlicePlan plan = {.whole = map_memory(count > 1 ? args[1] : nullptr, read_number())};
   plan.type = static_cast<ElementType>(read_number());
   plan.width = width_of(plan.type);
   plan.count = read_number();
@@ -110,10 +95,11 @@ int main() {
   for (int d = 0; d < plan.shape.rank; ++d) plan.shape.sizes[d] = read_number();
   for (int d = 0; d < plan.shape.rank; ++d) plan.whole_strides[d] = read_number();
 
-  const std::vector<char*> parts(plan.count, part.data());
+  std::vector<char*> parts;
   std::vector<ElementType> part_types;
   std::vector<int64_t> part_strides;
   for (int64_t i = 0; i < plan.count; ++i) {
+    parts.push_back(plan.whole + read_number());
     part_types.push_back(static_cast<ElementType>(read_number()));
     for (int d = 0; d < plan.shape.rank; ++d) part_strides.push_back(read_number());
   }

@@ -58,7 +58,7 @@ Layout World::any_layout(const Sizes& sizes, int64_t width, bool written) {
     layout.strides[d] = stride;
     stride *= sizes[d] + (one_in(5) ? magnitude(std::min<int64_t>(sizes[d] + 1, 16)) : 0);
   }
-  if (!sizes.empty() && sizes[inner_first.back()] <= 40 && one_in(3)) {
+  if (has_far_dims && !sizes.empty() && sizes[inner_first.back()] <= 40 && one_in(3)) {
     layout.far_dim = inner_first.back();
     layout.strides[layout.far_dim] += kFarStride;
   }

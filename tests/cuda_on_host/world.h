@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <random>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "plans/copy.h"
@@ -23,6 +24,9 @@ class World {
   World(uint64_t seed, bool on_gpu) : random_(seed), on_gpu_(on_gpu) {}
   World(const World&) = delete;
   ~World();
+
+  // Far dims reserve many GiB of addresses, for which an emulator takes seconds.
+  static inline bool has_far_dims = true;
 
   int64_t between(int64_t low, int64_t high) {
     return std::uniform_int_distribution<int64_t>(low, high)(random_);
@@ -47,7 +51,12 @@ class World {
   // Runs one of the two kernels.
   template <class Plan>
   void run(const auto& cpu_kernel, const auto& cuda_kernel, const Plan& plan) {
-    on_gpu_ ? cuda_kernel(plan, queue()) : void(cpu_kernel(plan));
+    if (on_gpu_) return cuda_kernel(plan, queue());
+    if constexpr (std::is_same_v<decltype(cpu_kernel(plan)), bool>) {
+      found_bad_input = !cpu_kernel(plan);
+    } else {
+      cpu_kernel(plan);
+    }
   }
   bool on_gpu() const { return on_gpu_; }
   ext::cuda::Queue queue() { return {"ext::test", this}; }
@@ -60,6 +69,8 @@ class World {
   int64_t most_launches = 1;
   // Set by a case whose CUDA side did not choose the plan that the case is for.
   std::string wrong_plan;
+  // For the CPU kernels that say so, and for tests/aarch64's oracles of them.
+  bool found_bad_input = false;
 
  private:
   struct Region {

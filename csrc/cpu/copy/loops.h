@@ -37,10 +37,11 @@ struct CopyLoops {
 };
 
 inline Processor this_processor() {
+  const LoopTarget& target = loops();
 #ifdef __x86_64__
-  return {loops().vector_bytes, __builtin_cpu_is("amd") != 0};
+  return {target.vector_bytes, target.has_byte_shuffle, __builtin_cpu_is("amd") != 0};
 #else
-  return {loops().vector_bytes, false};
+  return {target.vector_bytes, target.has_byte_shuffle, false};
 #endif
 }
 

@@ -291,14 +291,17 @@ WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
   const int64_t run = weave.run, count = weave.count, vector_bytes = processor.vector_bytes;
   if (is_power_of_two_up_to(run, kLaneBytes)) {
     const int64_t row_bytes = count * run, part_bytes = weave.rows * run;
-    const bool has_lanes = vector_bytes > kLaneBytes, fills_vector = part_bytes >= vector_bytes;
+    const bool fills_vector = part_bytes >= vector_bytes;
     if (weave.pitch == row_bytes && fills_vector && count >= 2) {
-      const bool suits_lanes = run <= 2 && row_bytes < kLaneBytes && count != 2 && count != 4;
-      if (has_lanes && suits_lanes && is_on("lanes")) return {WeaveLoop::kLanes};
+      // Arm, whose vectors are one lane, has loads and stores that weave three parts.
+      const bool unrolls_well =
+          count == 2 || count == 4 || (count == 3 && vector_bytes == kLaneBytes);
+      const bool suits_lanes = run <= 2 && row_bytes < kLaneBytes && !unrolls_well;
+      if (processor.has_byte_shuffle && suits_lanes && is_on("lanes")) return {WeaveLoop::kLanes};
       if (count <= 4 && is_on("unrolled")) return {WeaveLoop::kUnrolled};
     }
-    if (has_lanes && fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes &&
-        row_bytes < vector_bytes && is_on("strips")) {
+    if (fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes && row_bytes < vector_bytes &&
+        is_on("strips")) {
       return {WeaveLoop::kStrips};
     }
     const int side = std::bit_floor<uint64_t>(std::min({row_bytes, part_bytes, vector_bytes}));

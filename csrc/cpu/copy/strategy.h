@@ -53,7 +53,7 @@ Strategy choose_strategy(const SlicePlan& plan, bool to_whole);
 // What the innermost loops depend on, beside the layout.
 struct Processor {
   int vector_bytes;
-  bool is_amd;
+  bool has_byte_shuffle, is_amd;
 };
 
 enum class BoxLoop {
@@ -70,7 +70,11 @@ enum class BoxLoop {
 
 // From this many bytes read and written, an output is no longer in cache when it is next read, and
 // gets non-temporal stores. Below it they would make that read cost more than they save.
+#ifdef __x86_64__
 inline constexpr int64_t kLeastBytesToBypassCache = 32 << 20;
+#else  // the stores would be ordinary ones, and the buffer before them a wasted copy
+inline constexpr int64_t kLeastBytesToBypassCache = INT64_MAX;
+#endif
 
 // For a call that reads as much as it writes.
 inline bool copy_outgrows_cache(int64_t job_bytes) {

@@ -39,7 +39,7 @@ int64_t move_rows(const CatPlan& plan, int64_t begin, int64_t end) {
   return row;
 }
 
-#ifdef __AVX2__
+#ifdef EXT_HAS_BYTE_SHUFFLE
 
 // Each lane takes as many whole rows as it holds. One shuffle for each part puts that part's bytes
 // in their places and zeros elsewhere, and the results are ORed:
@@ -55,7 +55,7 @@ int64_t shuffle_rows_of(const CatPlan& plan, int64_t begin, int64_t end) {
   const int64_t pitch = plan.whole_strides[0], lane_rows = kLaneBytes / pitch;
   const int64_t lane_bytes = lane_rows * pitch;
 
-  __m128i masks[kMostParts];
+  Lane masks[kMostParts];
   const char* sources[kMostParts];
   int64_t steps[kMostParts];  // from one lane to the next
   for (int64_t part = 0, start = 0; part < count; ++part) {
@@ -65,7 +65,7 @@ int64_t shuffle_rows_of(const CatPlan& plan, int64_t begin, int64_t end) {
     for (int row = 0; row < lane_rows; ++row) {
       for (int byte = 0; byte < run; ++byte) mask[row * pitch + start + byte] = row * run + byte;
     }
-    masks[part] = load_element<__m128i>(mask);
+    masks[part] = load_element<Lane>(mask);
     sources[part] = plan.parts[part] + begin * run;
     steps[part] = lane_rows * run;
     start += run;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/gather.h"
+#include "cpu/simd/copy/lanes.h"
 #include "cpu/simd/copy/runs.h"
 
 namespace ext::cpu {
@@ -71,21 +72,25 @@ void pack_words(char* dst, const char* src, Axis steps, const uint32_t* offsets,
   });
 }
 
+#ifdef EXT_HAS_BYTE_SHUFFLE
+
 void shuffle_window(char* dst, const char* src, Axis steps, const uint8_t* picks) {
-  using Lane = Vector<uint8_t, kLaneBytes>;
   const char* const bytes = reinterpret_cast<const char*>(picks);
   const Lane first = load_element<Lane>(bytes), second = load_element<Lane>(bytes + kLaneBytes);
   for (int64_t step = 0; step < steps.size; ++step) {
     const char* const from = src + step * steps.src_stride;
     const Lane low = load_element<Lane>(from), high = load_element<Lane>(from + kLaneBytes);
-    const auto pick = [&](Lane at) EXT_INLINED {
-      return at < kLaneBytes ? __builtin_shuffle(low, at) : __builtin_shuffle(high, at);
-    };
     char* const to = dst + step * steps.dst_stride;
-    store(to, pick(first));
-    if (steps.dst_stride > kLaneBytes) store(to + kLaneBytes, pick(second));
+    store(to, pick_bytes_of_two(low, high, first));
+    if (steps.dst_stride > kLaneBytes) store(to + kLaneBytes, pick_bytes_of_two(low, high, second));
   }
 }
+
+#else
+
+constexpr std::nullptr_t shuffle_window = nullptr;
+
+#endif
 
 }  // namespace
 

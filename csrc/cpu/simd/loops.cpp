@@ -12,6 +12,6 @@
 
 namespace ext::cpu {
 
-const LoopTarget LoopTarget::EXT_ISA = {kIsaName, kVectorBytes};
+const LoopTarget LoopTarget::EXT_ISA = {kIsaName, kVectorBytes, kHasByteShuffle};
 
 }  // namespace ext::cpu

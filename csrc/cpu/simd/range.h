@@ -11,6 +11,14 @@ namespace {
 // Elements between prefetches: enough to hide a block's set-up, few enough to spread them evenly.
 constexpr int kRangeBlock = 64;
 
+struct BlockOffsets {
+  double values[kRangeBlock] = {};
+
+  constexpr BlockOffsets() {
+    for (int i = 0; i < kRangeBlock; ++i) values[i] = i;
+  }
+};
+
 // In each of these loops `out` is element `begin`.
 
 // Calls fill(first, count) for each block, with a constant count for all but the last.
@@ -38,12 +46,7 @@ void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t
 template <class Out>
 void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end) {
   // Only AVX-512 converts int64 to double in vectors, so indices are a base plus a small table.
-  static constexpr auto kOffsets = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    struct {
-      double values[kRangeBlock] = {kIndex...};
-    } table;
-    return table;
-  }(std::make_integer_sequence<int, kRangeBlock>{});
+  static constexpr BlockOffsets kOffsets;
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
@@ -55,7 +58,7 @@ void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end)
 
 // Whether fill_reals gives the same bits as fill_integers for this integer range, and is faster.
 bool is_quicker_as_reals(const RangePlan& plan) {
-#if defined(__FMA__) && !defined(__AVX512DQ__)
+#if (defined(__FMA__) && !defined(__AVX512DQ__)) || defined(__aarch64__)
   constexpr int64_t kExact = int64_t{1} << 53;
   const auto is_exact = [](int64_t value) { return -kExact <= value && value <= kExact; };
   return plan.type != RangeType::kInt32 && plan.type != RangeType::kInt64 &&

@@ -3,6 +3,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "cpu/route.h"
@@ -22,6 +24,8 @@ EXT_PORTABLE KeyVector times(KeyVector a, uint32_t factor) {
   return KeyVector(_mm256_mul_epu32(__m256i(a), _mm256_set1_epi64x(factor)));
 #elif defined(__x86_64__)
   return KeyVector(_mm_mul_epu32(__m128i(a), _mm_set1_epi64x(factor)));
+#elif defined(__aarch64__)
+  return KeyVector(vmull_n_u32(vmovn_u64(uint64x2_t(a)), factor));
 #else
   return (a & UINT32_MAX) * factor;
 #endif

@@ -14,6 +14,15 @@
 #define EXT_ISA baseline
 #endif
 
+// Promises that no turn of the next loop reads or writes what another writes.
+#ifdef __clang__
+// Clang also takes it for an order to vectorise, which a loop over whole vectors cannot obey.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define EXT_INDEPENDENT_TURNS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define EXT_INDEPENDENT_TURNS _Pragma("GCC ivdep")
+#endif
+
 namespace ext::cpu {
 namespace {
 
@@ -86,9 +95,13 @@ EXT_PORTABLE Vec zip(Vec a, Vec b) {
            item / 2 * kPerItem + i % kPerItem;
   };
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
+    const auto first = reinterpret_cast<Elements>(a), second = reinterpret_cast<Elements>(b);
+#ifdef __clang__
+    return reinterpret_cast<Vec>(__builtin_shufflevector(first, second, source(kIndex)...));
+#else  // GCC has that builtin only from version 12
     constexpr Elements kMask = {static_cast<Element>(source(kIndex))...};
-    return reinterpret_cast<Vec>(
-        __builtin_shuffle(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kMask));
+    return reinterpret_cast<Vec>(__builtin_shuffle(first, second, kMask));
+#endif
   }(std::make_integer_sequence<int, kElements>{});
 }
 

@@ -25,6 +25,10 @@ using ElementTypes = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int
 // Converts with masks in place of branches, so that loops vectorise. A NaN becomes quiet, as in the
 // processor's own conversion.
 EXT_PORTABLE float widen(HalfBits value) {
+#ifdef __aarch64__  // compilers vectorise Arm's instruction, though GCC not the one for the way
+                    // back
+  return bits_as<__fp16>(value);
+#else
   constexpr uint32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 23, kQuiet = 1 << 22;
   const uint32_t bits = static_cast<uint16_t>(value);
   const uint32_t magnitude = (bits & 0x7FFF) << 13;
@@ -35,6 +39,7 @@ EXT_PORTABLE float widen(HalfBits value) {
   const uint32_t subnormal = bits_as<uint32_t>(static_cast<int32_t>(bits & 0x3FF) * 0x1p-24f);
   return bits_as<float>((bits & 0x8000) << 16 | (subnormal & is_subnormal) |
                         (normal & ~is_subnormal));
+#endif
 }
 
 EXT_PORTABLE float widen(BFloat16Bits value) {

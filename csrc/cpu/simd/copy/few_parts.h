@@ -14,7 +14,7 @@ void weave_unrolled(const Weave weave) {
   char* parts[kCount];
   for (int k = 0; k < kCount; ++k) parts[k] = weave.parts[k] + weave.part_offset;
   const auto weave_rows = [&](int64_t first, int64_t rows) EXT_INLINED {
-#pragma GCC ivdep
+    EXT_INDEPENDENT_TURNS
     for (int64_t i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
       for (int k = 0; k < kCount; ++k) {
@@ -34,15 +34,17 @@ void weave_unrolled(const Weave weave) {
   weave_rows(row, weave.rows - row);
 }
 
-#ifdef __AVX2__
+#ifdef EXT_HAS_BYTE_SHUFFLE
 
 // One lane from each of kCount parts makes kCount lanes of the whole, and the reverse.
 // bytes[to][from] picks what lane `from` gives to lane `to`, and zeroes the rest.
+// sources[to] says the same at once, by numbering the bytes of all lanes.
 template <bool kToWhole, int kWidth, int kCount>
 struct LaneMasks {
   alignas(kLaneBytes) int8_t bytes[kCount][kCount][kLaneBytes];
+  alignas(kLaneBytes) uint8_t sources[kCount][kLaneBytes];
 
-  constexpr LaneMasks() : bytes() {
+  constexpr LaneMasks() : bytes(), sources() {
     for (auto& to : bytes) {
       for (auto& from : to) {
         for (int8_t& byte : from) byte = -1;
@@ -54,10 +56,26 @@ struct LaneMasks {
       const int in_part = element / kCount * kWidth + in_whole % kWidth;
       if (kToWhole) {
         bytes[in_whole / kLaneBytes][part][in_whole % kLaneBytes] = in_part;
+        sources[in_whole / kLaneBytes][in_whole % kLaneBytes] = part * kLaneBytes + in_part;
       } else {
         bytes[part][in_whole / kLaneBytes][in_part] = in_whole % kLaneBytes;
+        sources[part][in_part] = in_whole;
       }
     }
+  }
+
+  EXT_INLINED Lanes make_lane(int to, const Lanes (&in)[kCount]) const {
+#ifdef __aarch64__
+    return pick_bytes_among(in, vld1q_u8(sources[to]));
+#else
+    Lanes picked = {};
+#pragma GCC unroll 16
+    for (int from = 0; from < kCount; ++from) {
+      const char* mask = reinterpret_cast<const char*>(bytes[to][from]);
+      picked |= pick_bytes(in[from], load_element<Lane>(mask));
+    }
+    return picked;
+#endif
   }
 };
 
@@ -80,14 +98,8 @@ void weave_lanes(const Weave weave) {
     }
 #pragma GCC unroll 4
     for (int to = 0; to < kCount; ++to) {
-      Lanes picked = {};
-#pragma GCC unroll 16
-      for (int from = 0; from < kCount; ++from) {
-        const char* mask = reinterpret_cast<const char*>(kMasks.bytes[to][from]);
-        picked |= pick_bytes(in[from], load_element<__m128i>(mask));
-      }
-      out[to] = picked;
-      if (!kToWhole) store(in_part(to), picked);
+      out[to] = kMasks.make_lane(to, in);
+      if (!kToWhole) store(in_part(to), out[to]);
     }
     if constexpr (kToWhole) {
       unrolled<kVectorBytes / kLaneBytes>([&](auto lane) EXT_INLINED {
@@ -112,7 +124,7 @@ void weave_lanes_of_any_count(const Weave& weave) {
   }
 }
 
-#endif  // __AVX2__
+#endif  // EXT_HAS_BYTE_SHUFFLE
 
 }  // namespace
 }  // namespace ext::cpu

@@ -1,6 +1,10 @@
 // Moves runs of bytes whose length is known only at run time, without a call for each.
 #pragma once
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
 #include "cpu/copy/loops.h"
 #include "cpu/simd/vector.h"
 
@@ -18,10 +22,19 @@ EXT_PORTABLE void move_bytes(char* dst, const char* src) {
   if constexpr (kBytes <= 8) {
     store(dst, load_element<Word<kBytes>>(src));
   } else {
+#ifdef __aarch64__
+    // GCC would use general registers. Two loads or two stores in a row become one instruction.
+    uint8x16_t lanes[kBytes / kLaneBytes];
+    const auto from = reinterpret_cast<const uint8_t*>(src);
+    const auto to = reinterpret_cast<uint8_t*>(dst);
+    for (int i = 0; i < kBytes; i += kLaneBytes) lanes[i / kLaneBytes] = vld1q_u8(from + i);
+    for (int i = 0; i < kBytes; i += kLaneBytes) vst1q_u8(to + i, lanes[i / kLaneBytes]);
+#else
     constexpr int kStep = lesser(kBytes, kMovedBytes);
     for (int i = 0; i < kBytes; i += kStep) {
       store(dst + i, load_element<Vector<char, kStep>>(src + i));
     }
+#endif
   }
 }
 

@@ -103,18 +103,18 @@ void run_weave(const Weave& weave, WeaveChoice choice) {
         weave_squares_of_side<kToWhole, width>(weave, choice.square_bytes);
       });
       break;
-#ifdef __AVX2__
+    // These two are chosen only where they are compiled.
     case WeaveLoop::kLanes:
+#ifdef EXT_HAS_BYTE_SHUFFLE
       weave_lanes_of_any_count<kToWhole>(weave);
+#endif
       break;
     case WeaveLoop::kStrips:
+#ifdef __AVX2__
       with_constant<1, 2, 4, 8>(weave.run,
                                 [&](auto width) { weave_strips<kToWhole, width>(weave); });
-      break;
-#else
-    case WeaveLoop::kLanes:  // never chosen for vectors of one lane
-    case WeaveLoop::kStrips:
 #endif
+      break;
     case WeaveLoop::kBursts:
     case WeaveLoop::kRows:
       with_mover(weave.run, [&](auto move) { weave_runs<kToWhole>(weave, choice.loop, move); });
