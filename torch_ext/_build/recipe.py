@@ -120,7 +120,7 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
         if not _update_outputs(workspace, lock):
             raise BuildError(
                 f"torch_ext failed to build for torch {torch.__version__} in {workspace}; the "
-                "compiler's output is above. It needs g++ 11 or later."
+                "compiler's output is above. It needs g++ 11 or clang++ 14, or later."
                 + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
                 * (cuda is not None)
             )
@@ -160,7 +160,7 @@ def _check_tools() -> None:
     if shutil.which(shlex.split(compiler)[0]) is None:
         raise BuildError(
             f"torch_ext needs a C++20 compiler to build its kernels for torch {torch.__version__}, "
-            f"and {compiler!r} was not found. Install g++, or set CXX."
+            f"and {compiler!r} was not found. Install g++, or set CXX, for example to clang++."
         )
     if not (header := Path(sysconfig.get_path("include"), "Python.h")).is_file():
         raise BuildError(

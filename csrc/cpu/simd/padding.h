@@ -7,8 +7,6 @@
 namespace ext::cpu {
 namespace {
 
-using RowBytes = Vector<char, kMovedBytes>;
-
 // Offsets of a known type, so that a load has no branch.
 template <class Integer>
 struct TypedOffsets {
@@ -97,7 +95,7 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
     const int64_t last_source = rows.size - divide_up(in_whole_vectors(row_bytes), item_bytes);
     if (last_source < 0) return first_row;
     const RowMasks masks(padding, item_bytes);
-    RowBytes fill;
+    Moved fill;
     for (int i = 0; i < kMovedBytes; ++i) fill[i] = plan.copy.fill.bytes[i % sizeof(Fill)];
     char* dst = plan.copy.item.dst + first_row * row_bytes;
     int64_t row = first_row;
@@ -108,8 +106,8 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
       const char *const src = values + source * item_bytes, *const mask = masks[kept];
       int64_t at = 0;
       do {
-        const RowBytes data = load_element<RowBytes>(src + at);
-        store(dst + at, fill ^ ((fill ^ data) & load_element<RowBytes>(mask + at)));
+        const Moved data = load_element<Moved>(src + at);
+        store(dst + at, fill ^ ((fill ^ data) & load_element<Moved>(mask + at)));
       } while ((at += kMovedBytes) < row_bytes);
       dst += row_bytes;
     }
@@ -127,7 +125,7 @@ int64_t mark_short_rows(const MarkPlan& plan, int64_t first_row, int64_t end) {
       const char* const mask = masks[count_kept(start, next = offsets[row + 1], length)];
       int64_t at = 0;
       do {
-        store(dst + at, load_element<RowBytes>(mask + at) & 1);
+        store(dst + at, load_element<Moved>(mask + at) & 1);
       } while ((at += kMovedBytes) < length);
       dst += length;
     }

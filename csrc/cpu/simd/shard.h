@@ -12,7 +12,11 @@ template <class Id, bool kMarks>
 bool shard_ids_of(char* out, bool* foreign, const char* ids, int64_t count, const ShardRule& rule) {
   const Id last_id = rule.id_count - 1, start = rule.start, size = rule.size, fill = rule.fill;
   Id signs = 0;
-  EXT_INDEPENDENT_TURNS
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
   for (int64_t i = 0; i < count; ++i) {
     const Id id = load_element<Id>(ids + i * sizeof(Id));
     if constexpr (kMarks) {

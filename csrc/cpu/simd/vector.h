@@ -14,15 +14,6 @@
 #define EXT_ISA baseline
 #endif
 
-// Promises that no turn of the next loop reads or writes what another writes.
-#ifdef __clang__
-// Clang also takes it for an order to vectorise, which a loop over whole vectors cannot obey.
-#pragma clang diagnostic ignored "-Wpass-failed"
-#define EXT_INDEPENDENT_TURNS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define EXT_INDEPENDENT_TURNS _Pragma("GCC ivdep")
-#endif
-
 namespace ext::cpu {
 namespace {
 
@@ -104,6 +95,35 @@ EXT_PORTABLE Vec zip(Vec a, Vec b) {
 #endif
   }(std::make_integer_sequence<int, kElements>{});
 }
+
+#ifdef __clang__
+
+// Item i of the result, of kItem bytes, is item kSource(i) of up to four vectors in a row. GCC
+// finds such shuffles in a plain loop, where clang often moves element by element.
+template <int kItem, int (*kSource)(int), class Vec, int kCount>
+EXT_PORTABLE Vec pick_items(const Vec (&vectors)[kCount]) {
+  using Element = Word<lesser(kItem, 8)>;
+  using Elements = Vector<Element, sizeof(Vec)>;
+  constexpr int kElements = sizeof(Vec) / sizeof(Element), kPerItem = kItem / sizeof(Element);
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
+    const auto pair_from = [&](int first) EXT_INLINED {
+      return __builtin_shufflevector(Elements(vectors[first % kCount]),
+                                     Elements(vectors[(first + 1) % kCount]), kIndex...,
+                                     (kElements + kIndex)...);
+    };
+    return Vec(
+        __builtin_shufflevector(pair_from(0), pair_from(2),
+                                (kSource(kIndex / kPerItem) * kPerItem + kIndex % kPerItem)...));
+  }(std::make_integer_sequence<int, kElements>{});
+}
+
+// A kSource for pick_items.
+template <int kFirst, int kStep>
+constexpr int stepping(int i) {
+  return kFirst + i * kStep;
+}
+
+#endif
 
 }  // namespace
 }  // namespace ext::cpu

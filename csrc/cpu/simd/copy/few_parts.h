@@ -8,30 +8,65 @@
 namespace ext::cpu {
 namespace {
 
-// With a constant count, the compiler turns this loop into shuffles, or Arm's st2 to st4.
+#ifdef __clang__
+
+// A kSource for pick_items: the whole from item kFirst on, among kCount parts of kRows items each.
+template <int kFirst, int kCount, int kRows>
+constexpr int woven(int i) {
+  return (kFirst + i) % kCount * kRows + (kFirst + i) / kCount;
+}
+
+// A last vector that is not full overlaps the rows before it, of which there must be enough.
+template <bool kToWhole, int kWidth, int kCount>
+EXT_PORTABLE void weave_few(char* whole, char* const (&parts)[kCount], int64_t first,
+                            int64_t rows) {
+  constexpr int kRows = kMovedBytes / kWidth;
+  for (int64_t next = 0; next < rows; next += kRows) {
+    const int64_t offset = (first + lesser(next, rows - kRows)) * kWidth;
+    const auto address = [&](bool in_whole, int k) EXT_INLINED {
+      return in_whole ? whole + offset * kCount + k * kMovedBytes : parts[k] + offset;
+    };
+    Moved in[kCount];
+    for (int k = 0; k < kCount; ++k) in[k] = load_element<Moved>(address(!kToWhole, k));
+    unrolled<kCount>([&](auto k) EXT_INLINED {
+      constexpr auto kSource = kToWhole ? woven<k * kRows, kCount, kRows> : stepping<k, kCount>;
+      store(address(kToWhole, k), pick_items<kWidth, kSource>(in));
+    });
+  }
+}
+
+#else
+
+// With a constant count, GCC turns this loop into shuffles, or Arm's st2 to st4.
+template <bool kToWhole, int kWidth, int kCount>
+EXT_PORTABLE void weave_few(char* whole, char* const (&parts)[kCount], int64_t first,
+                            int64_t rows) {
+#pragma GCC ivdep
+  for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+    for (int k = 0; k < kCount; ++k) {
+      char* in_part = parts[k] + (first + i) * kWidth;
+      char* in_whole = whole + ((first + i) * kCount + k) * kWidth;
+      move_bytes<kWidth>(kToWhole ? in_whole : in_part, kToWhole ? in_part : in_whole);
+    }
+  }
+}
+
+#endif
+
+// Needs a vector's worth of each part.
 template <bool kToWhole, int kWidth, int kCount>
 void weave_unrolled(const Weave weave) {
   char* parts[kCount];
   for (int k = 0; k < kCount; ++k) parts[k] = weave.parts[k] + weave.part_offset;
-  const auto weave_rows = [&](int64_t first, int64_t rows) EXT_INLINED {
-    EXT_INDEPENDENT_TURNS
-    for (int64_t i = 0; i < rows; ++i) {
-#pragma GCC unroll 4
-      for (int k = 0; k < kCount; ++k) {
-        char* in_part = parts[k] + (first + i) * kWidth;
-        char* in_whole = weave.whole + ((first + i) * kCount + k) * kWidth;
-        move_bytes<kWidth>(kToWhole ? in_whole : in_part, kToWhole ? in_part : in_whole);
-      }
-    }
-  };
   constexpr int kStepBytes = 2 * kCacheLine, kRows = kStepBytes / kWidth;
   int64_t row = 0;
   for (; row + kRows <= weave.rows; row += kRows) {
     for (char* part : parts) prefetch(part + row * kWidth, kPrefetchDistance, kStepBytes);
     prefetch(weave.whole + row * kWidth * kCount, 2 * kPrefetchDistance, kStepBytes * kCount);
-    weave_rows(row, kRows);
+    weave_few<kToWhole, kWidth>(weave.whole, parts, row, kRows);
   }
-  weave_rows(row, weave.rows - row);
+  weave_few<kToWhole, kWidth>(weave.whole, parts, row, weave.rows - row);
 }
 
 #ifdef EXT_HAS_BYTE_SHUFFLE

@@ -16,6 +16,7 @@ constexpr int64_t kLibraryCopyBytes = 4096;
 
 // Wider vectors only pay where they shuffle: 512-bit stores are slower, and lower the clock.
 constexpr int kMovedBytes = lesser(kVectorBytes, 32);
+using Moved = Vector<char, kMovedBytes>;
 
 template <int kBytes>
 EXT_PORTABLE void move_bytes(char* dst, const char* src) {
@@ -154,7 +155,18 @@ void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer,
   for (int64_t row = 0; row < outer.size; ++row) {
     char* to = dst + row * outer.dst_stride;
     const char* from = src + row * outer.src_stride;
-    for (int64_t i = 0; i < count; ++i) {
+    int64_t i = 0;
+#ifdef __clang__
+    // The loads include the gap after their last element, so another element must follow.
+    for (constexpr int kPacked = kMovedBytes / kWidth; i + kPacked < count; i += kPacked) {
+      Moved in[kStep];
+      for (int k = 0; k < kStep; ++k)
+        in[k] = load_element<Moved>(from + (i * kStep + k * kPacked) * kWidth);
+      store(to + i * kWidth, pick_items<kWidth, stepping<0, kStep>>(in));
+    }
+#pragma clang loop vectorize(disable)
+#endif
+    for (; i < count; ++i) {
       store(to + i * kWidth, load_element<Word<kWidth>>(from + i * kStep * kWidth));
     }
   }
