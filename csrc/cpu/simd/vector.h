@@ -106,14 +106,11 @@ EXT_PORTABLE Vec pick_items(const Vec (&vectors)[kCount]) {
   using Elements = Vector<Element, sizeof(Vec)>;
   constexpr int kElements = sizeof(Vec) / sizeof(Element), kPerItem = kItem / sizeof(Element);
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
-    const auto pair_from = [&](int first) EXT_INLINED {
-      return __builtin_shufflevector(Elements(vectors[first % kCount]),
-                                     Elements(vectors[(first + 1) % kCount]), kIndex...,
-                                     (kElements + kIndex)...);
-    };
-    return Vec(
-        __builtin_shufflevector(pair_from(0), pair_from(2),
-                                (kSource(kIndex / kPerItem) * kPerItem + kIndex % kPerItem)...));
+    const auto at = [&](int k) EXT_INLINED { return Elements(vectors[k % kCount]); };
+    const auto low = __builtin_shufflevector(at(0), at(1), kIndex..., (kElements + kIndex)...);
+    const auto high = __builtin_shufflevector(at(2), at(3), kIndex..., (kElements + kIndex)...);
+    return Vec(__builtin_shufflevector(
+        low, high, (kSource(kIndex / kPerItem) * kPerItem + kIndex % kPerItem)...));
   }(std::make_integer_sequence<int, kElements>{});
 }
 
