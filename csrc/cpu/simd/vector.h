@@ -86,11 +86,41 @@ EXT_PORTABLE Vec zip(Vec a, Vec b) {
            item / 2 * kPerItem + i % kPerItem;
   };
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
+    const auto first = reinterpret_cast<Elements>(a), second = reinterpret_cast<Elements>(b);
+#ifdef __clang__
+    return reinterpret_cast<Vec>(__builtin_shufflevector(first, second, source(kIndex)...));
+#else  // GCC has that builtin only from version 12
     constexpr Elements kMask = {static_cast<Element>(source(kIndex))...};
-    return reinterpret_cast<Vec>(
-        __builtin_shuffle(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kMask));
+    return reinterpret_cast<Vec>(__builtin_shuffle(first, second, kMask));
+#endif
   }(std::make_integer_sequence<int, kElements>{});
 }
+
+#ifdef __clang__
+
+// Item i of the result, of kItem bytes, is item kSource(i) of up to four vectors in a row. GCC
+// finds such shuffles in a plain loop, where clang often moves element by element.
+template <int kItem, int (*kSource)(int), class Vec, int kCount>
+EXT_PORTABLE Vec pick_items(const Vec (&vectors)[kCount]) {
+  using Element = Word<lesser(kItem, 8)>;
+  using Elements = Vector<Element, sizeof(Vec)>;
+  constexpr int kElements = sizeof(Vec) / sizeof(Element), kPerItem = kItem / sizeof(Element);
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) EXT_INLINED {
+    const auto at = [&](int k) EXT_INLINED { return Elements(vectors[k % kCount]); };
+    const auto low = __builtin_shufflevector(at(0), at(1), kIndex..., (kElements + kIndex)...);
+    const auto high = __builtin_shufflevector(at(2), at(3), kIndex..., (kElements + kIndex)...);
+    return Vec(__builtin_shufflevector(
+        low, high, (kSource(kIndex / kPerItem) * kPerItem + kIndex % kPerItem)...));
+  }(std::make_integer_sequence<int, kElements>{});
+}
+
+// A kSource for pick_items.
+template <int kFirst, int kStep>
+constexpr int stepping(int i) {
+  return kFirst + i * kStep;
+}
+
+#endif
 
 }  // namespace
 }  // namespace ext::cpu

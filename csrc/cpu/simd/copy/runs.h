@@ -1,6 +1,10 @@
 // Moves runs of bytes whose length is known only at run time, without a call for each.
 #pragma once
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
 #include "cpu/copy/loops.h"
 #include "cpu/simd/vector.h"
 
@@ -12,16 +16,26 @@ constexpr int64_t kLibraryCopyBytes = 4096;
 
 // Wider vectors only pay where they shuffle: 512-bit stores are slower, and lower the clock.
 constexpr int kMovedBytes = lesser(kVectorBytes, 32);
+using Moved = Vector<char, kMovedBytes>;
 
 template <int kBytes>
 EXT_PORTABLE void move_bytes(char* dst, const char* src) {
   if constexpr (kBytes <= 8) {
     store(dst, load_element<Word<kBytes>>(src));
   } else {
+#ifdef __aarch64__
+    // GCC would use general registers. Two loads or two stores in a row become one instruction.
+    uint8x16_t lanes[kBytes / kLaneBytes];
+    const auto from = reinterpret_cast<const uint8_t*>(src);
+    const auto to = reinterpret_cast<uint8_t*>(dst);
+    for (int i = 0; i < kBytes; i += kLaneBytes) lanes[i / kLaneBytes] = vld1q_u8(from + i);
+    for (int i = 0; i < kBytes; i += kLaneBytes) vst1q_u8(to + i, lanes[i / kLaneBytes]);
+#else
     constexpr int kStep = lesser(kBytes, kMovedBytes);
     for (int i = 0; i < kBytes; i += kStep) {
       store(dst + i, load_element<Vector<char, kStep>>(src + i));
     }
+#endif
   }
 }
 
@@ -141,7 +155,18 @@ void pack_elements(char* __restrict dst, const char* __restrict src, Axis outer,
   for (int64_t row = 0; row < outer.size; ++row) {
     char* to = dst + row * outer.dst_stride;
     const char* from = src + row * outer.src_stride;
-    for (int64_t i = 0; i < count; ++i) {
+    int64_t i = 0;
+#ifdef __clang__
+    // The loads include the gap after their last element, so another element must follow.
+    for (constexpr int kPacked = kMovedBytes / kWidth; i + kPacked < count; i += kPacked) {
+      Moved in[kStep];
+      for (int k = 0; k < kStep; ++k)
+        in[k] = load_element<Moved>(from + (i * kStep + k * kPacked) * kWidth);
+      store(to + i * kWidth, pick_items<kWidth, stepping<0, kStep>>(in));
+    }
+#pragma clang loop vectorize(disable)
+#endif
+    for (; i < count; ++i) {
       store(to + i * kWidth, load_element<Word<kWidth>>(from + i * kStep * kWidth));
     }
   }
