@@ -7,7 +7,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch_ext._compat import cache_key, cuda_graphs, in_place, loops, patterns, private
+from torch_ext._compat import (
+    cache_key,
+    cuda_graphs,
+    encoded_calls,
+    in_place,
+    list_of_one,
+    loops,
+    patterns,
+    plain_scalars,
+    private,
+    stable_calls,
+)
 
 
 def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,6 +30,10 @@ def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
             in_place.add_waiting_lowerings()
             loops.record_writes_of_loops()
             cuda_graphs.keep_host_reads_out_of_cuda_graphs()
+            encoded_calls.encode_calls_that_cannot_be_passed()
+            plain_scalars.pass_scalars_explicitly()
+            stable_calls.avoid_the_stable_dispatcher()
+            list_of_one.unpack_lists_of_one()
         return meta_kernel(*args, **kwargs)
 
     return kernel

@@ -15,7 +15,8 @@ def as_number(op: str, fill: Any) -> Any:
             raise RuntimeError(f"{op}: fill requires grad, but it is not differentiable; detach it")
         if torch.jit.is_tracing():
             return fill.reshape(())  # which the trace reads each time that it runs
-        fill = fill.item()
+        # Inductor cannot pass a symbolic bool.
+        fill = (fill.long() if fill.dtype == torch.bool else fill).item()
     elif arguments.is_numpy(fill) and fill.size == 1:
         fill = fill.item()
     if isinstance(fill, (torch.SymInt, torch.SymFloat, torch.SymBool)):

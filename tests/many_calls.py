@@ -1,0 +1,72 @@
+"""Many calls in one module, since each graph that becomes C++ takes seconds to compile."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from tests.entries import Sample
+from tests.helpers import assert_same_bits, moved, tensors_in
+
+
+@dataclasses.dataclass
+class Case:
+    name: str
+    function: Callable
+    sample: Sample
+
+    def tensors(self):
+        return tensors_in((self.sample.args, self.sample.kwargs))
+
+    def run(self, tensors):
+        """The tensors that it returns, less an `out`, when given `tensors` for its own."""
+        given = iter(tensors)
+        arguments = self.sample.args, self.sample.kwargs
+        args, kwargs = tree_map_only(torch.Tensor, lambda _: next(given), arguments)
+        results = tensors_in(self.function(*args, **kwargs))
+        return [] if "out" in kwargs else results
+
+
+class ManyCalls(torch.nn.Module):
+    """Takes the tensors of all its cases, and returns all their results, as flat lists."""
+
+    def __init__(self, cases):
+        super().__init__()
+        self.cases = cases
+        self.counts = [len(case.tensors()) for case in cases]
+
+    def inputs(self):
+        return [x for case in self.cases for x in moved(case.tensors(), "cpu")]
+
+    def each_case(self, inputs):
+        start = 0
+        for case, count in zip(self.cases, self.counts, strict=True):
+            yield case, inputs[start : start + count]
+            start += count
+
+    def forward(self, *inputs):
+        return [x for case, tensors in self.each_case(inputs) for x in case.run(tensors)]
+
+    def differences_from_eager(self, results, inputs):
+        """By the name of each case whose results, or whose inputs afterwards, are not eager's."""
+        differences, remaining = {}, iter(results)
+        for case, ours in self.each_case(inputs):
+            theirs = moved(case.tensors(), "cpu")
+            expected = case.run(theirs)
+            try:
+                assert_same_bits(([next(remaining) for _ in expected], ours), (expected, theirs))
+            except AssertionError as error:
+                differences[case.name] = str(error)
+        assert next(remaining, None) is None
+        return differences
+
+
+@contextlib.contextmanager
+def operators_called():
+    """Gives a set, which afterwards has the name of each operator that the dispatcher ran."""
+    names = set()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        yield names
+    names.update(event.name for event in profile.events())

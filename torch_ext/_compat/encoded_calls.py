@@ -1,0 +1,190 @@
+"""Has Inductor's generated C++ call `ext_aoti::call`, where it cannot call our operator itself.
+
+AOTInductor and `cpp_wrapper` pass tensors and 64-bit ints faithfully, so such a call's arguments
+are encoded as those, and `csrc/ops/encoded_call.cpp` decodes them. This happens as the code is
+written, so it changes no graph. It serves:
+
+- A twin, which only Python defines, so that a package runs without Python.
+- A `Scalar` that is infinite, NaN, complex, symbolic or beyond int64. AOTInductor's table of calls
+  is JSON, which has no such number, and `cpp_wrapper` writes bad C++ for some.
+- An empty list, which AOTInductor passes as `None`.
+- A `Device`, which AOTInductor replaces by the model's, and for which `cpp_wrapper` has bad C++.
+
+Needed on torch 2.11 to 2.16. To see whether a kind of argument still needs it, have
+`_can_be_passed` accept that kind, and run `tests/contract/test_aoti.py`. Without the hook there is
+a warning, and such a call fails to compile or raises.
+"""
+
+import dataclasses
+import enum
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_ext._compat import private
+from torch_ext._compat.twins import Twin
+
+_FAILS = "some of its calls fail under AOTInductor and cpp_wrapper"
+
+_twins: dict[Any, Twin] = {}
+
+
+class _Tag(enum.IntEnum):
+    """The first word of an argument, as in `csrc/ops/encoded_call.cpp`."""
+
+    NONE, BOOL, INT, UNSIGNED, REAL, COMPLEX, STRING, DEVICE = range(8)
+    INTS, TENSOR, TENSORS, WINDOW = range(8, 12)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Word:
+    """A C++ expression. Inductor writes the `repr` of an argument whose type it does not know."""
+
+    code: Any
+
+    def __repr__(self) -> str:
+        return f"static_cast<int64_t>({self.code})"
+
+
+def encode_calls_of(twin: Twin) -> None:
+    _twins[twin.op] = twin
+
+
+@functools.cache
+def encode_calls_that_cannot_be_passed() -> None:
+    if hasattr(torch.ops.ext_aoti, "call"):  # it comes with the kernels
+        with private.or_warn(_FAILS):
+            _wrap_codegen()
+
+
+def _wrap_codegen() -> None:
+    from torch._inductor.ir import FallbackKernel
+    from torch._inductor.virtualized import V
+
+    codegen = FallbackKernel.codegen
+
+    def codegen_or_encode(kernel: Any, wrapper: Any) -> None:
+        op = kernel.op_overload
+        if V.graph.cpp_wrapper and op.namespace == "ext":
+            with private.or_refuse(_FAILS):
+                values = _arguments(kernel)
+                if op in _twins or not all(map(_can_be_passed, values, op._schema.arguments)):
+                    return _write_encoded_call(kernel, wrapper, values)
+        return codegen(kernel, wrapper)
+
+    FallbackKernel.codegen = codegen_or_encode  # type: ignore[method-assign,assignment]
+
+
+def _arguments(kernel: Any) -> list[Any]:
+    """A value for each argument of the schema."""
+    args, kwargs = kernel.unflatten_args(kernel.inputs, kernel.constant_args)
+    rest = kernel.op_overload._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def _can_be_passed(value: Any, argument: Any) -> bool:
+    from torch._inductor.virtualized import V
+
+    if isinstance(value, (list, tuple)):
+        return len(value) > 0
+    if isinstance(value, torch.device):
+        return V.graph.aot_mode and value.type == V.graph.device_type
+    if isinstance(value, int):
+        return abs(value) < 2**63  # C++ has no literal for the lowest int64
+    if isinstance(argument.type, torch.NumberType):
+        return isinstance(value, float) and math.isfinite(value)
+    return True
+
+
+def _write_encoded_call(kernel: Any, wrapper: Any, values: Sequence[Any]) -> None:
+    from torch._inductor.ir import IRNode
+    from torch._inductor.virtualized import V
+    from torch.utils._pytree import tree_leaves
+
+    op = kernel.op_overload
+    windows: dict[int, Any] = {}
+    if twin := _twins.get(op):
+        op, (windows, values) = twin.write, twin.split(values)
+    words = [
+        _Word(int(word) if isinstance(word, _Tag) else word)
+        for position, value in enumerate(values)
+        for word in (
+            [_Tag.WINDOW, *_encode_ints(windows[position], wrapper)]
+            if position in windows
+            else _encode(value, wrapper)
+        )
+    ]
+    tensors = [each for each in tree_leaves(values) if isinstance(each, IRNode)]
+    call = torch.ops.ext_aoti.call.default
+
+    kernel.codegen_comment(wrapper)
+    if V.graph.aot_mode:
+        _add_to_table_of_calls(kernel, call, (op.name(), tensors, [0] * len(words)))
+    arguments = [op.name(), tensors, words]
+    wrapper.generate_fallback_kernel_with_runtime_lookup(
+        kernel.get_name(), f"torch.ops.{call}", None, call, arguments, kernel.outputs
+    )
+    kernel.codegen_unbacked_symbol_defs(wrapper)
+
+
+def _add_to_table_of_calls(kernel: Any, op: Any, args: Sequence[Any]) -> None:
+    """A package's table counts only the ints of a call. The generated code has their values."""
+    from torch._export.serde import schema
+    from torch._export.serde.serialize import GraphModuleSerializer
+    from torch._inductor.ir import ExternKernelNode
+    from torch._inductor.virtualized import V
+
+    inputs = GraphModuleSerializer(None, []).serialize_inputs(op, args)  # type: ignore[arg-type]
+    results = [schema.TensorArgument(name=each.get_name()) for each in kernel.outputs]
+    outputs = [schema.Argument.create(as_tensors=results)]
+    node = schema.Node(target=op.name(), inputs=inputs, outputs=outputs, metadata={})
+    V.extern_kernel_nodes.append(ExternKernelNode(name=kernel.get_name(), node=node))
+
+
+def _encode(value: Any, wrapper: Any) -> list[Any]:
+    """One argument's words, as numbers or C++ expressions."""
+    from torch._inductor.ir import IRNode
+
+    match value:
+        case None:
+            return [_Tag.NONE]
+        case bool():
+            return [_Tag.BOOL, int(value)]
+        case int():
+            return [_Tag.INT if value < 2**63 else _Tag.UNSIGNED, _encode_int(value, wrapper)]
+        case float():
+            return [_Tag.REAL, _bits(value)]
+        case complex():
+            return [_Tag.COMPLEX, _bits(value.real), _bits(value.imag)]
+        case str():
+            return [_Tag.STRING, len(value.encode()), *value.encode()]
+        case torch.device():
+            return [_Tag.DEVICE, *_encode(str(value), wrapper)[1:]]
+        case IRNode():
+            return [_Tag.TENSOR]
+        case [IRNode(), *_]:
+            return [_Tag.TENSORS, len(value)]
+        case [*_]:
+            return [_Tag.INTS, *_encode_ints(value, wrapper)]
+        # Inductor holds any symbolic number as a SymInt.
+        case torch.SymInt() | torch.SymFloat() if not value.node.expr.is_integer:
+            real = f"static_cast<double>({wrapper.val_to_arg_str(value)})"
+            return [_Tag.REAL, f"__builtin_bit_cast(int64_t, {real})"]
+    return [_Tag.INT, _encode_int(value, wrapper)]
+
+
+def _encode_ints(values: Sequence[Any], wrapper: Any) -> list[Any]:
+    return [len(values), *(_encode_int(value, wrapper) for value in values)]
+
+
+def _encode_int(value: Any, wrapper: Any) -> str:
+    """Also for a symbol, a dtype or a memory format."""
+    return f"{value % 2**64}ULL" if isinstance(value, int) else wrapper.val_to_arg_str(value)
+
+
+def _bits(value: float) -> str:
+    return f"0x{struct.pack('>d', value).hex()}ULL"
