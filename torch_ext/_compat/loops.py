@@ -30,7 +30,7 @@ def _wrap_loop_lowering() -> None:
 
     def create_with_writes(*args: Any, **kwargs: Any) -> Any:
         bodies = [arg.graph_module for arg in args if isinstance(arg, ir.Subgraph)]
-        if not any(map(_holds_our_operators, bodies)):
+        if not any(map(holds_our_operators, bodies)):
             return create(*args, **kwargs)
         with private.or_refuse(_REFUSAL):
             written = _written_captures(bodies[1], *args[2:4])
@@ -42,7 +42,7 @@ def _wrap_loop_lowering() -> None:
     ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[method-assign]
 
 
-def _holds_our_operators(body: torch.fx.GraphModule) -> bool:
+def holds_our_operators(body: torch.fx.GraphModule) -> bool:
     graphs = [module.graph for module in body.modules() if isinstance(module, torch.fx.GraphModule)]
     targets = (node.target for graph in graphs for node in graph.nodes)
     return any(getattr(target, "namespace", None) == "ext" for target in targets)

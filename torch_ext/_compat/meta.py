@@ -18,6 +18,7 @@ from torch_ext._compat import (
     plain_scalars,
     private,
     stable_calls,
+    written_buffers,
 )
 
 
@@ -34,6 +35,7 @@ def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
             plain_scalars.pass_scalars_explicitly()
             stable_calls.avoid_the_stable_dispatcher()
             list_of_one.unpack_lists_of_one()
+            written_buffers.keep_written_buffers_variable()
         return meta_kernel(*args, **kwargs)
 
     return kernel
