@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, fusing, joining
 from torch_ext.ops.support.batching import batch_first, written_batch_first
 from torch_ext.ops.support.registry import register
+from torch_ext.ops.support.symbols import guard_or_false
 
 _OP = "ext::cat"
 
@@ -194,6 +194,7 @@ register(
     meta=_cat_meta,
     decomposition=_decompose_cat,
     fuses=fusing.many_to_one_fuses,
+    gradient="decomposition",
     vmap=_vmap_cat,
     sharding=_cat_sharding,
 )
@@ -201,6 +202,7 @@ register(
     torch.ops.ext._cat_into.default,
     check=_check_out,
     decomposition=_decompose_cat_into,
+    speaks_as=_OP,
     vmap=_vmap_cat_into,
     on_dtensor=_cat_into_dtensor,
 )
