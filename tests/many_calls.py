@@ -16,6 +16,7 @@ class Case:
     name: str
     function: Callable
     sample: Sample
+    has_dynamic_sizes: bool = False
 
     def tensors(self):
         return tensors_in((self.sample.args, self.sample.kwargs))
@@ -45,6 +46,11 @@ class ManyCalls(torch.nn.Module):
         for case, count in zip(self.cases, self.counts, strict=True):
             yield case, inputs[start : start + count]
             start += count
+
+    def dynamic_dims(self):
+        """For each input."""
+        tensors = [(case, x) for case in self.cases for x in case.tensors()]
+        return [range(x.dim() if case.has_dynamic_sizes else 0) for case, x in tensors]
 
     def forward(self, *inputs):
         return [x for case, tensors in self.each_case(inputs) for x in case.run(tensors)]
