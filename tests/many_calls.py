@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Callable
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from tests.entries import Sample
 from tests.helpers import assert_same_bits, moved, tensors_in
@@ -24,10 +23,19 @@ class Case:
     def run(self, tensors):
         """The tensors that it returns, less an `out`, when given `tensors` for its own."""
         given = iter(tensors)
-        arguments = self.sample.args, self.sample.kwargs
-        args, kwargs = tree_map_only(torch.Tensor, lambda _: next(given), arguments)
-        results = tensors_in(self.function(*args, **kwargs))
-        return [] if "out" in kwargs else results
+        args = [_substitute(x, given) for x in self.sample.args]
+        kwargs = {name: _substitute(x, given) for name, x in self.sample.kwargs.items()}
+        results = self.function(*args, **kwargs)
+        if results is None or "out" in kwargs:
+            return []
+        return [results] if isinstance(results, torch.Tensor) else list(results)
+
+
+def _substitute(argument, tensors):
+    """Dynamo takes much longer over `tree_map`."""
+    if isinstance(argument, list):
+        return [_substitute(each, tensors) for each in argument]
+    return next(tensors) if isinstance(argument, torch.Tensor) else argument
 
 
 class ManyCalls(torch.nn.Module):

@@ -34,22 +34,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("generated C++")]
 
 ext = torch.ops.ext
 
-AOTI, CPP_WRAPPER = ROUTES = "AOTInductor", "cpp_wrapper"
-each_route = pytest.mark.parametrize("route", ROUTES)
+AOTI = "AOTInductor"
+each_route = pytest.mark.parametrize("route", [AOTI, "cpp_wrapper"])
 
 (NAN_WITH_PAYLOAD,) = struct.unpack(">d", bytes.fromhex("fff8123400000001"))
 FILLS = [
     (True, torch.bool),
     (-(2**63), torch.int64),
-    (2**64 - 1, torch.uint64),
     (0.1, torch.double),
     (-0.0, torch.double),
     (-math.inf, torch.half),
     (NAN_WITH_PAYLOAD, torch.double),
     (complex(0.5, -2), torch.cfloat),
-    (t(True), torch.bool),
-    (t(7), torch.int32),
-    (t(2.5), torch.float),
 ]
 
 
@@ -110,6 +106,15 @@ def other_cases():
     yield Case("range of numbers", torch_ext.range, Sample((0, 1, 0.25)))
     yield Case("lowest int64", ext.shard_index, Sample((t([0, 5]), 6, 2, 0, -(2**63))))
 
+    for fill in (t(True), t(7), t(2.5)):
+        sample = Sample((make((3,), fill.dtype), t([0, 1, 3]), fill))
+        yield Case(f"{fill} as a fill", torch_ext.to_padded, sample)
+
+    def pad_unsigned(values, offsets):  # libtorch cannot unpickle a uint64 tensor
+        return ext.to_padded(values.view(torch.uint64), offsets, 2**64 - 1)[0].view(torch.int64)
+
+    yield Case("fill beyond int64", pad_unsigned, Sample((t([1, 2, 3]), t([0, 1, 3]))))
+
     def pad_with_a_size(values, offsets):
         return ext.to_padded(values, offsets, values.shape[0], length=offsets.shape[0] + 1)
 
@@ -117,17 +122,16 @@ def other_cases():
     yield Case("size as a fill", pad_with_a_size, sample, has_dynamic_sizes=True)
 
 
-def package(module, inputs, dynamic_dims, path):
+def packaged(module, inputs, dynamic_dims, folder):
     shapes = torch.export.ShapesCollection()
     for tensor, dims in zip(inputs, dynamic_dims, strict=True):
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
     program = torch.export.export(module, tuple(inputs), dynamic_shapes=shapes)
-    return aoti_compile_and_package(program, package_path=str(path))
+    path = aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
+    return aoti_load_package(path)
 
 
-def compiled(route, module, inputs, dynamic_dims, folder):
-    if route == AOTI:
-        return aoti_load_package(package(module, inputs, dynamic_dims, folder / "model.pt2"))
+def with_cpp_wrapper(module, dynamic_dims):
     function = torch.compile(module, fullgraph=True, options={"cpp_wrapper": True})
 
     def run(*inputs):
@@ -136,6 +140,14 @@ def compiled(route, module, inputs, dynamic_dims, folder):
         return function(*inputs)
 
     return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _unoptimized_wrappers():
+    """Optimizing a wrapper of a hundred calls would double the time that these tests take."""
+    options = {"aot_inductor.compile_wrapper_opt_level": "O0", "cpp_wrapper_build_separate": True}
+    with torch._inductor.config.patch(options):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +162,7 @@ def table_folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def packaged_table(table, table_folder):
-    return compiled(AOTI, table, table.inputs(), table.dynamic_dims(), table_folder)
+    return packaged(table, table.inputs(), table.dynamic_dims(), table_folder)
 
 
 def spoiled_inputs(table):
@@ -172,7 +184,7 @@ def test_every_kernel_gives_eagers_bits_and_errors(route, table, request, capfd)
     if route == AOTI:
         function = request.getfixturevalue("packaged_table")
     else:
-        function = compiled(route, table, None, table.dynamic_dims(), None)
+        function = with_cpp_wrapper(table, table.dynamic_dims())
     inputs = table.inputs()
     assert table.differences_from_eager(function(*inputs), inputs) == {}
 
@@ -203,7 +215,7 @@ def test_gradients_under_cpp_wrapper_are_eagers():
         torch.autograd.backward(outputs, [x.detach() for x in outputs])
         return {case.name: [x.grad for x in each] for case, each in module.each_case(inputs)}
 
-    ours = gradients(compiled(CPP_WRAPPER, module, None, module.dynamic_dims(), None))
+    ours = gradients(with_cpp_wrapper(module, module.dynamic_dims()))
     for name, expected in gradients(module).items():
         assert tensors_in(expected), name
         assert_same_bits((name, ours[name]), (name, expected))
@@ -238,7 +250,11 @@ def test_buffers_keep_their_writes_across_calls_of_other_sizes(route, tmp_path):
     def inputs(count):
         return torch.arange(count * 3.0).view(-1, 3), torch.arange(count) + 1, torch.zeros(9, 3)
 
-    function, eager = compiled(route, Stateful(), inputs(4), [[0], [0], []], tmp_path), Stateful()
+    eager, dynamic_dims = Stateful(), [[0], [0], []]
+    if route == AOTI:
+        function = packaged(Stateful(), inputs(4), dynamic_dims, tmp_path)
+    else:
+        function = with_cpp_wrapper(Stateful(), dynamic_dims)
     for count in (4, 6, 2):
         ours, theirs = inputs(count), inputs(count)
         assert_same_bits((function(*ours), ours), (eager(*theirs), theirs))
@@ -279,7 +295,8 @@ def save_for_cpp(folder, inputs, function):
 
 
 def test_example_runs_without_python(run_in_cpp, tmp_path):
-    run_python("examples/cpp/export.py", tmp_path, PYTHONPATH=ROOT)
+    environment = {"PYTHONPATH": ROOT, "AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL": "O0"}
+    run_python("examples/cpp/export.py", tmp_path, **environment)
     assert run_in_cpp(tmp_path) == (0, "7 tensors are identical to eager's\n")
 
     ids, offsets, log, _ = torch.load(tmp_path / "inputs.pt")
@@ -302,6 +319,6 @@ def test_programs_that_releases_saved_run_without_python(run_in_cpp, tmp_path):
     module = ManyCalls(
         [Case(str(path), x.module(), Sample(*x.example_inputs)) for path, x in programs.items()]
     )
-    package(module, module.inputs(), module.dynamic_dims(), tmp_path / "model.pt2")
+    packaged(module, module.inputs(), module.dynamic_dims(), tmp_path)
     agreement = save_for_cpp(tmp_path, module.inputs(), module)
     assert run_in_cpp(tmp_path) == agreement
