@@ -15,9 +15,13 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     if operator.kind is not Kind.VIEW:
         for name, tensor in named_tensors(operator, args, kwargs):
             _check_storage(operator.name_in_errors, name, tensor)
+    out = kwargs.get("out")
+    layout = None if out is None else (out.shape, out.stride())
     try:
         return operator.decomposition(*args, **kwargs)
     except RuntimeError as error:
+        if out is not None:
+            out.as_strided_(*layout)  # it may have been resized
         if str(error).startswith("ext::"):
             raise
         # Its type stays, since callers retry on an OutOfMemoryError.
@@ -45,7 +49,7 @@ def written_names(operator: Operator) -> list[str]:
 
 def _check_storage(op: str, name: str, tensor: Tensor) -> None:
     """A stock operator would read past a storage that has been freed, as FSDP's are."""
-    is_real = type(tensor) in (Tensor, Parameter) and not torch._is_functional_tensor(tensor)
+    is_real = type(tensor) in (Tensor, Parameter) and not _is_wrapper(tensor)
     if not is_real or not (tensor.is_cpu or tensor.is_cuda) or tensor.numel() == 0:
         return
     reach = sum(
@@ -56,3 +60,11 @@ def _check_storage(op: str, name: str, tensor: Tensor) -> None:
         raise RuntimeError(
             f"{op}: {name} needs {needed} bytes of storage, but its storage has {available}"
         )
+
+
+def _is_wrapper(tensor: Tensor) -> bool:
+    """Those of `torch.func` and of batched gradients have no storage of their own."""
+    transforms = torch._C._functorch
+    return transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(
+        tensor
+    )
