@@ -26,9 +26,7 @@ class Case:
         args = [_substitute(x, given) for x in self.sample.args]
         kwargs = {name: _substitute(x, given) for name, x in self.sample.kwargs.items()}
         results = self.function(*args, **kwargs)
-        if results is None or "out" in kwargs:
-            return []
-        return [results] if isinstance(results, torch.Tensor) else list(results)
+        return [] if "out" in kwargs else tensors_in(results)
 
 
 def _substitute(argument, tensors):
