@@ -9,6 +9,7 @@ from torch_ext._integrations import (  # noqa: F401
     eager,
     fusion,
     jagged,
+    onnx,
     other_devices,
     tracing,
     vmap,

@@ -310,10 +310,10 @@ def _decompose_to_padded(
 
 
 def _decompose_from_padded(padded: Tensor, offsets: Tensor, size: int, side: str) -> Tensor:
-    offsets = offsets.to(padded.device, torch.int64).contiguous()
+    offsets = offsets.to(padded.device, torch.int64)
     length = padded.shape[1]
     positions = torch.arange(size, device=padded.device)
-    row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail
+    row = ragged.offsets_reached(offsets[1:], size)  # one past the rows for the tail
     kept = (torch.cat([offsets[1:], offsets[-1:]]) - offsets).clamp(max=length)[row]
     item = positions - offsets[row]
     index = row * length + (item + length - kept if side == "left" else item)
@@ -337,12 +337,12 @@ def _decompose_to_packed(
 
 
 def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: int = -1) -> Tensor:
-    wide = offsets.long().contiguous()
+    wide = offsets.long()
     _require_ordered(_ROW_IDS, wide)
     if output_size is None:
         output_size = read_size(wide[-1].clamp(min=0))
     positions = torch.arange(output_size, device=offsets.device)
-    row = torch.bucketize(positions, wide, right=True) - 1
+    row = ragged.offsets_reached(wide, output_size) - 1
     return row.masked_fill((row < 0) | (positions >= wide[-1]), fill).to(offsets.dtype)
 
 

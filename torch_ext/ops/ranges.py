@@ -9,7 +9,7 @@ from torch.types import IntLikeType
 
 from torch_ext._compat.constants import evaluate_on_constants
 from torch_ext._native import direct
-from torch_ext.ops.support import arguments, bounds, checks, fills, sized_range
+from torch_ext.ops.support import arguments, bounds, checks, fills, ragged, sized_range
 from torch_ext.ops.support.bounds import Bound
 from torch_ext.ops.support.decomposing import read_size, require
 from torch_ext.ops.support.range_lengths import MAX_LENGTH
@@ -177,7 +177,7 @@ def _decompose_ranges(
         require(offsets[-1] <= output_size, f"{_OP}: the rows need more than output_size")
 
     positions = torch.arange(output_size, device=rows.device)
-    row = torch.bucketize(positions, offsets[1:], right=True)  # one past the rows for the tail
+    row = ragged.offsets_reached(offsets[1:], output_size)  # one past the rows for the tail
     firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
     values = elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
     element = fills.as_element(fill, rows.dtype)

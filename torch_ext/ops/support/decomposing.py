@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from torch_ext.ops.support.primitives import replaceable
+
 _INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # Other devices may lack the assertion, so there the host reads the answer.
@@ -21,6 +23,7 @@ def require(condition: Tensor, message: str) -> None:
         raise RuntimeError(message)
 
 
+@replaceable
 def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """`torch.where`, on signed integers where it would lose a NaN's payload or lacks the dtype."""
     is_narrow_float = chosen.is_floating_point() and chosen.element_size() <= 2

@@ -22,6 +22,12 @@ def data_mask(kept: Tensor, length: int, side: str) -> Tensor:
     return places >= length - kept[:, None] if side == "left" else places < kept[:, None]
 
 
+def offsets_reached(offsets: Tensor, size: int) -> Tensor:
+    """For each position below `size`, how many int64 offsets are at or before it. It is linear."""
+    starting = offsets.new_zeros(size + 1)
+    return starting.scatter_add(0, offsets.clamp(0, size), torch.ones_like(offsets))[:-1].cumsum(0)
+
+
 def take_or_fill(items: Tensor, index: Tensor, is_taken: Tensor, fill: Any) -> Tensor:
     """`items[index]` where `is_taken`, with their very bits. No index can be out of bounds."""
     count = items.shape[0]

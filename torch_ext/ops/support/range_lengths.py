@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from torch_ext.ops.support.primitives import replaceable
+
 MAX_LENGTH = 2**53
 
 # Beside a step in [1, 2), all else that decides a length is a multiple of 2^-165. So a bound that
@@ -69,7 +71,7 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
     # Is the quotient past `nearest` by more than 1/4, or by more than the rounding errors? Both
     # questions are asked at once, along a new dim, and multiplied by step * high[2].
-    two_ulps = _power_of_two(_ilogb(nearest) - 51)
+    two_ulps = power_of_two(_ilogb(nearest) - 51)
     fraction = torch.stack([torch.full_like(two_ulps, 0.25), two_ulps])
     # An error of 2 outweighs 1/4 as well as any larger one does.
     errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
@@ -91,7 +93,7 @@ def _as_real(bound: Tensor) -> Tensor:
     limits, value = torch.finfo(bound.dtype), bound.double()
     eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo has half of that
     binade = _ilogb(value).clamp(min=round(math.log2(limits.smallest_normal)))
-    ulp = (_power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
+    ulp = (power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
     return torch.stack([value, torch.zeros_like(value), ulp])
 
 
@@ -127,18 +129,23 @@ def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _ilogb(value: Tensor) -> Tensor:
-    """From the bits, because Inductor cannot vectorise `frexp` of float64."""
     size = value.abs()
     is_small = size < 1  # and perhaps subnormal, with no exponent in its bits
-    biased = torch.where(is_small, size * 2.0**64, size).view(torch.int64) >> 52
-    return biased - 1023 - is_small * 64
+    return exponent_of_normal(torch.where(is_small, size * 2.0**64, size)) - is_small * 64
 
 
-def _power_of_two(exponent: Tensor) -> Tensor:
+@replaceable
+def exponent_of_normal(size: Tensor) -> Tensor:
+    """From the bits, because Inductor cannot vectorise `frexp` of float64."""
+    return (size.view(torch.int64) >> 52) - 1023
+
+
+@replaceable
+def power_of_two(exponent: Tensor) -> Tensor:
     return ((exponent + 1023) << 52).view(torch.double)
 
 
 def _ldexp(value: Tensor, exponent: Tensor) -> Tensor:
     """In two steps, because the power of two may itself not fit."""
     half = exponent >> 1
-    return value * _power_of_two(half) * _power_of_two(exponent - half)
+    return value * power_of_two(half) * power_of_two(exponent - half)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.ops.support import checks
+from torch_ext.ops.support.primitives import replaceable
 
 OutOfRange = Literal["error", "drop"]
 
@@ -48,6 +49,7 @@ _WRITTEN_AS = {
 }
 
 
+@replaceable
 def put(array: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
     """`index_put_`, for every dense dtype."""
     if stand_in := _WRITTEN_AS.get(array.dtype):

@@ -1,0 +1,49 @@
+"""Adds translations to the ONNX exporter's own table, so that an export needs no argument.
+
+It serves every version of torch. If the table is lost there is one warning, and the exporter
+refuses our operators by name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_ext._compat import private
+from torch_ext._compat.imports import when_imported
+
+_REFUSAL = "its operators cannot be exported to ONNX"
+
+
+def when_exporting(register: Callable[[], None]) -> None:
+    """Calls it once, before the first export reads the table."""
+
+    def use(module: object) -> None:
+        with private.or_warn(_REFUSAL):
+            register()
+
+    when_imported("torch.onnx._internal.exporter._core", use)
+
+
+def add_translation(op: Any, translation: Callable[..., Any], *, of_complex: bool = False) -> None:
+    from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
+
+    onnx_impl(op, complex=of_complex, no_compile=True)(translation)
+
+
+def _traced_node(value: Any) -> Any:
+    return (value.producer() or value).meta.get("node")
+
+
+def python_float_in(value: Any) -> float | None:
+    """The exporter rounds the argument of `scalar_tensor` to float32, even for a float64 result."""
+    with private.or_refuse(_REFUSAL):
+        node = _traced_node(value)
+        is_number = node.target is torch.ops.aten.scalar_tensor.default
+    return node.args[0] if is_number and isinstance(node.args[0], float) else None
+
+
+def expression_of(value: Any) -> Any:
+    """An int argument, in terms of the program's dynamic sizes."""
+    with private.or_refuse(_REFUSAL):
+        return _traced_node(value).meta["val"].node.expr
