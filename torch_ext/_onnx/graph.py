@@ -27,12 +27,6 @@ ONNX_DTYPES = {
 NARROW_FLOATS = (torch.half, torch.bfloat16)
 
 
-def constant(numbers: Any, dtype: torch.dtype = torch.int64) -> ir.Value:
-    if dtype in NARROW_FLOATS:
-        numbers = np.float32(numbers)  # PyTorch too rounds by way of float32
-    return op.Constant(value=ir.tensor(np.array(numbers, ONNX_DTYPES[dtype].numpy())))
-
-
 def cast(value: ir.Value, source: torch.dtype, dtype: torch.dtype) -> ir.Value:
     return value if source == dtype else op.Cast(value, to=ONNX_DTYPES[dtype])
 
@@ -88,6 +82,7 @@ class Graph:
         self.name, self._position = name, position
         self.shape_env = ShapeEnv()
         self._values = WeakIdKeyDictionary()
+        self._constants: dict[tuple[str, torch.dtype], ir.Value] = {}
         self._numbers: dict[sympy.Basic, ir.Value] = {}
         self._dims: dict[sympy.Basic, tuple[ir.Value, int]] = {}
         self._shapes: dict[tuple[sympy.Basic, ...], ir.Value] = {}
@@ -112,15 +107,24 @@ class Graph:
         if isinstance(fake, Tensor):
             return cast(self._values[fake], fake.dtype, dtype or fake.dtype)
         if isinstance(fake, (int, float)):
-            return constant(fake, dtype or torch.int64)
+            return self.constant(fake, dtype or torch.int64)
         source = torch.int64 if isinstance(fake, torch.SymInt) else torch.float
         return cast(self._number(_expression(fake)), source, dtype or torch.int64)
+
+    def constant(self, numbers: Any, dtype: torch.dtype = torch.int64) -> ir.Value:
+        key = repr(numbers), dtype  # which tells -0.0 from 0.0
+        if key not in self._constants:
+            # PyTorch too rounds to these by way of float32.
+            near = np.float32(numbers) if dtype in NARROW_FLOATS else numbers
+            array = np.array(near, ONNX_DTYPES[dtype].numpy())
+            self._constants[key] = op.Constant(value=ir.tensor(array))
+        return self._constants[key]
 
     def vector(self, sizes: Sequence[Any]) -> ir.Value:
         key = tuple(map(_expression, sizes))
         if key not in self._shapes:
             if all(size.is_Integer for size in key):
-                self._shapes[key] = constant([int(size) for size in key])
+                self._shapes[key] = self.constant([int(size) for size in key])
             elif len(key) == 1:
                 self._shapes[key] = op.Unsqueeze(self._number(key[0]), self.vector([0]))
             else:
@@ -138,7 +142,7 @@ class Graph:
 
     def _compute(self, expression: Any) -> ir.Value:
         if expression.is_Integer:
-            return constant(int(expression))
+            return self.constant(int(expression))
         if expression in self._dims:
             value, dim = self._dims[expression]
             return op.Squeeze(op.Shape(value, start=dim, end=dim + 1), self.vector([0]))
@@ -155,7 +159,7 @@ class Graph:
     def require(self, holds: ir.Value, message: str) -> None:
         """The error names the node, which is named after `message`."""
         index = self.after_checks(cast(op.Not(holds), torch.bool, torch.int64))
-        self._zero = op.Gather(constant([0]), index)
+        self._zero = op.Gather(self.constant([0]), index)
         self._check_count += 1
         self._zero.producer().name = f"{message} (check {self._position}.{self._check_count})"
         self._checked.clear()

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ext._onnx import graph
-from torch_ext._onnx.graph import NARROW_FLOATS, Graph, cast, constant
+from torch_ext._onnx.graph import NARROW_FLOATS, Graph, cast
 
 aten = torch.ops.aten
 
@@ -113,8 +113,8 @@ def _clamp(g: Graph, out: Tensor, x: Tensor, min: Any = None, max: Any = None) -
 @_rule(aten.exp2)
 def _exp2(g: Graph, out: Tensor, exponent: Tensor) -> ir.Value:
     """For whole exponents of normal float64s. From a table, since `Pow` need not be exact."""
-    table = constant([2.0**x for x in range(-1022, 1024)], torch.double)
-    return op.Gather(table, op.Add(g.value(exponent, torch.int64), constant(1022)))
+    table = g.constant([2.0**x for x in range(-1022, 1024)], torch.double)
+    return op.Gather(table, op.Add(g.value(exponent, torch.int64), g.constant(1022)))
 
 
 @_rule(aten.where.self)
@@ -128,7 +128,7 @@ def _where(g: Graph, out: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> ir
 
 @_rule(aten.sum.default, aten.sum.dim_IntList)
 def _sum(g: Graph, out: Tensor, x: Tensor, dims: Sequence[int] = ()) -> ir.Value:
-    return op.ReduceSum(g.value(x, out.dtype), constant(dims) if dims else None, keepdims=0)
+    return op.ReduceSum(g.value(x, out.dtype), g.constant(dims) if dims else None, keepdims=0)
 
 
 @_rule(aten.max.default)
@@ -140,7 +140,7 @@ def _max(g: Graph, out: Tensor, x: Tensor) -> ir.Value:
 
 @_rule(aten.cumsum)
 def _cumsum(g: Graph, out: Tensor, x: Tensor, dim: int) -> ir.Value:
-    return op.CumSum(g.value(x, out.dtype), constant(dim))
+    return op.CumSum(g.value(x, out.dtype), g.constant(dim))
 
 
 @_rule(aten.sort)
@@ -179,7 +179,7 @@ _rule(aten.unsqueeze)(lambda g, out, x, dim: op.Unsqueeze(g.value(x), g.vector([
 
 @_rule(aten.arange.default)
 def _arange(g: Graph, out: Tensor, end: Any, **options: Any) -> ir.Value:
-    return cast(op.Range(constant(0), g.value(end), constant(1)), torch.int64, out.dtype)
+    return cast(op.Range(g.constant(0), g.value(end), g.constant(1)), torch.int64, out.dtype)
 
 
 @_rule(aten.view.default, aten._unsafe_view, aten.squeeze)

@@ -141,9 +141,8 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     aten.all.default: lambda x: (~x).sum() == 0,
     aten.any.dim: lambda x, dim: x.sum(dim) > 0,
     aten.__rshift__.Scalar: lambda x, bits: x // 2**bits,
-    aten.div.Tensor_mode: lambda a, b, rounding_mode: {"floor": torch.floor_divide}[rounding_mode](
-        a, b
-    ),
+    aten.div.Tensor_mode: lambda a, b, rounding_mode: {"floor": a // b}[rounding_mode],
+    aten.unbind.int: lambda x, dim=0: [x.select(dim, at) for at in range(x.shape[dim])],
     decomposing.select_bits: torch.where,
     slots.put: _put,
     range_lengths.power_of_two: _power_of_two,

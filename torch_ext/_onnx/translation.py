@@ -14,7 +14,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from torch_ext._compat import onnx_exporter
-from torch_ext._onnx.graph import ONNX_DTYPES, Graph, constant
+from torch_ext._onnx.graph import ONNX_DTYPES, Graph
 from torch_ext._onnx.rules import RULES, filled
 from torch_ext._onnx.stand_ins import STAND_INS
 from torch_ext.ops.support.primitives import replaced_by
@@ -27,7 +27,9 @@ def translate(name: str, op: Any, run: Callable[..., Any], /, *args: Any, **kwar
     values = [x for x in tree_leaves((args, kwargs)) if isinstance(x, ir.Value)]
     graph = Graph(name, len(values[0].graph))
     parameters = {x.name: x for x in op._schema.arguments}
-    with FakeTensorMode(shape_env=graph.shape_env):
+    fake_mode = FakeTensorMode(shape_env=graph.shape_env)
+    fake_mode.cache_enabled = False  # with new symbols, it only costs time
+    with fake_mode:
         convert = _Arguments(graph, values).convert
         fake_args = list(map(convert, parameters.values(), args))
         fake_kwargs = {key: convert(parameters[key], x) for key, x in kwargs.items()}
@@ -80,7 +82,7 @@ class _Arguments:
         sizes = [x if isinstance(x, int) else self._sizes[x.value] for x in value.shape]
         fake = torch.empty(sizes, dtype=self._dtype(name, value.dtype), device="cpu")
         number = onnx_exporter.python_float_in(value)
-        self._graph.bind(fake, value if number is None else constant(number, fake.dtype))
+        self._graph.bind(fake, value if number is None else self._graph.constant(number, fake.dtype))
         return fake
 
     def _number(self, value: ir.Value) -> Any:
