@@ -1,16 +1,17 @@
 """Exports a function to ONNX, and runs the model in ONNX Runtime."""
 
 import ctypes
+import re
 
 import onnx
 import onnxruntime
 import pytest
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from onnxscript import ir
 from torch.utils._pytree import tree_map_only
 
-from tests.entries import Sample
-from tests.helpers import name_of, tensors_in
+from tests.helpers import assert_same_bits, moved, tensors_in
 
 DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -41,26 +42,42 @@ def any_sizes(args):
 class Model:
     """Takes tensors in any pytree, and returns a list."""
 
-    def __init__(self, source, *args, dynamic=False, **options):
-        if not isinstance(source, (torch.nn.Module, torch.export.ExportedProgram)):
-            source = as_module(source)
-        if dynamic:
-            options["dynamic_shapes"] = any_sizes(args)
-        self.proto = torch.onnx.export(source, args, verbose=False, **options).model_proto
-        onnx.checker.check_model(self.proto)
+    def __init__(self, proto):
+        onnx.checker.check_model(proto)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 2
         settings.log_severity_level = 4  # the tests expect errors
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = onnxruntime.InferenceSession(self.proto.SerializeToString(), settings)
+        self.proto = proto
+        self.session = onnxruntime.InferenceSession(proto.SerializeToString(), settings)
 
     def __call__(self, *args):
         names = [x.name for x in self.session.get_inputs()]
         inputs = dict(zip(names, map(_to_runtime, tensors_in(args)), strict=True))
         return [_from_runtime(x) for x in self.session.run_with_ort_values(None, inputs)]
 
-    def operators(self):
-        return [node.op_type for node in self.proto.graph.node]
+    def failed_check(self, *args):
+        """The message of the check that stops the run."""
+        with pytest.raises(InvalidArgument) as caught:
+            self(*args)
+        return re.search(r"Name:'(.*) \(check ", str(caught.value))[1]
+
+
+def to_onnx(source, *args, dynamic=False, **options):
+    """From a function, a module or a program. No argument is written."""
+    if not isinstance(source, (torch.nn.Module, torch.export.ExportedProgram)):
+        source = as_module(source)
+    if dynamic:
+        options["dynamic_shapes"] = any_sizes(args)
+    return torch.onnx.export(source, args, verbose=False, **options).model_proto
+
+
+def model_of(source, *args, **options):
+    return Model(to_onnx(source, *args, **options))
+
+
+def assert_same_as_eager(model, function, *args):
+    assert_same_bits(model(*args), tensors_in(function(*moved(args, "cpu"))))
 
 
 def _to_runtime(tensor):

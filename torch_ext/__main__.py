@@ -8,34 +8,50 @@ import torch
 
 from torch_ext import __version__
 from torch_ext._build import recipe
-from torch_ext._native import direct
+from torch_ext._native import HAS_KERNELS, WHY_NO_KERNELS, direct
 from torch_ext._run import run_script
 
 
-def report_installation() -> None:
+def operators_library() -> Path:
+    return Path(str(direct.__file__)).with_name(recipe.OPERATORS_LIBRARY)
+
+
+def describe_binary() -> dict[str, object]:
+    if not HAS_KERNELS:
+        return {"torch": torch.__version__, "kernels": f"none, because {WHY_NO_KERNELS}"}
     record = recipe.read_record(Path(str(direct.__file__)).parent) or {}
     gpus = record.get("gpus", recipe.NO_GPUS)
     cuda = recipe.choose_toolkit()[1] if gpus == recipe.NO_GPUS else f"CUDA ({gpus})"
-    report = {
-        "torch_ext": __version__,
+    return {
         "binary": direct.__file__,
+        "library": operators_library(),
         **recipe.environment(),
         "kernels": f"CPU ({direct.cpu_isa()}), {cuda}",
-        "threads": torch.get_num_threads(),
     }
+
+
+def report_installation() -> None:
+    report = {"torch_ext": __version__, **describe_binary(), "threads": torch.get_num_threads()}
     for name, value in report.items():
         print(f"{name:<13} {value}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m torch_ext", description=__doc__)
+    parser.add_argument(
+        "--library", action="store_true", help="print the path of the library for C++ programs"
+    )
     run = parser.add_subparsers(dest="command").add_parser(
         "run", usage="%(prog)s script [arguments]", help="run a script, and count the calls served"
     )
     run.add_argument("script")
     # The rest is the script's, to the letter: argparse would drop a "--".
     args = parser.parse_args(sys.argv[1:3])
-    if args.command is None:
+    if args.library and not HAS_KERNELS:
+        parser.error(f"there is no library, because {WHY_NO_KERNELS}")
+    elif args.library:
+        print(operators_library())
+    elif args.command is None:
         report_installation()
     elif not Path(args.script).is_file():
         run.error(f"script is {args.script!r}; it must be a file")

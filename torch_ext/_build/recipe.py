@@ -6,7 +6,6 @@ instruction sets need, and leaves a stale lock when killed.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import importlib.metadata
 import json
@@ -14,6 +13,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +22,8 @@ import torch
 
 from . import checksums, rules, toolkit
 
-LIBRARY = rules.LIBRARY
+OPERATORS_LIBRARY, LIBRARY = rules.OPERATORS_LIBRARY, rules.LIBRARY
+LIBRARIES = (OPERATORS_LIBRARY, LIBRARY)  # together, a binary
 RECORD = "build.json"
 NINJA_STATE = (".ninja_log", ".ninja_deps")
 NO_GPUS = "none"
@@ -32,6 +33,28 @@ CACHE_ADVICE = "Set TORCH_EXT_CACHE to a folder you can write to."
 
 class BuildError(ImportError):
     """The native library could not be built."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason} To run without kernels, more slowly, set TORCH_EXT_NATIVE=0.")
+
+
+def check_torch_version() -> None:
+    if torch.__version__ < f"{OLDEST_TORCH}.0.dev0":
+        raise ImportError(
+            f"torch_ext needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}."
+        )
+
+
+def why_no_binary() -> str | None:
+    """The reason to do without the native library, if any."""
+    setting = os.environ.get("TORCH_EXT_NATIVE") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"torch_ext: TORCH_EXT_NATIVE is {setting!r}; it must be 0 or 1")
+    if setting == "0":
+        return "TORCH_EXT_NATIVE is 0"
+    if sys.platform != "linux":
+        return f"its kernels build only on Linux, and this is {sys.platform}"
+    return None
 
 
 def cache_root() -> Path:
@@ -58,10 +81,7 @@ def environment() -> dict[str, str]:
 
 def describe(sources: Path, *, with_cuda: bool) -> dict[str, str]:
     """The record that a binary must carry to be loaded here."""
-    if torch.__version__ < f"{OLDEST_TORCH}.0.dev0":
-        raise BuildError(
-            f"torch_ext needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}."
-        )
+    check_torch_version()
     digest = hashlib.sha256(b"".join(Path(x).read_bytes() for x in (__file__, rules.__file__)))
     for name, text in _read_sources(sources).items():
         digest.update(f"{name}:{len(text)}:".encode() + text)
@@ -93,13 +113,14 @@ def read_record(folder: Path) -> dict[str, str] | None:
 
 
 def has_intact_binary(folder: Path) -> bool:
-    return checksums.is_intact(folder / LIBRARY)
+    return all(checksums.is_intact(folder / name) for name in LIBRARIES)
 
 
-def publish(binary: bytes, record: dict[str, str], destination: Path) -> None:
+def publish(libraries: dict[str, bytes], record: dict[str, str], destination: Path) -> None:
     """The record goes last: a binary without one is never loaded."""
-    _write_if_changed(destination / LIBRARY, binary)
-    checksums.record(destination / LIBRARY)
+    for name, content in libraries.items():
+        _write_if_changed(destination / name, content)
+        checksums.record(destination / name)
     _write_if_changed(destination / RECORD, json.dumps(record, indent=2).encode())
 
 
@@ -122,7 +143,7 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
                 + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
                 * (cuda is not None)
             )
-        publish((workspace / LIBRARY).read_bytes(), record, destination)
+        publish({name: (workspace / name).read_bytes() for name in LIBRARIES}, record, destination)
 
 
 def _read_sources(sources: Path) -> dict[str, bytes]:
@@ -147,6 +168,8 @@ def _write_if_changed(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def _locked(workspace: Path) -> Iterator[int]:
     """Holds a lock that the kernel drops when its holders die, so none is ever stale."""
+    import fcntl  # which Windows lacks
+
     workspace.mkdir(parents=True, exist_ok=True)
     with (workspace / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -180,7 +203,7 @@ def _find_ninja() -> str:
 
 def _update_outputs(workspace: Path, lock: int) -> bool:
     """Builds what is stale or damaged, and says whether that succeeded."""
-    for output in (*workspace.rglob("*.o"), workspace / LIBRARY):
+    for output in (*workspace.rglob("*.o"), *(workspace / name for name in LIBRARIES)):
         if not checksums.is_intact(output):
             output.unlink(missing_ok=True)
 
