@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from torch_ext._compat import private
 from torch_ext._compat.imports import when_imported
@@ -47,3 +49,11 @@ def expression_of(value: Any) -> Any:
     """An int argument, in terms of the program's dynamic sizes."""
     with private.or_refuse(_REFUSAL):
         return _traced_node(value).meta["val"].node.expr
+
+
+def resolved_sizes(value: Any) -> dict[str, Any]:
+    """The same for a tensor's dynamic dims, by the names that they have in the model."""
+    with private.or_refuse(_REFUSAL):
+        fakes = [x for x in tree_leaves(_traced_node(value).meta["val"]) if isinstance(x, Tensor)]
+        symbols = [x.node for fake in fakes for x in fake.shape if isinstance(x, torch.SymInt)]
+        return {str(symbol): symbol.expr for symbol in symbols}

@@ -14,7 +14,8 @@ def _run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _register() -> None:
-    from torch_ext._onnx.translation import refuse_complex, translate
+    from torch_ext._onnx.arguments import refuse_complex
+    from torch_ext._onnx.translation import translation
     from torch_ext._onnx.writes import run_twin
 
     # By the time of translation, each write and out form has become a twin.
@@ -23,8 +24,8 @@ def _register() -> None:
         (x.op, x.write, partial(run_twin, x, partial(_run, OPERATORS[x.write]))) for x in TWINS
     ]
     for op, called, run in entries:
-        name = called._schema.name
-        onnx_exporter.add_translation(op, partial(translate, name, op, run))
+        name = OPERATORS[called].name_in_errors
+        onnx_exporter.add_translation(op, translation(name, op, run))
         onnx_exporter.add_translation(op, partial(refuse_complex, name), of_complex=True)
 
 

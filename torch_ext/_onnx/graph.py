@@ -93,6 +93,13 @@ class Graph:
 
     # Values
 
+    def new_size(self, value: ir.Value, dim: int) -> torch.SymInt:
+        size = self.shape_env.create_unbacked_symint()
+        self._dims[_expression(size)] = value, dim
+        torch._check(size >= 0)
+        self._new_assumptions()  # that one needs no check
+        return size
+
     def bind(self, fake: Any, value: ir.Value) -> None:
         """`fake` is a tensor or a symbol. A tensor that is written is bound again."""
         if not isinstance(fake, Tensor):
@@ -169,9 +176,6 @@ class Graph:
         for assumption in self._new_assumptions():
             message = f"{self.name}: a size or an int argument is not one that is allowed"
             self.require(self._number(assumption), message)
-
-    def trust_assumptions(self) -> None:
-        self._new_assumptions()
 
     def _new_assumptions(self) -> list[sympy.Basic]:
         asserts = self.shape_env.deferred_runtime_asserts.values()

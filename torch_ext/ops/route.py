@@ -103,10 +103,7 @@ def _decompose(
     split: Split = "ceil",
     out_of_range: str = "error",
 ) -> Route:
-    torch._check(index_num > 0)  # the meta kernel cannot check counts that depend on data
-    torch._check(nshards > 0)
-    if split == "floor":
-        torch._check(nshards <= index_num)
+    splits.check_counts(index_num, nshards, split)
     if out_of_range == "error":
         splits.require_in_range(_OP, input, index_num)
     ids = input.reshape(-1).long()

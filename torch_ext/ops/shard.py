@@ -15,6 +15,7 @@ from torch_ext.ops.support.registry import register
 from torch_ext.ops.support.splits import (
     Split,
     as_ints,
+    check_counts,
     check_ids,
     check_split,
     require_in_range,
@@ -186,6 +187,9 @@ def _decompose_shard_index(
     *,
     split: Split = "ceil",
 ) -> Tensor:
+    check_counts(index_num, nshards, split)
+    torch._check(shard_id >= 0)
+    torch._check(shard_id < nshards)
     require_in_range(_INDEX_OP, input, index_num)
     return _map_ids(input, *shard_bounds(index_num, nshards, shard_id, split), ignore_value)[0]
 

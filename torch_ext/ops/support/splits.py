@@ -38,6 +38,14 @@ def check_split(op: str, index_num: int, nshards: int, split: str) -> None:
         )
 
 
+def check_counts(index_num: int, nshards: int, split: str) -> None:
+    """For decompositions, since a meta kernel cannot check counts that depend on data."""
+    torch._check(index_num > 0)
+    torch._check(nshards > 0)
+    if split == "floor":
+        torch._check(nshards <= index_num)
+
+
 def require_in_range(op: str, input: Tensor, index_num: int) -> None:
     ids = input.long()  # compared with int32 ids, a large bound would wrap
     message = f"{op}: an id is outside [0, index_num)"
