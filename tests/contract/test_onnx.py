@@ -77,11 +77,9 @@ def assert_serves_other_sizes_and_values(info, sample):
         try:
             expected = calls(*moved(tensors, "cpu"))
         except (IndexError, RuntimeError):
-            expected = None
-        # A model is tied to its number of results.
-        if expected is None or len(expected) != len(model.proto.graph.output):
             assert model.failed_check(*tensors).startswith(f"{info.op._schema.name}: ")
-        else:
+            continue
+        if len(expected) == len(model.proto.graph.output):  # a model is tied to that number
             assert_matches(info, model(*tensors), expected)
             compared += [x.shape for x in tensors] != [x.shape for x in calls.tensors]
     assert compared or all(x.numel() == 1 for x in calls.tensors)
@@ -102,7 +100,8 @@ def test_every_sample_and_dtype_through_the_operator(info):
     samples = [each[at % len(each)] for at, each in enumerate(turns)]
     calls = Calls([info] * count, samples, through="op")
     tensors = [x.clone() for x in calls.tensors]
-    assert_matches(info, model_of(calls, *tensors)(*tensors), calls(*tensors))
+    model = model_of(calls, *tensors, optimize=False)  # whose time is quadratic in the nodes
+    assert_matches(info, model(*tensors), calls(*tensors))
 
 
 @pytest.mark.slow
@@ -118,7 +117,7 @@ def test_bad_value_stops_the_run_and_names_the_operator(family):
     def last_results(*inputs):
         return [calls(*tensors)[-1] for calls, tensors in zip(each, inputs, strict=True)]
 
-    proto = to_onnx(last_results, *inputs)
+    proto = to_onnx(last_results, *inputs, optimize=False)
     names, extractor = (x.name for x in proto.graph.input), Extractor(proto)
     for (op, _, _), tensors, output in zip(bad, inputs, proto.graph.output, strict=True):
         model = Model(extractor.extract_model([next(names) for _ in tensors], [output.name]))

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_ext._compat import private
 from torch_ext._compat.imports import when_imported
+from torch_ext.ops.support.symbols import statically_known_true
 
 _REFUSAL = "its operators cannot be exported to ONNX"
 
@@ -51,9 +52,15 @@ def expression_of(value: Any) -> Any:
         return _traced_node(value).meta["val"].node.expr
 
 
-def resolved_sizes(value: Any) -> dict[str, Any]:
-    """The same for a tensor's dynamic dims, by the names that they have in the model."""
+def resolved_sizes(value: Any) -> dict[str, int | str]:
+    """For the name of each of a tensor's dynamic dims, the number or name that it stands for."""
+
+    def resolve(size: torch.SymInt) -> int | str:
+        example = size.node.hint
+        is_fixed = example is not None and statically_known_true(size == example)
+        return example if is_fixed else str(size.node.expr)
+
     with private.or_refuse(_REFUSAL):
         fakes = [x for x in tree_leaves(_traced_node(value).meta["val"]) if isinstance(x, Tensor)]
-        symbols = [x.node for fake in fakes for x in fake.shape if isinstance(x, torch.SymInt)]
-        return {str(symbol): symbol.expr for symbol in symbols}
+        sizes = [x for fake in fakes for x in fake.shape if isinstance(x, torch.SymInt)]
+        return {str(size.node): resolve(size) for size in sizes}

@@ -18,8 +18,8 @@ def _register() -> None:
     from torch_ext._onnx.translation import translation
     from torch_ext._onnx.writes import run_twin
 
-    # By the time of translation, each write and out form has become a twin.
-    entries = [(x.op, x.op, partial(_run, x)) for x in operators_of(Kind.FUNCTION, Kind.VIEW)]
+    # By the time of translation, views are stock's, and writes and out forms are twins.
+    entries = [(x.op, x.op, partial(_run, x)) for x in operators_of(Kind.FUNCTION)]
     entries += [
         (x.op, x.write, partial(run_twin, x, partial(_run, OPERATORS[x.write]))) for x in TWINS
     ]

@@ -37,11 +37,10 @@ class FakeArguments:
         # The model keeps the name of a dim that export has since fixed, or tied to another.
         for value in values:
             for name, size in onnx_exporter.resolved_sizes(value).items():
-                if (symbol := self._sizes.get(name)) is not None:
-                    same = (
-                        int(size) if size.is_Integer else self._sizes.setdefault(str(size), symbol)
-                    )
-                    torch._check(symbol == same)
+                if (symbol := self._sizes.get(name)) is None:
+                    continue
+                same = size if isinstance(size, int) else self._sizes.setdefault(size, symbol)
+                torch._check(symbol == same)
 
     def convert(self, parameter: Any, given: Any) -> Any:
         """`parameter` is an argument of the schema."""

@@ -181,7 +181,9 @@ class Graph:
         asserts = self.shape_env.deferred_runtime_asserts.values()
         new = [x.expr for each in asserts for x in each if x.expr not in self._assumptions]
         self._assumptions.update(new)
-        return new
+        # An unknown symbol is a size of the current operator's result, which needs no check.
+        known = self._dims.keys() | self._numbers.keys()
+        return [x for x in new if x.free_symbols <= known]
 
     def after_checks(self, integers: ir.Value) -> ir.Value:
         """The same int64 values, available only once all checks so far have passed."""

@@ -134,7 +134,7 @@ def _sum(g: Graph, out: Tensor, x: Tensor, dims: Sequence[int] = ()) -> ir.Value
 @_rule(aten.max.default)
 def _max(g: Graph, out: Tensor, x: Tensor) -> ir.Value:
     """By `TopK`, for the reason that `greater_of` gives."""
-    largest, _ = op.TopK(g.reshape(g.value(x), [x.numel()]), g.vector([1]))
+    largest, _ = op.TopK(g.reshape(g.value(x), [x.numel()]), g.after_checks(g.vector([1])))
     return g.reshape(largest, [])
 
 
