@@ -27,10 +27,13 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRELOAD $(CXX)" \
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
+# The tests of what the package does, and not of the native library itself.
+PORTABLE_TESTS := tests/contract tests/ops tests/test_tensor_array*.py tests/test_collate.py \
+  tests/test_export.py tests/test_overlap.py
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test test-slow sanitize fuzz install-check bench jobs peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
+.PHONY: demo test test-slow test-portable sanitize fuzz install-check bench jobs peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -43,6 +46,9 @@ test: $(VENV)/.extra-test
 test-slow: $(VENV)/.extra-test
 	$(RUN) -m torch_ext
 	$(PYTEST) -m slow $(ARGS)
+
+test-portable: $(VENV)/.extra-test
+	TORCH_EXT_NATIVE=0 $(PYTEST) -m "not slow" $(PORTABLE_TESTS) $(ARGS)
 
 sanitize: $(VENV)/.extra-test
 	$(SANITIZED) $(RUN) -m torch_ext
@@ -76,7 +82,7 @@ lint: $(VENV)/.extra-lint
 	$(TOOLS) ruff check .
 	$(TOOLS) ruff format --check .
 	$(RUN) -m mypy
-	find csrc tests/cuda_on_host tests/copy_strategies -type f | $(TOOLS) xargs clang-format --dry-run --Werror
+	find csrc tests examples -regex '.*\.\(cpp\|h\|cu\|cuh\)' | $(TOOLS) xargs clang-format --dry-run --Werror
 
 # These install nothing, so they work offline. PYTHON needs torch, ninja, pytest, hypothesis and
 # matplotlib. Their files go to the folder OUT, if that is set.

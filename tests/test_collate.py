@@ -235,6 +235,7 @@ def test_generated_batches_are_padded_as_by_hand():
         assert_same(torch_ext.collate(batch, pad=1, side=side, multiple_of=multiple), expected)
 
 
+@pytest.mark.kernel_only
 def test_makes_no_tensor_for_each_sample():
     batch = [(np.ones(3), GRID.T, np.int8(1), 1, 0.5, True, torch.ones(2), torch.ones(9999))] * 4
     with torch.profiler.profile() as profile:
@@ -438,7 +439,8 @@ BAD_CALLS = [
     (ROWS, {"side": "top"}, ValueError, "side is 'top'; it must be 'left' or 'right'"),
     (ROWS, {"multiple_of": 0}, RuntimeError, "multiple_of is 0; it must be a positive int64"),
     (ROWS, {"multiple_of": 1.5}, RuntimeError, "multiple_of is 1.5; it must be an int"),
-    (ROWS, {"pad": 0, "multiple_of": 2**62}, RuntimeError, "batch[:]['ids']: cannot allocate"),
+    pytest.param(ROWS, {"pad": 0, "multiple_of": 2**62}, RuntimeError, "batch[:]['ids']: cannot allocate",
+                 marks=pytest.mark.kernel_only),
     (ROWS, {"memory_format": "nhwc"}, RuntimeError, "memory_format is 'nhwc'; it must be a torch."),
     ([], {}, IndexError, "batch is empty"),
     ([*ROWS, {}], {}, KeyError, "batch[2] lacks the key 'ids', which batch[0] has"),

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-import torch_ext
 from tests.helpers import ROOT, in_parallel, run_tool
 from tests.opinfos import OPS
 from torch_ext._build import loader, recipe, rules, toolkit
+from torch_ext._integrations import other_devices
 from torch_ext._native import direct
 
 CSRC = ROOT / "csrc"
@@ -60,10 +60,9 @@ def test_glue_compiles_with_cuda():
 def test_cuda_kernels_are_registered_exactly_when_they_were_built():
     built = recipe.read_record(Path(direct.__file__).parent)["gpus"] != recipe.NO_GPUS
     for info in OPS:
-        assert torch._C._dispatch_has_kernel_for_dispatch_key(info.op.name(), "CUDA") == built
-    if not built:
-        with pytest.raises(RuntimeError, match=r"only CPU kernels. To get them, use a CUDA build"):
-            torch_ext.range(3, device="cuda")
+        dump = torch._C._dispatch_dump(info.op.name())
+        assert bool(re.search(r"^CUDA: registered at .*csrc/", dump, re.MULTILINE)) == built
+    assert built == other_devices.HAS_GPU_KERNELS
 
 
 @pytest.fixture

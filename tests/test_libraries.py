@@ -60,6 +60,15 @@ def test_module_takes_the_operators_beside_it(tmp_path):
 
 
 @pytest.mark.slow
+def test_import_after_load_library_takes_a_copy_and_refuses_another_build(tmp_path):
+    copy = Path(shutil.copy(OPERATORS, tmp_path))
+    code = f"import torch; torch.ops.load_library({str(copy)!r}); import torch_ext as x"
+    assert run_python("-c", f"{code}; print(x.range(2))").stdout == "tensor([0, 1])\n"
+    copy.write_bytes(copy.read_bytes() + b"other")
+    assert f"has loaded another build, {copy}. " in run_python("-c", code, check=False).stderr
+
+
+@pytest.mark.slow
 def test_operators_and_their_pool_work_without_python(tmp_path):
     program = build_program(tmp_path / "program", ROOT / "tests/libraries/without_python.cpp")
 

@@ -67,11 +67,13 @@ def test_22_dims_with_distinct_subset_sums_are_written(device):
         torch_ext.array_write(memory.as_strided([2] * 22, strides), t(1), value)
 
 
+@pytest.mark.kernel_only
 def test_ordinary_dims_around_interleaved_ones_add_nothing_to_the_search():
     strides = [stride * 1000 for stride in distinct_subset_sums(20)]
     assert verdict([1000, *[2] * 20, 1000], [sum(strides) + 1000, *strides, 1]) is None
 
 
+@pytest.mark.kernel_only
 def test_few_long_dims_are_decided():
     size = 2**30
     assert verdict([size, size], [size, size + 1]) is None
@@ -94,6 +96,7 @@ def test_views_of_a_dense_tensor_are_never_refused():
     assert verdict([2] * 62, [2**d for d in range(62)]) is None
 
 
+@pytest.mark.kernel_only
 def test_search_stops_at_its_limit_with_the_same_words_on_meta(tmp_path):
     strides = distinct_subset_sums(27)
     size = sum(strides) + 1

@@ -75,6 +75,7 @@ def test_any_steps_give_the_gradients_of_a_list(shape, steps):
     assert gradient(TensorArray(shape)) == gradient([])
 
 
+@pytest.mark.kernel_only  # a `clone` in its place has autograd add in another order
 @pytest.mark.parametrize("shape", [(3, 8), None], ids=str)
 def test_gru_trains_as_with_a_list(shape):
     cell, inputs = torch.nn.GRUCell(4, 8), torch.randn(20, 3, 4)

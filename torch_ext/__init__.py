@@ -37,7 +37,7 @@ from torch_ext._integrations.export import decompositions
 
 _reimport.note_import_finished()
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "TensorArray",

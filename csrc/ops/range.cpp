@@ -69,7 +69,6 @@ at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tenso
           ? *asked_dtype
           : default_range_dtype({start.scalar_type(), end.scalar_type(), step.scalar_type()});
   const at::Device device = asked_device.value_or(bounds_device);
-  if (device.is_cuda()) check_has_kernel(kOp, device);
   if (!has_kernels(device) && !device.is_meta()) {
     return range(start, end, step, dtype, at::Device(at::kCPU)).to(device);
   }

@@ -43,6 +43,7 @@ assert torch_ext.stack([torch_ext.range(10**6)] * 2).sum() == 10**6 * (10**6 - 1
 """
 
 
+@pytest.mark.kernel_only
 def test_size_that_cannot_be_allocated_is_refused_before_any_work():
     run_python("-c", CAPPED)
 
@@ -81,6 +82,7 @@ def growth_over(rounds, calls):
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
 @pytest.mark.slow
+@pytest.mark.kernel_only
 def test_a_million_calls_leak_nothing():
     calls = [
         call(function, *sample.args, **sample.kwargs)
@@ -138,6 +140,7 @@ def lets_another_thread_run(function, args, kwargs):
 
 
 @each_family
+@pytest.mark.kernel_only
 def test_long_calls_release_the_gil(family, set_threads):
     set_threads(1)
     for long_call in family.long_calls(2**21):
@@ -145,5 +148,6 @@ def test_long_calls_release_the_gil(family, set_threads):
         assert any(lets_another_thread_run(*long_call) for _ in range(10)), long_call.function
 
 
+@pytest.mark.kernel_only
 def test_short_call_keeps_the_gil():
     assert not lets_another_thread_run(*call(torch_ext.stack, [t(0)]))

@@ -1,10 +1,13 @@
 """Loads a binary built for this very torch, building one first if there is none."""
 
 import contextlib
+import filecmp
 import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+
+import torch
 
 from torch_ext._build import pruning, recipe, toolkit
 
@@ -45,13 +48,25 @@ def find_or_build() -> Path:
 
 def load() -> ModuleType:
     """Registers the C++ operators and returns the module of direct entry points."""
-    spec = importlib.util.spec_from_file_location("torch_ext._C", find_or_build() / recipe.LIBRARY)
+    folder = find_or_build()
+    _refuse_another_library(folder / recipe.OPERATORS_LIBRARY)
+    spec = importlib.util.spec_from_file_location("torch_ext._C", folder / recipe.LIBRARY)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     with contextlib.suppress(recipe.BuildError):  # an installed binary needs no cache
         pruning.prune(recipe.cache_root())
     return module
+
+
+def _refuse_another_library(ours: Path) -> None:
+    """The module would bind to any loaded library of that name, whatever it was built from."""
+    for path in map(Path, torch.ops.loaded_libraries):
+        if path.name == ours.name and not filecmp.cmp(path, ours, shallow=False):
+            raise ImportError(
+                f"torch_ext needs {ours}, but torch.ops.load_library has loaded another build, "
+                f"{path}. Restart Python, and leave that call out."
+            )
 
 
 def _find(wanted: dict[str, str]) -> Path | None:

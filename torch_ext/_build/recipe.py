@@ -10,6 +10,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -74,7 +75,7 @@ def environment() -> dict[str, str]:
         "cuda": str(torch.version.cuda),
         "cxx11_abi": str(int(torch.compiled_with_cxx11_abi())),
         "python": sysconfig.get_config_var("SOABI"),
-        "libc": os.confstr("CS_GNU_LIBC_VERSION") or "unknown",
+        "libc": " ".join(platform.libc_ver()),
         **({"flags": flags} if (flags := rules.extra_flags()) else {}),
     }
 

@@ -57,6 +57,9 @@ class Leaf(NamedTuple):
             build = self._plan_direct(samples, None, None)
         elif dtype := _NUMPY_DTYPES.get(first.dtype.char):
             build = self._plan_direct(samples, dtype, None)
+            if not build and dtype == torch.uint64 and len(set(map(type, samples))) == 1:
+                # PyTorch takes an array of these, but not the scalars.
+                build = self._plan_finished(torch.from_numpy(sys.modules["numpy"].array(samples)))
         else:
             build = None
         return build or self._plan_finished(errors.call_stock(function, samples, self.path))

@@ -25,8 +25,8 @@ using ElementTypes = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int
 // Converts with masks in place of branches, so that loops vectorise. A NaN becomes quiet, as in the
 // processor's own conversion.
 EXT_PORTABLE float widen(HalfBits value) {
-#ifdef __aarch64__  // compilers vectorise Arm's instruction, though GCC not the one for the way
-                    // back
+#ifdef __aarch64__
+  // Compilers vectorise Arm's instruction for this, though GCC does not for the way back.
   return bits_as<__fp16>(value);
 #else
   constexpr uint32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 23, kQuiet = 1 << 22;
