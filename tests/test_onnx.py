@@ -148,7 +148,9 @@ def test_integer_ranges_over_all_of_int64():
     rng = random.Random(0)
     edges = [x * y + z for x in (0, 2**31, 2**32, 2**63 - 2) for y in (1, -1) for z in (-1, 0, 1)]
     edges += [-(2**63), *(rng.randrange(-(2**63), 2**63) >> rng.randrange(63) for _ in range(8))]
-    rows = [(a, b, c) for a in edges for b in edges for c in edges if c and abs(b - a) < 99 * abs(c)]
+    rows = [
+        (a, b, c) for a in edges for b in edges for c in edges if c and abs(b - a) < 99 * abs(c)
+    ]
     bounds = t(rows).unbind(1)
     assert_same_as_eager(model_of(torch_ext.ranges, *bounds), torch_ext.ranges, *bounds)
 

@@ -4,7 +4,10 @@ import dataclasses
 import functools
 import importlib.util
 import json
+import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,11 +17,12 @@ from benchmarks import harness, measure, report, scaling
 from benchmarks.cases import CASES, array, gather, inputs, shard, stack, unbind
 from benchmarks.sweep import draws, points
 from benchmarks.sweep import report as sweep_report
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, run_python, run_tool, slow
 
 PAGES = [
     x for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in x.read_text()
 ]
+DEPLOYING = ROOT / "docs/deploying.md"
 
 
 @pytest.mark.slow
@@ -26,11 +30,30 @@ def test_demo_agrees_with_stock():
     assert "identical to stock" in run_python("examples/demo.py", PYTHONPATH=ROOT).stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_python_in_the_docs_runs(page):
-    snippets = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def snippets_of(page, language):
+    snippets = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
     assert snippets
-    exec("\n".join(snippets), {})
+    return "\n".join(snippets)
+
+
+@pytest.mark.parametrize(
+    "page", [slow(x) if x == DEPLOYING else x for x in PAGES], ids=lambda page: page.name
+)
+def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(snippets_of(page, "python"), {})
+
+
+@pytest.mark.slow
+def test_commands_for_deploying_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    finished = run_tool(
+        "bash", "-ec", snippets_of(DEPLOYING, "sh"), PATH=path, PYTHONPATH=str(ROOT)
+    )
+    assert "tensors are identical to eager's" in finished.stdout
+    assert "TORCH_EXT_NATIVE is 0" in finished.stderr
 
 
 def test_harness_refuses_to_time_different_results():

@@ -138,7 +138,7 @@ def _add_to_table_of_calls(kernel: Any, op: Any, args: Sequence[Any]) -> None:
     from torch._inductor.ir import ExternKernelNode
     from torch._inductor.virtualized import V
 
-    inputs = GraphModuleSerializer(None, []).serialize_inputs(op, args)  # type: ignore[arg-type]
+    inputs = GraphModuleSerializer(None, []).serialize_inputs(op, args)
     results = [schema.TensorArgument(name=each.get_name()) for each in kernel.outputs]
     outputs = [schema.Argument.create(as_tensors=results)]
     node = schema.Node(target=op.name(), inputs=inputs, outputs=outputs, metadata={})

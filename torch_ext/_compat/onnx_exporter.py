@@ -62,5 +62,5 @@ def resolved_sizes(value: Any) -> dict[str, int | str]:
 
     with private.or_refuse(_REFUSAL):
         fakes = [x for x in tree_leaves(_traced_node(value).meta["val"]) if isinstance(x, Tensor)]
-        sizes = [x for fake in fakes for x in fake.shape if isinstance(x, torch.SymInt)]
+        sizes: list[Any] = [x for fake in fakes for x in fake.shape if isinstance(x, torch.SymInt)]
         return {str(size.node): resolve(size) for size in sizes}

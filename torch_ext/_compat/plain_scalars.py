@@ -29,7 +29,7 @@ def pass_scalars_explicitly() -> None:
                 kernel.unflatten_args = functools.partial(_explicit, schema, kernel.unflatten_args)
             return export(kernel)
 
-        FallbackKernel.export_extern_kernel_node = export_with_scalars  # type: ignore[method-assign,assignment]
+        FallbackKernel.export_extern_kernel_node = export_with_scalars  # type: ignore[method-assign]
 
 
 def _explicit(schema: Sequence[Any], unflatten: Callable[..., Any], *flat: Any) -> Any:

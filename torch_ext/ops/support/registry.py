@@ -24,7 +24,7 @@ class Kind(enum.Enum):
 class Linear(NamedTuple):
     """The derivatives of one call. Neither function may hold a tensor that needs a gradient."""
 
-    index: Tensor  # saved for the backward pass
+    kept: Tensor  # saved for the backward pass
     apply_to: Callable[[Tensor], Tensor]  # takes a tangent
     transpose: Callable[[Tensor, Tensor], Tensor]  # takes a gradient, and the saved index
 

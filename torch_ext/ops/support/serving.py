@@ -15,7 +15,7 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         for name, tensor in named_tensors(operator, args, kwargs):
             check_storage(operator.name_in_errors, name, tensor)
     out = kwargs.get("out")
-    layout = None if out is None else (out.shape, out.stride())
+    layout = () if out is None else (out.shape, out.stride())
     try:
         return operator.decomposition(*args, **kwargs)
     except RuntimeError as error:
