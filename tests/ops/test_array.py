@@ -129,14 +129,10 @@ def test_rows_are_dropped_one_by_one(index):
     assert torch_ext.array_read_rows(array, indices, out_of_range="drop").tolist() == [0, 6]
 
 
-def test_bad_last_row_leaves_every_row_unwritten(implementation):
-    error, words = {
-        "kernel": (IndexError, r"index\[4999\] is 2"),
-        "decomposition": (RuntimeError, "index is outside"),
-    }[implementation]
+def test_bad_last_row_leaves_every_row_unwritten():
     array, index = torch.zeros(5000, 2, 64), torch.ones(5000, dtype=torch.int32)
     index[-1] = 2
-    with pytest.raises(error, match=words):
+    with pytest.raises(IndexError, match=r"index\[4999\] is 2"):
         torch_ext.array_write_rows(array, index, torch.ones(5000, 64))
     assert not array.any()
 

@@ -147,13 +147,9 @@ def test_jagged_ids_compile(kind):
     assert_rows_are_sharded(torch.compile(both_shard_operators, fullgraph=True), JAGGED[kind]())
 
 
-def test_jagged_ids_are_validated_inside_rows(implementation):
-    error, words = {
-        "kernel": (IndexError, r"input\[2\] is 10"),
-        "decomposition": (RuntimeError, "an id is outside"),
-    }[implementation]
+def test_jagged_ids_are_validated_inside_rows():
     for lengths in (None, t([1, 1])):
-        with pytest.raises(error, match=words):
+        with pytest.raises(IndexError, match=r"input\[2\] is 10"):
             both_shard_operators(nested_tensor_from_jagged(t([1, 2, 10]), t([0, 2, 3]), lengths))
 
 
