@@ -47,15 +47,14 @@ def pytest_collection_modifyitems(items):
 def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
         kernel_only = metafunc.definition.get_closest_marker("kernel_only")
-        # Without the library, the operators' own kernels are the decompositions.
-        names = ["kernel", "decomposition"] if HAS_KERNELS and not kernel_only else ["kernel"]
+        names = ["kernel"] if kernel_only else ["kernel"] * HAS_KERNELS + ["decomposition"]
         metafunc.parametrize("implementation", names, indirect=True)
 
 
 @pytest.fixture
 def implementation(request):
     """Runs a test with the kernels, and again with the decompositions in their place."""
-    if request.param == "kernel":
+    if request.param == "kernel" or not HAS_KERNELS:  # the operators are already as asked
         yield request.param
         return
     with decompositions_as_cpu_kernels() as called:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from onnxscript import ir
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -56,7 +57,8 @@ class _Recorder(TorchDispatchMode):
         if rule is None:
             raise NotImplementedError(f"{graph.name}: {func} has no rule in torch_ext/_onnx")
 
-        result = func(*args, **kwargs)
+        # Fake `copy_` asks whether each size is 1 on torch 2.11, and would only return its first.
+        result = args[0] if func is torch.ops.aten.copy_.default else func(*args, **kwargs)
         graph.require_assumptions()
         fakes = tree_leaves(result)
         # The exporter's optimiser and ONNX Runtime both mishandle some shapes that hold a 0.

@@ -68,6 +68,12 @@ def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return torch.where(condition, first, second).view(chosen.dtype)
 
 
+def broadcast(*tensors: Tensor) -> list[Tensor]:
+    """On torch 2.11, `broadcast_tensors` cannot take a size that depends on data."""
+    shape = torch.broadcast_shapes(*(x.shape for x in tensors))
+    return [x.expand(shape) for x in tensors]
+
+
 def dense(tensor: Tensor) -> Tensor:
     """A contiguous form with the very strides of a new tensor, also along dims of size 1."""
     return tensor.reshape(-1).contiguous().view(tensor.shape)

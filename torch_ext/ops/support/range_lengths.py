@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from torch_ext.ops.support.decomposing import broadcast
 from torch_ext.ops.support.exact_reals import exact_product, exact_sum
 from torch_ext.ops.support.primitives import replaceable
 
@@ -77,7 +78,7 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     # An error of 2 outweighs 1/4 as well as any larger one does.
     errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
     margin = [*excess_over(nearest), *(-fraction * x for x in step_parts), -errors[0], -errors[1]]
-    terms = exact_product(torch.stack(torch.broadcast_tensors(*margin)), high[2])
+    terms = exact_product(torch.stack(broadcast(*margin)), high[2])
     step_error = torch.stack(distance).unsqueeze(1) * -errors[2]
     is_past = _is_sum_positive(torch.cat([*terms, step_error])).any(0)
 

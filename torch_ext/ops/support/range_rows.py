@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.ops.support import bounds, checks
-from torch_ext.ops.support.decomposing import element_is, number_text, require
+from torch_ext.ops.support.decomposing import broadcast, element_is, number_text, require
 from torch_ext.ops.support.exact_reals import multiply_add
 from torch_ext.ops.support.range_lengths import MAX_LENGTH, integer_lengths, real_lengths
 
@@ -32,7 +32,7 @@ class CheckedRows:
         if not integral:
             _check_has_float64(op, self.device)
         self.named = list(zip(names, given, strict=True))
-        columns = torch.broadcast_tensors(*(x.reshape(-1).to(self.device) for x in given))
+        columns = broadcast(*(x.reshape(-1).to(self.device) for x in given))
         start, end, step = (self._checked(*each) for each in enumerate(columns))
 
         is_zero = (step if integral else step.double()) == 0
