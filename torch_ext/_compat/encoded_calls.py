@@ -8,6 +8,8 @@ written, so it changes no graph. It serves:
 - A `Scalar` that is infinite, NaN, complex, symbolic or beyond int64. AOTInductor's table of calls
   is JSON, which has no such number, and `cpp_wrapper` writes bad C++ for some.
 - An empty list, which AOTInductor passes as `None`.
+- On torch 2.11, an optional list, which `cpp_wrapper` refuses, and a dtype or a memory format,
+  which AOTInductor passes as another.
 - A `Device`, which AOTInductor replaces by the model's, and for which `cpp_wrapper` has bad C++.
 
 Needed on torch 2.11 to 2.16. To see whether a kind of argument still needs it, have
@@ -90,7 +92,9 @@ def _can_be_passed(value: Any, argument: Any) -> bool:
     from torch._inductor.virtualized import V
 
     if isinstance(value, (list, tuple)):
-        return len(value) > 0
+        return len(value) > 0 and not isinstance(argument.type, torch.OptionalType)
+    if isinstance(value, (torch.dtype, torch.memory_format)):
+        return False
     if isinstance(value, torch.device):
         return V.graph.aot_mode and value.type == V.graph.device_type
     if isinstance(value, int):

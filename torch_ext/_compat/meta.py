@@ -9,6 +9,7 @@ from typing import Any
 
 from torch_ext._compat import (
     cache_key,
+    checked_calls,
     cuda_graphs,
     encoded_calls,
     in_place,
@@ -34,6 +35,7 @@ def readies_compiler(meta_kernel: Callable[..., Any]) -> Callable[..., Any]:
             encoded_calls.encode_calls_that_cannot_be_passed()
             plain_scalars.pass_scalars_explicitly()
             stable_calls.avoid_the_stable_dispatcher()
+            checked_calls.check_the_status_of_calls()
             list_of_one.unpack_lists_of_one()
             written_buffers.keep_written_buffers_variable()
         return meta_kernel(*args, **kwargs)
