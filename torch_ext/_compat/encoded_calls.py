@@ -124,18 +124,20 @@ def _write_encoded_call(kernel: Any, wrapper: Any, values: Sequence[Any]) -> Non
     ]
     tensors = [each for each in tree_leaves(values) if isinstance(each, IRNode)]
     call = torch.ops.ext_aoti.call.default
+    # Since torch 2.16, the kernel itself stands for an only result.
+    outputs = kernel.codegen_outputs() if hasattr(kernel, "codegen_outputs") else kernel.outputs
 
     kernel.codegen_comment(wrapper)
     if V.graph.aot_mode:
-        _add_to_table_of_calls(kernel, call, (op.name(), tensors, [0] * len(words)))
+        _add_to_table_of_calls(kernel, call, (op.name(), tensors, [0] * len(words)), outputs)
     arguments = [op.name(), tensors, words]
     wrapper.generate_fallback_kernel_with_runtime_lookup(
-        kernel.get_name(), f"torch.ops.{call}", None, call, arguments, kernel.outputs
+        kernel.get_name(), f"torch.ops.{call}", None, call, arguments, outputs
     )
     kernel.codegen_unbacked_symbol_defs(wrapper)
 
 
-def _add_to_table_of_calls(kernel: Any, op: Any, args: Sequence[Any]) -> None:
+def _add_to_table_of_calls(kernel: Any, op: Any, args: Any, outputs: Sequence[Any]) -> None:
     """A package's table counts only the ints of a call. The generated code has their values."""
     from torch._export.serde import schema
     from torch._export.serde.serialize import GraphModuleSerializer
@@ -143,9 +145,9 @@ def _add_to_table_of_calls(kernel: Any, op: Any, args: Sequence[Any]) -> None:
     from torch._inductor.virtualized import V
 
     inputs = GraphModuleSerializer(None, []).serialize_inputs(op, args)
-    results = [schema.TensorArgument(name=each.get_name()) for each in kernel.outputs]
-    outputs = [schema.Argument.create(as_tensors=results)]
-    node = schema.Node(target=op.name(), inputs=inputs, outputs=outputs, metadata={})
+    results = [schema.TensorArgument(name=each.get_name()) for each in outputs]
+    returned = [schema.Argument.create(as_tensors=results)]
+    node = schema.Node(target=op.name(), inputs=inputs, outputs=returned, metadata={})
     V.extern_kernel_nodes.append(ExternKernelNode(name=kernel.get_name(), node=node))
 
 
