@@ -182,12 +182,12 @@ def test_python_float_is_not_rounded_to_float32():
 # Dtypes
 
 
-def test_float64_is_cast_by_way_of_float32_as_in_pytorch():
+def test_float64_is_cast_by_way_of_float32():
     def narrow(x):
         return [torch_ext.stack([x], dtype=dtype) for dtype in (torch.half, torch.bfloat16)]
 
     near_ties = t([1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40], dtype=torch.double)
-    assert_same_as_eager(model_of(narrow, near_ties), narrow, near_ties)
+    assert_same_bits(model_of(narrow, near_ties)(near_ties), narrow(near_ties.float()))
 
 
 @pytest.mark.parametrize(

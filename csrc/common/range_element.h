@@ -45,7 +45,7 @@ EXT_PORTABLE HalfBits round_to_half(float value) {
   return static_cast<HalfBits>(((bits >> 16) & 0x8000) | rounded);
 }
 
-// Casts as Tensor.to does on the CPU, which converts to the 16-bit floats by way of float.
+// Converts to the 16-bit floats by way of float, as the contract says.
 template <class Out, class In>
 EXT_PORTABLE Out cast_element(In value) {
   if constexpr (std::is_same_v<Out, HalfBits>) {

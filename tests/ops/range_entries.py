@@ -60,7 +60,9 @@ def range_oracle(start, end, step, *, dtype=None):
     values = [float(first + i * stride) for i in range(range_length(start, end, step))]
     if values:
         values[0] = 0.0 * step.item() + start.item()  # a Fraction has no -0.0
-    return torch.tensor(values, dtype=torch.double).to(dtype)
+    return torch.tensor(values, dtype=torch.float if dtype.itemsize == 2 else torch.double).to(
+        dtype
+    )
 
 
 def range_samples(dtype, layout, fill):

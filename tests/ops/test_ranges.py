@@ -184,3 +184,11 @@ RuntimeError: ext::ranges: output_size is 4; it must be at least 5
 RuntimeError: ext::ranges: steps[1] is 0; it must be positive or negative
 RuntimeError: ext::ranges: ends is '5'; it must be an int, a float or a tensor""",
     )
+
+
+@pytest.mark.parametrize(("dtype", "half_step"), [(torch.half, 2**-11), (torch.bfloat16, 2**-8)])
+def test_element_and_fill_are_rounded_by_way_of_float32(dtype, half_step):
+    past_a_tie = 1 + half_step + 2**-40
+    starts = t([past_a_tie], dtype=torch.double)
+    values, _ = torch_ext.ranges(starts, 2, output_size=2, fill=past_a_tie, dtype=dtype)
+    assert values.tolist() == [1, 1]

@@ -136,7 +136,7 @@ def _decompose_range(
     if device is not None and device.type == "meta":
         return torch.empty(length, dtype=rows.dtype, device=device)
     values = elements(rows.starts, rows.steps, torch.arange(length, device=rows.device))
-    return values.to(rows.dtype).to(device or rows.device)
+    return rows.cast(values).to(device or rows.device)
 
 
 register(

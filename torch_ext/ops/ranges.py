@@ -181,7 +181,7 @@ def _decompose_ranges(
     positions = torch.arange(output_size, device=rows.device)
     row = ragged.offsets_reached(offsets[1:], output_size)  # one past the rows for the tail
     firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
-    values = elements(firsts, strides, positions - offsets[row]).to(rows.dtype)
+    values = rows.cast(elements(firsts, strides, positions - offsets[row]))
     element = fills.as_element(fill, rows.dtype)
     return values.masked_fill(positions >= offsets[-1], element), offsets
 

@@ -111,7 +111,9 @@ def _decompose_unbind(self: Tensor, dim: int = 0) -> list[Tensor]:
 
 
 def _decompose_unbind_copy(self: Tensor, dim: int = 0) -> list[Tensor]:
-    _check_room("ext::unbind_copy", self, dim, self.numel() * self.element_size() * int(self.is_cpu))
+    _check_room(
+        "ext::unbind_copy", self, dim, self.numel() * self.element_size() * int(self.is_cpu)
+    )
     views = self.unbind(dim)
     return [view.clone(memory_format=torch.contiguous_format) for view in views]
 

@@ -30,7 +30,7 @@ std::optional<Integer> as_integer(const at::Scalar& number) {
   return real < 0 ? narrow(static_cast<int64_t>(real)) : narrow(static_cast<uint64_t>(real));
 }
 
-// Rounds as Tensor.to does, which reaches the narrow types by way of float.
+// Reaches the narrow types by way of float, as the contract says.
 template <class Real>
 std::optional<Real> as_real(const at::Scalar& number) {
   using Limits = std::numeric_limits<Real>;

@@ -1,5 +1,6 @@
 """A `fill` argument. Its check is worded as in `csrc/ops/support/fills.cpp`."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -79,4 +80,6 @@ def as_element(fill: Any, dtype: torch.dtype) -> Any:
     largest = torch.finfo(dtype).max
     if largest < abs(fill) < math.inf:
         return math.copysign(largest, fill)
+    if isinstance(fill, float) and dtype.to_real().itemsize < 4:
+        return ctypes.c_float(fill).value  # as the kernels round; torch 2.16 would round just once
     return float(fill) if fill >= 2**63 else fill

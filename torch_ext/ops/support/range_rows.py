@@ -52,6 +52,10 @@ class CheckedRows:
         fit = (self._fits(self.starts) & self._fits(last)) | (counts == 0)
         require(fit, f"{op}: an element does not fit the dtype", partial(self._misfit, last))
 
+    def cast(self, values: Tensor) -> Tensor:
+        """To a 16-bit float by way of float32, as the kernels do. torch 2.16 rounds just once."""
+        return (values.float() if self.dtype.itemsize == 2 else values).to(self.dtype)
+
     def _checked(self, which: int, column: Tensor) -> Tensor:
         op = self.op
         if not column.is_floating_point():
@@ -71,7 +75,7 @@ class CheckedRows:
 
     def _fits(self, values: Tensor) -> Tensor:
         if self.dtype.is_floating_point:
-            return values.to(self.dtype).isfinite()
+            return self.cast(values).isfinite()
         limits = torch.iinfo(self.dtype)
         below = values < -float(limits.min) if values.is_floating_point() else values <= limits.max
         return (values >= limits.min) & below
