@@ -1,6 +1,7 @@
 // `ext_aoti::call` calls an operator whose arguments Inductor's generated C++ cannot pass, such as
 // a fill of -inf. They arrive as tensors and 64-bit words, which it can pass.
-// torch_ext/_compat/encoded_calls.py writes the words. Packages store them, so the format is fixed.
+// torch_ext/_compat/generated_cpp/encoded_calls.py writes the words. Packages store them, so the
+// format is fixed.
 #include <torch/library.h>
 
 #include <bit>

@@ -6,6 +6,7 @@ instruction sets need, and leaves a stale lock when killed.
 """
 
 import contextlib
+import glob
 import hashlib
 import importlib.metadata
 import json
@@ -148,9 +149,17 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
 
 
 def _read_sources(sources: Path) -> dict[str, bytes]:
-    suffixes = (".cpp", ".h", ".cu", ".cuh")
-    paths = sorted(path for path in sources.rglob("*") if path.suffix in suffixes)
-    return {path.relative_to(sources).as_posix(): path.read_bytes() for path in paths}
+    return read_files(sources, (".cpp", ".h", ".cu", ".cuh"))
+
+
+def read_files(folder: Path, suffixes: tuple[str, ...]) -> dict[str, bytes]:
+    """By relative path. Every import does this, and `pathlib` would more than double its time."""
+    files = {}
+    for name in sorted(glob.glob("**/*.*", root_dir=folder, recursive=True)):
+        if name.endswith(suffixes):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                files[name] = file.read()
+    return files
 
 
 def _write_if_changed(path: Path, content: bytes) -> None:

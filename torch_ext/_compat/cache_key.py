@@ -16,8 +16,8 @@ def _hash_sources() -> str:
     """The binary's record already has a hash of the C++ ones."""
     record = recipe.read_record(Path(direct.__file__).parent) if HAS_KERNELS else None
     digest = hashlib.sha256((record or {}).get("sources", "").encode())
-    for path in sorted(loader.PACKAGE.rglob("*.py")):
-        digest.update(f"\0{path.relative_to(loader.PACKAGE)}\0".encode() + path.read_bytes())
+    for name, text in recipe.read_files(loader.PACKAGE, (".py",)).items():
+        digest.update(f"\0{name}\0".encode() + text)
     return digest.hexdigest()[:16]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch.fx.traceback
 from torch.fx import Node
 
-from torch_ext._compat import aliasing, encoded_calls, patterns, private
+from torch_ext._compat import aliasing, patterns, private
 from torch_ext._compat.twins import Twin, Window
 
 _COPIED = "compiled writes go through a copy of the array"
@@ -28,7 +28,6 @@ _waiting: list[Twin] = []
 def lower_in_place(twin: Twin) -> None:
     _twins[twin.op] = twin
     _waiting.append(twin)
-    encoded_calls.encode_calls_of(twin)
     patterns.rewrite_around(twin.op, _make_room)
 
 

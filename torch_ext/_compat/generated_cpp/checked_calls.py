@@ -6,7 +6,6 @@ Needed on torch 2.11, and not on 2.13 or 2.16. To tell, run `tests/contract/test
 it. Without the hook there is a warning.
 """
 
-import functools
 from typing import Any
 
 from torch_ext._compat import private
@@ -14,7 +13,6 @@ from torch_ext._compat import private
 _UNCHECKED = "aoti_torch_proxy_executor_call_function("
 
 
-@functools.cache
 def check_the_status_of_calls() -> None:
     with private.or_warn("an AOTInductor package may go on after a bad id or index"):
         from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu

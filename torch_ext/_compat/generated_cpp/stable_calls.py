@@ -8,12 +8,9 @@ Needed on torch 2.11 to 2.16. To tell, run `tests/contract/test_aoti.py` without
 hook there is a warning, and those faults return.
 """
 
-import functools
-
 from torch_ext._compat import private
 
 
-@functools.cache
 def avoid_the_stable_dispatcher() -> None:
     with private.or_warn("under cpp_wrapper its errors may lose their text, and calls may fail"):
         from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu

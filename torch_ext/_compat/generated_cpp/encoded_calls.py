@@ -19,7 +19,6 @@ a warning, and such a call fails to compile or raises.
 
 import dataclasses
 import enum
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -29,10 +28,9 @@ import torch
 
 from torch_ext._compat import private
 from torch_ext._compat.twins import Twin
+from torch_ext._compat.writes import TWINS
 
 _FAILS = "some of its calls fail under AOTInductor and cpp_wrapper"
-
-_twins: dict[Any, Twin] = {}
 
 
 class _Tag(enum.IntEnum):
@@ -52,11 +50,10 @@ class _Word:
         return f"static_cast<int64_t>({self.code})"
 
 
-def encode_calls_of(twin: Twin) -> None:
-    _twins[twin.op] = twin
+def _twin_of(op: Any) -> Twin | None:
+    return next((twin for twin in TWINS if twin.op is op), None)
 
 
-@functools.cache
 def encode_calls_that_cannot_be_passed() -> None:
     if hasattr(torch.ops.ext_aoti, "call"):  # it comes with the kernels
         with private.or_warn(_FAILS):
@@ -74,7 +71,7 @@ def _wrap_codegen() -> None:
         if V.graph.cpp_wrapper and op.namespace == "ext":
             with private.or_refuse(_FAILS):
                 values = _arguments(kernel)
-                if op in _twins or not all(map(_can_be_passed, values, op._schema.arguments)):
+                if _twin_of(op) or not all(map(_can_be_passed, values, op._schema.arguments)):
                     return _write_encoded_call(kernel, wrapper, values)
         return codegen(kernel, wrapper)
 
@@ -111,7 +108,7 @@ def _write_encoded_call(kernel: Any, wrapper: Any, values: Sequence[Any]) -> Non
 
     op = kernel.op_overload
     windows: dict[int, Any] = {}
-    if twin := _twins.get(op):
+    if twin := _twin_of(op):
         op, (windows, values) = twin.write, twin.split(values)
     words = [
         _Word(int(word) if isinstance(word, _Tag) else word)

@@ -6,7 +6,6 @@ Needed on torch 2.11 and 2.13, and not on 2.16. To tell, run `tests/contract/tes
 it. Without the hook there is a warning.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ import torch
 from torch_ext._compat import private
 
 
-@functools.cache
 def unpack_lists_of_one() -> None:
     with private.or_warn("under cpp_wrapper a call that returns a list of one may crash"):
         from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu

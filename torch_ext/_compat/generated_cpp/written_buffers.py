@@ -7,7 +7,6 @@ Needed on torch 2.11 and 2.13, and not on 2.16. To tell, run `tests/contract/tes
 it. Without the hook there is a warning.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ from torch.fx import Node
 from torch_ext._compat import loops, private
 
 
-@functools.cache
 def keep_written_buffers_variable() -> None:
     with private.or_warn("AOTInductor may ignore writes to a module's buffer of one element"):
         from torch._inductor.fx_passes.joint_graph import UniformValueConstantFolder as Folder

@@ -16,7 +16,6 @@ import torch
 from torch_ext._compat import private
 
 
-@functools.cache
 def pass_scalars_explicitly() -> None:
     with private.or_warn("a default or boolean fill may fail under AOTInductor"):
         from torch._inductor.ir import FallbackKernel
