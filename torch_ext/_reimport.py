@@ -15,7 +15,8 @@ _FIRST_IMPORT = "_torch_ext_first_import"
 
 
 def _our_modules() -> dict[str, ModuleType]:
-    return {name: x for name, x in sys.modules.copy().items() if name.split(".")[0] == "torch_ext"}
+    modules = sys.modules.copy()
+    return {x: modules[x] for x in modules if x.startswith("torch_ext.") or x == "torch_ext"}
 
 
 def note_operators_registered() -> None:
