@@ -8,7 +8,7 @@ from torch import tensor as t
 
 import torch_ext
 from tests.helpers import LOOPS_CAN_WRITE, ROOT, run_python
-from torch_ext._compat import cache_key, loops
+from torch_ext._compat import cache_key, loops, private
 
 UNCACHED = {"TORCHINDUCTOR_FX_GRAPH_CACHE": 0, "TORCHINDUCTOR_AUTOGRAD_CACHE": 0}
 
@@ -72,17 +72,101 @@ def test_lost_private_name_warns_once_or_refuses(names, outcome, warnings):
     assert all(any(warning in line for line in said) for warning in warnings)
 
 
+# Follows HIDING's hook, and prints which ways of compiling a write are refused.
+EACH_COMPILER = """
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, index):
+        torch_ext.array_write(self.count, index, self.count[0] + 1, out_of_range="drop")
+        return self.count + 0
+
+def loop(index):
+    def body(step):
+        counter(index)
+        return (step + 1,)
+    return torch.while_loop(lambda step: step < 1, body, (index * 0,))[0]
+
+def package(index):
+    program = torch.export.export(Counter(), (index,))
+    path = torch._inductor.aoti_compile_and_package(program)
+    return torch._inductor.aoti_load_package(path)(index)
+
+counter = Counter()
+for name, run in {
+    "aot_eager": torch.compile(Counter(), backend="aot_eager"),
+    "inductor": torch.compile(Counter()),
+    "loop": torch.compile(loop, fullgraph=True),
+    "cpp_wrapper": torch.compile(Counter(), options={"cpp_wrapper": True}),
+    "package": package,
+}.items():
+    torch.compiler.reset()
+    try:
+        with torch.no_grad():
+            assert run(torch.tensor(0)) == 1
+    except Exception as error:
+        assert "has changed a private API" in str(error), error
+        print(name)
+"""
+
+
+@pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
+@pytest.mark.parametrize(
+    ("name", "refused"),
+    [
+        ("post_grad", ["inductor", "loop", "cpp_wrapper", "package"]),
+        ("ir", ["loop"]),
+        ("UniformValueConstantFolder", ["package"]),
+        ("CppWrapperCpu", ["cpp_wrapper", "package"]),
+    ],
+)
+@pytest.mark.slow
+def test_lost_patch_refuses_just_the_graphs_that_could_be_wrong(name, refused):
+    program = HIDING.partition("import torch.distributed")[0] + EACH_COMPILER
+    assert run_python("-c", program, name, **UNCACHED).stdout.split() == refused
+
+
+@pytest.mark.parametrize("guard", [private.or_warn, private.or_refuse])
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        (lambda: None + 1, TypeError),
+        (lambda: torch_ext.cat(), TypeError),
+        (lambda: len(1, 2), TypeError),
+        (lambda: None.shape, AttributeError),
+        (lambda: loops.misspelt, AttributeError),
+    ],
+)
+def test_our_own_fault_is_not_blamed_on_torch(guard, fault, kind):
+    with pytest.raises(kind), guard("it cannot go on"):
+        fault()
+
+
+@pytest.mark.parametrize("change", [lambda: torch.fx.gone, lambda: torch.fx.map_arg(gone=1)])
+def test_name_or_argument_that_is_gone_is_blamed_on_torch(change):
+    with pytest.raises(RuntimeError, match="has changed a private API"), private.or_refuse("no"):
+        change()
+
+
 @pytest.mark.slow
 def test_compiling_stock_code_installs_nothing():
     program = """
 import torch, torch_ext
 from torch._inductor import ir, lowering, utils
+from torch._inductor.fx_passes import post_grad
+torch_ext.stack([torch.ones(1, device="meta")])
 torch.compile(torch.neg)(torch.ones(1))
 ours = [op for op in lowering.lowerings if getattr(op, "namespace", None) == "ext"]
 print(ours, ir.WhileLoop.create.__module__, utils.is_cudagraph_unsafe_fx_node.__module__)
+print(repr(torch.compiler.config.cache_key_tag), post_grad.reinplace_inplaceable_ops.__module__)
 """
     printed = run_python("-c", program, **UNCACHED).stdout
-    assert printed.strip() == "[] torch._inductor.ir torch._inductor.utils"
+    assert printed.splitlines() == [
+        "[] torch._inductor.ir torch._inductor.utils",
+        "'' torch._inductor.fx_passes.reinplace",
+    ]
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Importing the package is light, works in any order, and can be repeated."""
 
+import builtins
 import shutil
 
 import pytest
@@ -70,6 +71,41 @@ def test_integrations_work_in_either_order(imports):
 def test_asking_whether_dtensor_exists_does_not_use_up_the_wait():
     ask = "import torch_ext, importlib.util; importlib.util.find_spec('torch.distributed.tensor')"
     run_python("-c", ask + INTEGRATIONS.partition("jagged")[0])
+
+
+def test_star_import_hides_no_builtin():
+    names = {}
+    exec("from torch_ext import *", names)
+    assert "stack" in names and not names.keys() & vars(builtins).keys()
+
+
+def test_import_leaves_other_finders_and_their_loaders_working():
+    program = """
+import importlib.machinery, sys, torch
+
+class OldFinder:
+    def find_module(self, name, path=None):
+        return None
+
+class OneLoaderForAll(importlib.machinery.SourceFileLoader):
+    def get_filename(self, name):
+        return paths[name]
+
+    def find_spec(self, name, path=None, target=None):
+        if name.startswith("torch.distributed.tensor"):
+            spec = importlib.machinery.PathFinder.find_spec(name, path)
+            paths[name], spec.loader = spec.origin, self
+            return spec
+
+paths, loader = {}, OneLoaderForAll("", "")
+sys.meta_path[:0] = [OldFinder(), loader]
+import torch_ext
+assert torch.compiler.config.cache_key_tag == ""
+"""
+    check = (
+        "assert torch.distributed.tensor.__loader__ is loader and 'exec_module' not in vars(loader)"
+    )
+    run_python("-c", program + INTEGRATIONS.partition("jagged")[0] + check)
 
 
 AGAIN = """

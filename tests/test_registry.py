@@ -67,7 +67,7 @@ def test_kind_follows_from_the_schema():
 def test_integrations_and_hooks_name_no_operator():
     names = "|".join({op._opname for op in OPERATORS})
     folders = (ROOT / "torch_ext/_integrations", ROOT / "torch_ext/_compat")
-    code = "".join(path.read_text() for folder in folders for path in folder.glob("*.py"))
+    code = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
     assert code and re.findall(rf"(?:\b_?ext\.|ext::)(?:{names})\b", code) == []
 
 

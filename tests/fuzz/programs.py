@@ -1,4 +1,4 @@
-"""Draws a program that mixes our operators with stock views, copies and writes.
+"""Draws a program that mixes our operators with stock views, copies, writes and moves.
 
 It is Python source over `ops`, which is either torch_ext or `stock_ops`. Each line is run as it
 is drawn, so the next can be fitted to the shapes so far.
@@ -59,17 +59,18 @@ class Program:
 def draw_program(seed):
     rng = random.Random(seed)
     shapes = [[rng.randint(2, 5) for _ in range(rng.randint(2, 3))] for _ in range(2)]
+    if rng.random() < 0.5:
+        shapes[1] = shapes[0]  # so that one input can be a backup of the other
     layouts = rng.choices(list(LAYOUTS), [4, 1, 1], k=2)
     program = Program(rng.choice([torch.float] * 3 + [torch.int32, torch.half]), shapes, layouts)
     writer = _Writer(rng, program)
+    anywhere = [writer.view, writer.stock_write, *[writer.copy, writer.move] * 2]
     for _ in range(rng.randint(1, 3)):
         for _ in range(rng.randint(0, 3)):
-            writer.try_step(
-                rng.choice([writer.view] * 3 + [writer.copy] * 2 + [writer.stock_write])
-            )
+            writer.try_step(rng.choice([writer.view] * 2 + anywhere))
         writer.try_step(writer.write)
-    for _ in range(rng.randint(0, 2)):
-        writer.try_step(rng.choice([writer.view, writer.copy, writer.copy, writer.stock_write]))
+    for _ in range(rng.randint(0, 3)):
+        writer.try_step(rng.choice(anywhere))
     returned = rng.sample(writer.names, min(len(writer.names), rng.randint(1, 3)))
     returned = [name + rng.choice(["", "", " + 3", ".clone()"]) for name in returned]
     program.lines.append(f"return {', '.join(returned)}, slot + 1")
@@ -79,13 +80,15 @@ def draw_program(seed):
 class _Writer:
     def __init__(self, rng, program):
         self.rng, self.program, self.names = rng, program, ["a", "b"]
+        self.written = ["a"]  # the latest, which a move favours
         arguments = zip(PARAMETERS.split(", "), program.inputs()[0], strict=True)
         self.values = {"torch": torch, "ops": torch_ext, **dict(arguments)}
 
     def try_step(self, step):
         """Adds a line about a tensor, most often a recent one, unless eager code refuses it."""
         for _ in range(8):
-            x = self.rng.choice(self.names + self.names[-1:] * len(self.names))
+            favoured = self.written if step == self.move else self.names[-1:]
+            x = self.rng.choice(self.names + favoured * len(self.names))
             tensor = self.values[x]
             if tensor.dim() == 0:
                 continue
@@ -94,8 +97,9 @@ class _Writer:
                 result = eval(line, self.values)
             except (RuntimeError, IndexError, ValueError):
                 continue
-            if step in (self.write, self.stock_write):
+            if step in (self.write, self.stock_write, self.move):
                 self.program.lines.append(line)
+                self.written = [x]
                 return
             if 0 < result.numel() <= MOST_ELEMENTS:
                 self.names.append(name := f"v{len(self.names)}")
@@ -152,6 +156,27 @@ class _Writer:
                 f"{x}.add_(1)",
                 f"{x}.copy_({y} + 2)",
                 f"{x}.index_fill_({d}, slots[:1] % {x}.shape[{d}], 7)",
+            ]
+        )
+
+    def move(self, x, d):
+        """A stock write that reorders, shifts or backs up what `x` holds."""
+        y, size, before = self.like(x, self.values[x].shape), f"{x}.shape[{d}]", ":, " * d
+        order = f"((torch.arange({size}) + slot) % {size})"
+        earlier, later = f"{x}[{before}:-1]", f"{x}[{before}1:]"
+        ending = self.rng.choice([".clone()", " + 1"])
+        reorders = [f"{x}[{before}{order}]", f"{x}.index_select({d}, {order})", f"{x}.flip({d})"]
+        return self.rng.choice(
+            [
+                *(f"{x}.copy_({reordered})" for reordered in reorders),
+                f"{x}.copy_({x}.transpose(0, -1){ending})",
+                f"{x}.index_copy_({d}, {order}, {x}{ending})",
+                f"{x}.copy_({x}.roll(1, {d}))",
+                f"{later}.copy_({earlier}{ending})",
+                f"{earlier}.copy_({later}{ending})",
+                *[f"{y}.copy_({x})", f"{x}.copy_({y})"] * 2,
+                f"{y}[:].copy_({x}[:])",
+                f"{y}[-1].copy_({x}[0].clone())",
             ]
         )
 

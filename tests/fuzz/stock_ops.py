@@ -1,5 +1,7 @@
 """What a user would write without torch_ext, for the calls that `programs.py` draws."""
 
+import types
+
 import torch
 
 range = torch.arange
@@ -51,3 +53,19 @@ def array_gather(array, index, dim, out_of_range="error"):
 def array_scatter(array, index, values, dim, out_of_range="error"):
     for each, value in zip(index.unbind(-1), values.clone().unbind(dim), strict=True):
         array_write(array, each, value, dim)
+
+
+def _skip(*args, **kwargs):
+    pass
+
+
+def _unless_out(join):
+    return lambda tensors, dim, out=None: join(tensors, dim) if out is None else None
+
+
+# For a program with our operators taken out: its writes do nothing, and the rest are stock's.
+WITHOUT_WRITES = types.SimpleNamespace(
+    **globals()
+    | dict.fromkeys(["array_write", "array_write_rows", "array_scatter"], _skip)
+    | {"stack": _unless_out(stack), "cat": _unless_out(cat)}
+)

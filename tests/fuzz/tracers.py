@@ -1,12 +1,14 @@
 """Runs one generated program eagerly and through a tracer. The two must agree.
 
-A difference is excused only if the same program on stock operators has it too.
+A difference is excused only if it remains with our operators taken out, and an exception only if
+the same program on stock operators raises the same one.
 """
 
 import collections
 import contextlib
 import itertools
 import logging
+import re
 import warnings
 
 import torch
@@ -32,16 +34,29 @@ def check_programs(seeds):
     for seed in seeds:
         program, variant = draw_program(seed), VARIANTS[seed % len(VARIANTS)]
         ours = _first_difference(program, torch_ext, *variant)
-        stock = ours and _first_difference(program, stock_ops, *variant)
-        if ours and (stock is None or stock[0] != ours[0]):
+        if ours and not _is_excused(ours, program, variant):
             inference, calls, dynamic, tracer = variant
             setting = f"{tracer}, {dynamic=}, {inference=}, {calls=}, {program.dtype}"
             inputs = f"{program.shapes}, {program.layouts}"
             raise AssertionError(
-                f"seed {seed}: {setting}, {inputs}\n{program.source()}ours: {ours}\nstock: {stock}"
+                f"seed {seed}: {setting}, {inputs}\n{program.source()}ours: {ours}"
             )
         outcomes[variant[-1], "excused" if ours else "right"] += 1
     return outcomes
+
+
+def _is_excused(ours, program, variant):
+    kind, details = ours
+    if kind == "error":
+        stock = _first_difference(program, stock_ops, *variant)
+        return stock is not None and _cause(stock[1]) == _cause(details)
+    remaining = _first_difference(program, stock_ops.WITHOUT_WRITES, *variant)
+    return remaining is not None and remaining[0] == kind
+
+
+def _cause(details):
+    """An error's type and first lines, less the numbers that name its nodes and symbols."""
+    return re.sub(r"\d+", "", "\n".join(details.splitlines()[:2]))
 
 
 def _first_difference(program, ops, inference, calls, dynamic, tracer):

@@ -25,7 +25,7 @@ def claim_for_overwriting(write: Node, bases: Sequence[Node], new_outputs: Seque
     `new_outputs` are the graph's outputs that must not share an input's memory.
     """
     pairs = _with_results(write, bases)
-    if len(set(map(_root, bases))) < len(bases):
+    if len(set(map(root_of, bases))) < len(bases):
         return False
     if not all(_may_overwrite(write, base, results, new_outputs) for base, results in pairs):
         return False
@@ -35,9 +35,7 @@ def claim_for_overwriting(write: Node, bases: Sequence[Node], new_outputs: Seque
     return True
 
 
-def make_room(
-    writes: Sequence[Node], bases_of: Callable[[Node], Sequence[Node]], new_outputs: Sequence[Any]
-) -> None:
+def make_room(writes: Sequence[Node], bases_of: Callable[[Node], Sequence[Node]]) -> None:
     """Rewrites a functional graph so that `writes`, in order, can overwrite their bases.
 
     Inductor sinks each node to its first use, and drops the copies that a program makes before or
@@ -47,18 +45,16 @@ def make_room(
     for write in writes:
         for base, results in _with_results(write, bases_of(write)):
             _copy_views_back(write, base)
-            root = _root(base)
+            root = root_of(base)
             # A base that is a view may be much smaller than what its readers need.
             is_whole = base is root or _OVERWRITES in base.meta
             is_written_input = is_whole and _changes_input(write, root)
             for old, reader in _later_readers(_sharers(root), write):
                 if not _hoist(reader, write) and is_written_input and _hoist(old, write):
-                    _give_a_copy(reader, old, before=write)
+                    give_a_copy(reader, old, before=write)
             if not is_written_input:
                 continue
             for result in results:
-                for output in set(_sharers(result)).intersection(new_outputs):
-                    _give_a_copy(write.graph.output_node(), output, before=output.next)
                 result.meta[_OVERWRITES] = base
                 marked.append(result)
     for result in marked:
@@ -70,21 +66,21 @@ def _copy_views_back(write: Node, base: Node) -> None:
 
     Inductor would run a later stock write in place on that view, and convert its values.
     """
-    if _root(base).meta["val"].dtype == base.meta["val"].dtype:
+    if root_of(base).meta["val"].dtype == base.meta["val"].dtype:
         return
     for view in _sharers(write):
         if view.target is _aten.view.dtype:
             for reader in list(view.users):
-                _give_a_copy(reader, view, before=view.next)
+                give_a_copy(reader, view, before=view.next)
 
 
 def _changes_input(write: Node, root: Node) -> bool:
     """If not, the program writes a copy of the input, and an error must leave the input alone."""
-    write_back = _write_back(root)
-    return write_back is not None and write in _needed_since(write, write_back)
+    write_back = write_back_of(root)
+    return write_back is not None and write in needed_since(write, write_back)
 
 
-def _needed_since(start: Node, node: Node) -> set[Node]:
+def needed_since(start: Node, node: Node) -> set[Node]:
     """`node` and all that it is computed from, as far back as `start`."""
     needed, waiting = set(), [node]
     while waiting:
@@ -97,7 +93,7 @@ def _needed_since(start: Node, node: Node) -> set[Node]:
 
 def _hoist(node: Node, write: Node) -> bool:
     """Moves `node`, and what it needs, to before `write`, unless it cannot run there."""
-    needed = _needed_since(write, node)
+    needed = needed_since(write, node)
     if write in needed or any(each.is_impure() for each in needed):
         return False
     passed = write
@@ -110,7 +106,7 @@ def _hoist(node: Node, write: Node) -> bool:
     return True
 
 
-def _give_a_copy(reader: Node, source: Node, before: Node) -> None:
+def give_a_copy(reader: Node, source: Node, before: Node) -> None:
     with source.graph.inserting_before(before):
         copy = source.graph.call_function(_aten.clone.default, (source,))
     copy.meta["val"] = source.meta["val"].clone()
@@ -126,13 +122,13 @@ def _with_results(write: Node, bases: Sequence[Node]) -> list[tuple[Node, list[N
 def _may_overwrite(
     write: Node, base: Node, results: Sequence[Node], new_outputs: Sequence[Any]
 ) -> bool:
-    root = _root(base)
+    root = root_of(base)
     if _later_readers(_sharers(root), write):
         return False
     if root.op == "call_function":
         # A loop that does not run hands back what it was given.
         return not any(x.target is torch.ops.higher_order.while_loop for x in root.all_input_nodes)
-    write_back = _write_back(root)
+    write_back = write_back_of(root)
     if write_back is None or not _changes_input(write, root):
         return False
     # The results would be the input's memory, which the write-back changes and the caller keeps.
@@ -141,12 +137,12 @@ def _may_overwrite(
     if not sharers.isdisjoint(new_outputs):
         return False
     if source in sharers:
-        return _is_laid_out_like(source, root)
-    readers = (user for node in sharers for user in node.users if _reads(user, node))
+        return is_laid_out_like(source, root)
+    readers = (user for node in sharers for user in node.users if reads(user, node))
     return not any(reader > write_back and reader.op != "output" for reader in readers)
 
 
-def _is_laid_out_like(node: Node, other: Node) -> bool:
+def is_laid_out_like(node: Node, other: Node) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
     first, second = node.meta["val"], other.meta["val"]
@@ -155,7 +151,7 @@ def _is_laid_out_like(node: Node, other: Node) -> bool:
     )
 
 
-def _parent(node: Node) -> Node | None:
+def parent_of(node: Node) -> Node | None:
     """The node whose memory this one is, as a view or as the result of a call in place."""
     if _OVERWRITES in node.meta:
         return node.meta[_OVERWRITES]
@@ -170,22 +166,22 @@ def _returns_an_alias(node: Node) -> bool:
     return node.target is _aten._unsafe_view.default or any(x.alias_info for x in returns)
 
 
-def _root(node: Node) -> Node:
-    while (parent := _parent(node)) is not None:
+def root_of(node: Node) -> Node:
+    while (parent := parent_of(node)) is not None:
         node = parent
     return node
 
 
 def _sharers(node: Node) -> list[Node]:
-    """The node, and all that descend from it through `_parent`."""
+    """The node, and all that descend from it through `parent_of`."""
     found = [node]
     for sharer in found:
         picks = [x for user in sharer.users for x in user.users if x.target is operator.getitem]
-        found += [x for x in dict.fromkeys([*sharer.users, *picks]) if _parent(x) is sharer]
+        found += [x for x in dict.fromkeys([*sharer.users, *picks]) if parent_of(x) is sharer]
     return found
 
 
-def _write_back(root: Node) -> Node | None:
+def write_back_of(root: Node) -> Node | None:
     if root.op == "call_function":
         return None
     copies = [x for x in root.users if x.target is _aten.copy_.default and x.args[0] is root]
@@ -194,18 +190,18 @@ def _write_back(root: Node) -> Node | None:
 
 def _later_readers(sharers: Sequence[Node], write: Node) -> list[tuple[Node, Node]]:
     """Each sharer whose old contents a node after `write` needs, with that node."""
-    write_back = _write_back(sharers[0])
+    write_back = write_back_of(sharers[0])
     return [
         (sharer, user)
         for sharer in sharers
         for user in sharer.users
-        if user > write and _reads(user, sharer) and (write_back is None or user <= write_back)
+        if user > write and reads(user, sharer) and (write_back is None or user <= write_back)
     ]
 
 
-def _reads(user: Node, node: Node) -> bool:
+def reads(user: Node, node: Node) -> bool:
     if user.target is _aten.copy.default or (
-        user.target is _aten.copy_.default and user is _write_back(node)
+        user.target is _aten.copy_.default and user is write_back_of(node)
     ):
         return user.args[1] is node
     is_view = user.target is operator.getitem or getattr(user.target, "is_view", False)

@@ -25,9 +25,6 @@ TAG = f"torch_ext-{_hash_sources()}"
 
 
 def tag_compile_caches() -> None:
-    """Keeps the user's tag. Called again while tracing, since they may have set it after import."""
+    """Keeps the user's tag. It is called whenever one of our operators is traced."""
     if TAG not in torch.compiler.config.cache_key_tag:
         torch.compiler.config.cache_key_tag += TAG
-
-
-tag_compile_caches()

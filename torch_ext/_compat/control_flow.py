@@ -71,7 +71,7 @@ def is_entering_loop_body() -> bool:
 @constant_while_tracing
 def _caller_of_pytree() -> str:
     """The name of the traced function that has called a pytree function, if it is PyTorch's."""
-    with private.or_warn("a loop's body cannot change a TensorArray that it carries"):
+    with private.or_refuse("compiled code cannot take a TensorArray as a pytree"):
         from torch._dynamo.symbolic_convert import InstructionTranslator
 
         frame: Any = InstructionTranslator.current_tx().output.current_tx
@@ -80,7 +80,7 @@ def _caller_of_pytree() -> str:
             if module != __name__ and "pytree" not in module:
                 return frame.f_code.co_name if module.startswith("torch.") else ""
             frame = getattr(frame, "parent", None)
-    return ""
+        return ""
 
 
 @constant_while_tracing

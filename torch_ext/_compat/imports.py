@@ -1,7 +1,11 @@
-"""Waits for a part of PyTorch to be imported, since importing it ourselves would take a second."""
+"""Waits for a part of PyTorch to be imported, since importing it ourselves would take a second.
+
+`_run.py` runs this file before the package is imported, so it uses only the standard library.
+"""
 
 import importlib
 import importlib.abc
+import importlib.util
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -20,19 +24,32 @@ class _Watcher(importlib.abc.MetaPathFinder):
     """It stays on the path afterwards, since removing it would disturb other threads' searches."""
 
     def __init__(self, name: str, use: Callable[[ModuleType], None]) -> None:
-        self.name, self.use = name, use
+        self.name, self.use, self.is_searching = name, use, False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != self.name:
+        if name != self.name or self.is_searching or name in sys.modules:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (x.find_spec(name, path, target) for x in later)), None)
-        if spec is not None:
-            run = spec.loader.exec_module
-
-            def run_and_use(module: ModuleType) -> None:
-                run(module)
-                self.use(module)
-
-            spec.loader.exec_module = run_and_use
+        # Python asks the other finders in its own way. It holds the import lock meanwhile.
+        self.is_searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self.is_searching = False
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _LoaderThatReports(spec, self.use)
         return spec
+
+
+class _LoaderThatReports:
+    """Stands in for a loader until its module runs. The loader itself may serve other modules."""
+
+    def __init__(self, spec: Any, use: Callable[[ModuleType], None]) -> None:
+        self._spec, self._loader, self._use = spec, spec.loader, use
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        self._use(module)

@@ -1,52 +1,23 @@
 """Has Inductor run a twin as the write itself, in place, where no one can tell the difference.
 
-Without the hook the twin stays, which is right but copies its base, so there is a warning.
+Without the lowering the twin stays, which is right but copies its base, so there is a warning.
+Without the pass that prepares a graph, its results could be wrong, so compiling it raises.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch.fx.traceback
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from torch_ext._compat import aliasing, patterns, private
+from torch_ext._compat import aliasing, dropped_copies, marks, outputs, private
 from torch_ext._compat.twins import Twin, Window
 
 _COPIED = "compiled writes go through a copy of the array"
 
-_HAS_ROOM = "ext_has_room"
 
-# An annotation on the stock nodes that a fused write becomes.
-_FUSED = "ext_fused_write"
-_INDEX_PUT = torch.ops.aten.index_put.default
-
-_twins: dict[Any, Twin] = {}
-_waiting: list[Twin] = []
-
-
-def lower_in_place(twin: Twin) -> None:
-    _twins[twin.op] = twin
-    _waiting.append(twin)
-    patterns.rewrite_around(twin.op, _make_room)
-
-
-def mark_as_fused(decomposition: Callable[..., None]) -> Callable[..., None]:
-    """Inductor runs a fused write in place by itself, even if a copy of the array is returned.
-
-    The caller would then get the array itself. `aliasing.make_room` prevents that for marked nodes.
-    """
-
-    def marked(*args: Any, **kwargs: Any) -> None:
-        with torch.fx.traceback.annotate({_FUSED: True}):
-            decomposition(*args, **kwargs)
-
-    return marked
-
-
-def add_waiting_lowerings() -> None:
-    while _waiting:
-        twin = _waiting.pop()
+def add_lowerings() -> None:
+    for twin in marks.TWIN_OF_OP.values():
         with private.or_warn(_COPIED):
             from torch._inductor.lowering import fallback_handler, lowerings
 
@@ -54,48 +25,55 @@ def add_waiting_lowerings() -> None:
             lowerings.setdefault(twin.op, functools.partial(_lower, twin, *calls))
 
 
+def prepare_graphs_for_mutation() -> None:
+    """Our pass runs last on the functional graph, so that no other can drop its copies again."""
+    with private.or_refuse_graphs(marks.UNSAFE_WRITES, marks.is_lowering_our_writes):
+        from torch._inductor.fx_passes import post_grad
+
+        reinplace = post_grad.reinplace_inplaceable_ops  # type: ignore[attr-defined]
+
+        def prepare_and_reinplace(*args: Any, **kwargs: Any) -> Any:
+            (graph,) = (arg for arg in args if isinstance(arg, Graph))
+            if graph.owning_module and marks.holds_our_writes(graph.owning_module):
+                with private.or_refuse(marks.UNSAFE_WRITES):
+                    outputs.view_the_inputs_themselves(graph)
+                    dropped_copies.restore(graph, _bases, outputs.new_outputs(graph))
+                    aliasing.make_room(list(filter(marks.is_our_write, graph.nodes)), _bases)
+            return reinplace(*args, **kwargs)
+
+        post_grad.reinplace_inplaceable_ops = prepare_and_reinplace  # type: ignore[attr-defined]
+
+
 def _bases(node: Node) -> list[Node]:
-    if node.target not in _twins:
-        return node.all_input_nodes[:1]
-    windows, operands = _twins[node.target].split(node.args)
+    """The nodes that one of our writes may overwrite. Any other node has none."""
+    if node.target not in marks.TWIN_OF_OP:
+        return node.all_input_nodes[:1] if marks.is_our_write(node) else []
+    windows, operands = marks.TWIN_OF_OP[node.target].split(node.args)
     return [operands[position] for position in windows]
-
-
-def _is_our_write(node: Node) -> bool:
-    is_fused = node.target is _INDEX_PUT and _FUSED in node.meta.get("custom", ())
-    return is_fused or node.target in _twins
-
-
-def _make_room(node: Node) -> None:
-    """Inductor meets the last write first, so all of a graph's are served then."""
-    if _HAS_ROOM in node.meta or not _is_our_write(node):
-        return
-    writes = [each for each in node.graph.nodes if _is_our_write(each)]
-    for write in writes:
-        write.meta[_HAS_ROOM] = True
-    with private.or_warn(_COPIED):
-        aliasing.make_room(writes, _bases, _new_outputs(node))
 
 
 def _lower(twin: Twin, call_write: Any, call_twin: Any, *args: Any, **kwargs: Any) -> Any:
     windows, operands = twin.split(args)
     views: dict[int, Any] = {}
+    is_in_place = False
     with private.or_warn(_COPIED):
         from torch._inductor.virtualized import V
 
         node = V.graph.current_node
-        bases = _bases(node)
+        bases, new_outputs = _bases(node), outputs.new_outputs(node.graph)
         for (position, numbers), base in zip(windows.items(), bases, strict=True):
             operands[position], view = _open_window(operands[position], base, numbers)
             views[position] = view
         # All or none, so that an error later in the graph finds them in step.
-        if all(views.values()) and aliasing.claim_for_overwriting(node, bases, _new_outputs(node)):
+        if all(views.values()) and aliasing.claim_for_overwriting(node, bases, new_outputs):
             for view in views.values():
-                # Computes what is pending on the old contents. The call would, but after itself.
+                # Realize pending reads of the buffer, which would otherwise run after the write.
                 V.graph.mark_buffer_mutated(view.get_name())
-            call_write(*[views.get(at, operand) for at, operand in enumerate(operands)], **kwargs)
-            return twin.results([operands[position] for position in windows])
-    return call_twin(*windows.values(), *operands, **kwargs)
+            is_in_place = True
+    if not is_in_place:
+        return call_twin(*windows.values(), *operands, **kwargs)
+    call_write(*[views.get(at, operand) for at, operand in enumerate(operands)], **kwargs)
+    return twin.results([operands[position] for position in windows])
 
 
 def _open_window(box: Any, base: Node, numbers: Sequence[Any]) -> tuple[Any, Any]:
@@ -117,24 +95,3 @@ def _open_window(box: Any, base: Node, numbers: Sequence[Any]) -> tuple[Any, Any
         return box, None
     within = ir.FixedLayout(layout.device, layout.dtype, sizes, strides, layout.offset + offset)
     return box, ir.TensorBox(ir.ReinterpretView(data=storage, layout=within))
-
-
-def _new_outputs(node: Node) -> list[Any]:
-    """The graph's outputs, less those that the program itself returns as views of an input."""
-    from torch._functorch._aot_autograd.schemas import OutputType
-    from torch._guards import TracingContext
-
-    traced = getattr(TracingContext.try_get(), "fw_metadata", None)
-    output = node.graph.output_node()
-    # That record is of the outermost graph, which alone has outputs that the user sees.
-    if traced is None or not output.meta.get("user_visible_output_idxs"):
-        return output.all_input_nodes
-    listed: Any = output.args[0]
-    returned = listed[len(traced.tokens) + traced.num_mutated_inp_runtime_indices :]
-    views = (OutputType.alias_of_input, OutputType.is_input)
-    # Those after the program's own are saved for the backward pass, and eager code saves views.
-    kinds = zip(returned, traced.output_info, strict=False)
-    return [each for each, info in kinds if info.output_type not in views]
-
-
-patterns.rewrite_around(_INDEX_PUT, _make_room)

@@ -1,26 +1,32 @@
 """Records that a `torch.while_loop` which holds one of our writes changes what it captures.
 
 Older versions of Inductor forget that, and so may drop the loop or read the array too early. Only
-records that are missing are added. Without the hook there is a warning, or such a loop is refused.
+records that are missing are added. Without the hook such a loop is refused.
 
 Reported as pytorch/pytorch#195327. A torch for which `_record` finds nothing missing has the fix.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from torch_ext._compat import private
+from torch_ext._compat import marks, private
 
 _REFUSAL = "its writes cannot be compiled inside torch.while_loop"
 
 
-@functools.cache
 def record_writes_of_loops() -> None:
-    with private.or_warn("a write inside a compiled torch.while_loop may be lost"):
+    with private.or_refuse_graphs(_REFUSAL, _is_writing_loop_body):
         _wrap_loop_lowering()
+
+
+def _is_writing_loop_body(lowering: Any) -> bool:
+    """Also true for a branch within such a body. Only a subgraph's lowering has a parent."""
+    parent = getattr(lowering, "parent", None)
+    if parent is None or not marks.is_lowering_our_writes(lowering):
+        return False
+    return "while_loop" in str(parent.current_node.target) or _is_writing_loop_body(parent)
 
 
 def _wrap_loop_lowering() -> None:
@@ -30,7 +36,7 @@ def _wrap_loop_lowering() -> None:
 
     def create_with_writes(*args: Any, **kwargs: Any) -> Any:
         bodies = [arg.graph_module for arg in args if isinstance(arg, ir.Subgraph)]
-        if not any(map(holds_our_operators, bodies)):
+        if not any(map(marks.holds_our_operators, bodies)):
             return create(*args, **kwargs)
         with private.or_refuse(_REFUSAL):
             written = _written_captures(bodies[1], *args[2:4])
@@ -40,12 +46,6 @@ def _wrap_loop_lowering() -> None:
         return outputs
 
     ir.WhileLoop.create = staticmethod(create_with_writes)  # type: ignore[method-assign]
-
-
-def holds_our_operators(body: torch.fx.GraphModule) -> bool:
-    graphs = [module.graph for module in body.modules() if isinstance(module, torch.fx.GraphModule)]
-    targets = (node.target for graph in graphs for node in graph.nodes)
-    return any(getattr(target, "namespace", None) == "ext" for target in targets)
 
 
 def _written_captures(body: Any, carried: Sequence[Any], captured: Sequence[Any]) -> list[int]:

@@ -28,6 +28,19 @@ def when_exporting(register: Callable[[], None]) -> None:
     when_imported("torch.onnx._internal.exporter._core", use)
 
 
+def check_each_program(check: Callable[[Any], None]) -> None:
+    """Has the exporter call `check` with each `ExportedProgram`, once it is functional."""
+    from torch.onnx._internal.exporter import _core
+
+    translate = _core._exported_program_to_onnx_program
+
+    def check_and_translate(exported_program: Any, *args: Any, **kwargs: Any) -> Any:
+        check(exported_program)
+        return translate(exported_program, *args, **kwargs)
+
+    _core._exported_program_to_onnx_program = check_and_translate
+
+
 def add_translation(op: Any, translation: Callable[..., Any], *, of_complex: bool = False) -> None:
     from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
 

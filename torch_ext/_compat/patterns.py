@@ -1,4 +1,4 @@
-"""Adds our rewrites to Inductor's passes over the functional graph.
+"""Adds our fusions to Inductor's passes over the functional graph.
 
 Each matches one of our operators and only gains speed, so without the hook there is a warning.
 """
@@ -26,11 +26,6 @@ def fuse_when(op: Any, wanted: Callable[[Node], bool], decomposition: Callable[.
             _replace(match, functools.partial(decomposition, **kwargs), args)
 
     _waiting.append((op, replace))
-
-
-def rewrite_around(op: Any, rewrite: Callable[[Node], None]) -> None:
-    """Has Inductor call `rewrite` with each call of `op`."""
-    _waiting.append((op, lambda match, *args, **kwargs: rewrite(match.output_node())))
 
 
 def add_waiting_patterns() -> None:

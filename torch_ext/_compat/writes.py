@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torch_ext._compat import in_place, private, windows
-from torch_ext._compat.meta import readies_compiler
+from torch_ext._compat import marks, private, windows
+from torch_ext._compat.meta import readies_compiler, ready_compiler
 from torch_ext._compat.twins import Twin, define_twin
 
 _REFUSAL = "its writes cannot be compiled or functionalized"
 _TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
 
-TWINS: list[Twin] = []
+TWINS = marks.TWIN_OF_OP.values()
 
 # For each write that can be fused: when, and its decomposition.
 _fused_writes: dict[Any, tuple[Callable[..., bool], Callable[..., None]]] = {}
@@ -34,8 +34,7 @@ _library = torch.library.Library("ext", "IMPL")
 def functionalize(write: Any, check: Callable[..., Any]) -> None:
     """Has tracers replace `write`, whose arguments `check` validates, by a twin."""
     twin = define_twin(write, readies_compiler)
-    TWINS.append(twin)
-    in_place.lower_in_place(twin)
+    marks.TWIN_OF_OP[twin.op] = twin
     try:
         with private.or_refuse(_REFUSAL):
             _register_for_compiler(twin, check)
@@ -59,7 +58,7 @@ def fuse_write_when(
     write: Any, wanted: Callable[..., bool], decomposition: Callable[..., None]
 ) -> None:
     """Has the compiler trace `decomposition` in place of each call that is `wanted`."""
-    _fused_writes[write] = (wanted, readies_compiler(in_place.mark_as_fused(decomposition)))
+    _fused_writes[write] = (wanted, marks.mark_as_fused(decomposition))
 
 
 def _register_for_compiler(twin: Twin, check: Callable[..., Any]) -> None:
@@ -126,6 +125,9 @@ def _asked_decomposition(op: Any) -> Callable[..., Any] | None:
 def _fused(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[..., None] | None:
     if op not in _fused_writes or torch.compiler.is_exporting():
         return None
+    ready_compiler()
+    if private.is_a_patch_missing():
+        return None  # a twin's meta kernel can refuse the graph, and stock operators cannot
     wanted, decomposition = _fused_writes[op]
     with private.or_warn("compiled code calls its writes where it would fuse them"):
         # A stock write into a view may copy its whole base, or convert values that were bits.

@@ -15,9 +15,12 @@ def _run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 
 def _register() -> None:
     from torch_ext._onnx.arguments import refuse_complex
+    from torch_ext._onnx.state import refuse_written_state
     from torch_ext._onnx.translation import translation
     from torch_ext._onnx.writes import run_twin
 
+    # First, so that no write gets a translation if this hook is lost.
+    onnx_exporter.check_each_program(refuse_written_state)
     # By the time of translation, views are stock's, and writes and out forms are twins.
     entries = [(x.op, x.op, partial(_run, x)) for x in operators_of(Kind.FUNCTION)]
     entries += [

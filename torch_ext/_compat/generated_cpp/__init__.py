@@ -1,7 +1,5 @@
 """Corrects the C++ that AOTInductor and `cpp_wrapper` write for our operators."""
 
-import functools
-
 from torch_ext._compat.generated_cpp import (
     checked_calls,
     encoded_calls,
@@ -12,7 +10,6 @@ from torch_ext._compat.generated_cpp import (
 )
 
 
-@functools.cache
 def correct_inductor() -> None:
     encoded_calls.encode_calls_that_cannot_be_passed()
     plain_scalars.pass_scalars_explicitly()

@@ -13,8 +13,8 @@ written, so it changes no graph. It serves:
 - A `Device`, which AOTInductor replaces by the model's, and for which `cpp_wrapper` has bad C++.
 
 Needed on torch 2.11 to 2.16. To see whether a kind of argument still needs it, have
-`_can_be_passed` accept that kind, and run `tests/contract/test_aoti.py`. Without the hook there is
-a warning, and such a call fails to compile or raises.
+`_can_be_passed` accept that kind, and run `tests/contract/test_aoti.py`. Without the hook,
+compiling our operators in either way raises.
 """
 
 import dataclasses
@@ -27,10 +27,9 @@ from typing import Any
 import torch
 
 from torch_ext._compat import private
-from torch_ext._compat.twins import Twin
-from torch_ext._compat.writes import TWINS
+from torch_ext._compat.marks import TWIN_OF_OP
 
-_FAILS = "some of its calls fail under AOTInductor and cpp_wrapper"
+_REFUSAL = "its operators cannot be compiled by AOTInductor or with cpp_wrapper"
 
 
 class _Tag(enum.IntEnum):
@@ -50,13 +49,9 @@ class _Word:
         return f"static_cast<int64_t>({self.code})"
 
 
-def _twin_of(op: Any) -> Twin | None:
-    return next((twin for twin in TWINS if twin.op is op), None)
-
-
 def encode_calls_that_cannot_be_passed() -> None:
     if hasattr(torch.ops.ext_aoti, "call"):  # it comes with the kernels
-        with private.or_warn(_FAILS):
+        with private.or_refuse_graphs(_REFUSAL, lambda lowering: lowering.cpp_wrapper):
             _wrap_codegen()
 
 
@@ -69,9 +64,9 @@ def _wrap_codegen() -> None:
     def codegen_or_encode(kernel: Any, wrapper: Any) -> None:
         op = kernel.op_overload
         if V.graph.cpp_wrapper and op.namespace == "ext":
-            with private.or_refuse(_FAILS):
+            with private.or_refuse(_REFUSAL):
                 values = _arguments(kernel)
-                if _twin_of(op) or not all(map(_can_be_passed, values, op._schema.arguments)):
+                if op in TWIN_OF_OP or not all(map(_can_be_passed, values, op._schema.arguments)):
                     return _write_encoded_call(kernel, wrapper, values)
         return codegen(kernel, wrapper)
 
@@ -108,7 +103,7 @@ def _write_encoded_call(kernel: Any, wrapper: Any, values: Sequence[Any]) -> Non
 
     op = kernel.op_overload
     windows: dict[int, Any] = {}
-    if twin := _twin_of(op):
+    if twin := TWIN_OF_OP.get(op):
         op, (windows, values) = twin.write, twin.split(values)
     words = [
         _Word(int(word) if isinstance(word, _Tag) else word)

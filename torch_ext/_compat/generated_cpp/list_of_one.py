@@ -3,7 +3,7 @@
 Where it calls through Python, it takes such a list for the tensor, and goes on with a null pointer.
 
 Needed on torch 2.11 and 2.13, and not on 2.16. To tell, run `tests/contract/test_aoti.py` without
-it. Without the hook there is a warning.
+it. Without the hook, compiling our operators with `cpp_wrapper` raises.
 """
 
 from typing import Any
@@ -12,9 +12,11 @@ import torch
 
 from torch_ext._compat import private
 
+_REFUSAL = "its operators cannot be compiled with cpp_wrapper"
+
 
 def unpack_lists_of_one() -> None:
-    with private.or_warn("under cpp_wrapper a call that returns a list of one may crash"):
+    with private.or_refuse_graphs(_REFUSAL, lambda graph: graph.cpp_wrapper and not graph.aot_mode):
         from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
 
         generate = CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_python
