@@ -3,15 +3,17 @@
 import math
 import random
 
+import onnx
 import pytest
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from torch import tensor as t
 from torch.export import Dim
 
 import torch_ext
 from tests.helpers import assert_same_bits, make, random_bits, run_python, slow
-from tests.onnx_models import as_module, assert_same_as_eager, model_of, to_onnx
-from torch_ext import TensorArray
+from tests.onnx_models import Model, as_module, assert_same_as_eager, model_of, to_onnx
+from torch_ext import TensorArray, TensorArrayModule
 
 ext = torch.ops.ext
 
@@ -58,20 +60,45 @@ def test_contiguous_view_is_written_without_an_index_for_each_element():
     assert [node.op_type for node in proto.graph.node].count("ScatterND") == 1
 
 
-def test_written_input_or_buffer_is_a_result_only_if_it_is_returned():
-    class Log(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("entries", torch.zeros(3))
+class Stateful(torch.nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.history = TensorArrayModule(TensorArray.from_tensor(torch.ones(1, 2), 4))
+        self.register_buffer("rows", torch.zeros(2, 2), persistent=False)
+        self.step = step
 
-        def forward(self, unreturned, index):
-            torch_ext.array_write(unreturned, index, t(7.0))
-            torch_ext.array_write(self.entries, index, unreturned.sum())
-            return self.entries
+    def forward(self, row):
+        self.step(self, row)
+        return self.history.array.length + self.rows.sum()
 
-    model = model_of(Log().eval(), torch.ones(3), t(0))
-    assert_same_bits(model(torch.ones(3), t(1)), [t([0.0, 9, 0])])
-    assert_same_bits(model(torch.ones(3), t(2)), [t([0.0, 0, 9])])
+
+STATEFUL_STEPS = {
+    "append": lambda module, row: module.history.array.append(row),
+    "pop": lambda module, row: module.history.array.pop(),
+    "a view": lambda module, row: torch_ext.array_write(module.rows[1], t(0), row[0]),
+    "a shift": lambda module, row: torch_ext.stack([module.rows[1], row], out=module.rows),
+}
+
+
+@pytest.mark.parametrize("step", STATEFUL_STEPS.values(), ids=STATEFUL_STEPS)
+@pytest.mark.parametrize("source", ["module", slow("program"), slow("decomposed")])
+def test_module_that_writes_its_state_is_refused(step, source):
+    exported = Stateful(step).eval()
+    if source != "module":
+        exported = torch.export.export(exported, (torch.ones(2),))
+    if source == "decomposed":
+        exported = exported.run_decompositions(torch_ext.decompositions())
+    with pytest.raises(torch.onnx.OnnxExporterError, match="pass the array in as an input and"):
+        to_onnx(exported, torch.ones(2))
+
+
+def test_module_may_read_its_array_and_write_an_input_or_a_scratch_buffer():
+    def step(module, row):
+        torch_ext.array_write(row, t(0), module.history.array[0].sum())
+        torch_ext.stack([row, row], out=module.rows)
+
+    model = model_of(Stateful(step).eval(), torch.ones(2))
+    assert_same_as_eager(model, Stateful(step), t([3.0, 4.0]))
 
 
 def test_decode_step_carries_an_array_from_run_to_run():
@@ -88,6 +115,37 @@ def test_decode_step_carries_an_array_from_run_to_run():
         *state, stacked = model(state, token)
         assert_same_bits(((*state,), stacked), step(history, token))
     assert "exceed the capacity" in model.failed_check(state, token)
+
+
+def test_bad_index_stops_a_provider_that_does_not_check_a_gather():
+    proto = to_onnx(torch_ext.array_read, torch.ones(3), t(0))
+    proto.graph.initializer.append(
+        onnx.helper.make_tensor("in_bounds", onnx.TensorProto.INT64, [], [0])
+    )
+    for node in proto.graph.node:
+        if node.op_type == "Gather" and "(check " in node.name:
+            node.input[1] = "in_bounds"
+    model = Model(proto)
+    assert model(torch.ones(3), t(2)) == [1]
+    with pytest.raises((Fail, RuntimeException), match="ext::array_read: index is outside"):
+        model(torch.ones(3), t(3))
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "other"),
+    [
+        (torch_ext.range, t(5), t(9)),
+        (lambda ends: torch_ext.ranges(7, ends, -2), t([1, 9]), t([-4, 2])),
+        (lambda n: torch_ext.shard_index(torch_ext.range(n), 10, 2, 1), t(7), t(10)),
+        (lambda ids: torch_ext.shard_route(ids, 10, 3), t([7, 1, 9, 0]), t([2, 2, 8, 1])),
+        slow(lambda end: torch_ext.range(t(0.0), end, t(0.1)), t(1.0), t(0.3)),
+    ],
+    ids=["range", "ranges", "shard_index", "shard_route", "real range"],
+)
+def test_decomposed_program_runs_by_the_stock_exporter_alone(function, example, other):
+    program = torch.export.export(as_module(function), (example,))
+    model = model_of(program.run_decompositions(torch_ext.decompositions()))
+    assert_same_as_eager(model, function, other)
 
 
 # Sizes

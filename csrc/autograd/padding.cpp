@@ -136,6 +136,8 @@ TensorPair stack_padded_with_gradients(c10::DispatchKeySet keys, at::TensorList 
   const auto has_state = [](const Tensor& tensor) { return has_autograd_state(tensor); };
   if (std::ranges::none_of(tensors, has_state)) return result;
   const Tensor& padded = std::get<0>(result);
+  // The result is an integer one if only empty inputs are floating-point.
+  if (!torch::autograd::isDifferentiableType(padded.scalar_type())) return result;
   if (std::ranges::any_of(tensors, needs_grad)) {
     attach_rule<StackPaddedBackward>(tensors, padded, save_parts(tensors, dims, side));
   }

@@ -50,6 +50,25 @@ void check_dims(Slice& slice, at::IntArrayRef dims) {
   return true;
 }
 
+// An input with no elements has no say unless all are empty, since `torch.tensor([])` is float32
+// whatever the other rows hold.
+at::ScalarType common_dtype(at::TensorList tensors) {
+  const auto is_empty = [](const at::Tensor& tensor) { return tensor.numel() == 0; };
+  const bool are_all_empty = std::ranges::all_of(tensors, is_empty);
+  std::optional<at::ScalarType> dtype;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (is_empty(tensors[i]) && !are_all_empty) continue;
+    const at::ScalarType next = tensors[i].scalar_type();
+    dtype = dtype ? promote(kOp, *dtype, ArgName("tensors", i), next) : next;
+  }
+  return *dtype;
+}
+
+[[gnu::flatten]] bool have_one_dtype(at::TensorList tensors) {
+  const caffe2::TypeMeta dtype = tensors[0].dtype();
+  return std::ranges::all_of(tensors, [&](const at::Tensor& x) { return x.dtype() == dtype; });
+}
+
 Slice check_inputs(at::TensorList tensors, at::IntArrayRef dims) {
   check_first_input(kOp, tensors);
   const at::Tensor& first = tensors[0];
@@ -62,12 +81,8 @@ Slice check_inputs(at::TensorList tensors, at::IntArrayRef dims) {
                 tensors[i].sizes(), "; it must have shape ", first.sizes(),
                 ", like tensors[0], except along dims ", dims);
   }
-  Join join{.op = kOp};
-  promote_inputs(join, tensors);
-  slice.dtype = join.dtype;
-  const auto has_dtype = [&](const at::Tensor& tensor) { return tensor.dtype() == join.dtype; };
-  slice.inputs_have_one_dtype =
-      join.inputs_have_one_encoding || std::ranges::all_of(tensors, has_dtype);
+  slice.inputs_have_one_dtype = have_one_dtype(tensors);
+  slice.dtype = slice.inputs_have_one_dtype ? first.scalar_type() : common_dtype(tensors);
   return slice;
 }
 
@@ -167,7 +182,10 @@ void copy_inputs(at::TensorList tensors, const Slice& slice, const Fill& fill, b
   if (!slice.inputs_have_one_dtype) {
     // The CPU's kernel does the casts of type promotion. Others get a temporary.
     const auto type = element_type(slice.dtype);
-    for (const at::Tensor& tensor : tensors) {
+    for (const at::Tensor& given : tensors) {
+      // An empty input may have a dtype that cannot be cast to the result's.
+      const at::Tensor tensor =
+          given.numel() > 0 ? given : allocate(kOp, given.sizes(), slice.dtype, given.device());
       const auto from = element_type(tensor.scalar_type());
       const bool is_cast_by_kernel = padded.is_cpu() && from && type && promotes(*from, *type);
       const bool is_taken = is_cast_by_kernel || tensor.dtype() == slice.dtype;

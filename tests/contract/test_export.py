@@ -53,7 +53,7 @@ def test_exported_program_survives_saving_and_decomposing(info, strict):
 @each_op
 @pytest.mark.parametrize("chosen", [slice(1), slow(slice(1, 3))], ids=["first", "next"])
 def test_each_operator_decomposes(info, chosen):
-    for ours, kernel in zip(info.samples()[chosen], info.samples()[chosen], strict=True):
+    for ours, theirs in zip(info.samples()[chosen], info.samples()[chosen], strict=True):
         stock = export(info, ours).run_decompositions(torch_ext.decompositions())
         assert_only_stock_operators(stock)
-        assert_same_bits(run_program(stock, ours), kernel.run(info.op))
+        assert_same_bits(run_program(stock, ours), theirs.run(info.reference))

@@ -1,6 +1,8 @@
 """Every operator refuses a bad argument by name. The families' test files pin the texts."""
 
+import collections
 import contextlib
+import inspect
 import re
 
 import pytest
@@ -106,3 +108,23 @@ def test_meta_kernels_take_bounds_and_indices_from_the_cpu_and_one_gpu():
         for function in (array_read, array_read_rows):
             with pytest.raises(RuntimeError, match="index is on cuda:1; it must be on cuda:0"):
                 function(square, second)
+
+
+@each_op
+def test_option_of_another_type_is_refused_in_one_line(info):
+    sample = info.samples()[0]
+    wrong = {"dtype": "int32", "device": "gpu", "memory_format": "channels_last"}
+    wrong |= dict.fromkeys(("side", "split", "out_of_range", "on_overflow"))
+    allowed = {"dtype": "torch.int32", "device": "'cpu'", "memory_format": "torch.channels_last"}
+    for name in wrong.keys() & inspect.signature(info.function).parameters.keys():
+        words = f"^{info.op._schema.name}: {name} is {wrong[name]!r}; it must be .*"
+        with pytest.raises(RuntimeError, match=words + allowed.get(name, "' or '") + ".*$"):
+            info.function(*sample.args, **sample.kwargs | {name: wrong[name]})
+
+
+@pytest.mark.parametrize("join", [torch_ext.stack, torch_ext.cat, torch_ext.stack_padded])
+def test_inputs_must_be_a_sequence(join):
+    for tensors in (None, iter([ones(1)]), {"x": ones(1)}, ones(2, 2)):
+        with pytest.raises(RuntimeError, match=r"^ext::\w+: tensors is .*; it must be a list or a"):
+            join(tensors)
+    assert tensors_in(join(collections.deque([ones(1)])))[0].sum() == 1

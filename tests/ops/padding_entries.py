@@ -50,14 +50,20 @@ def padded_shape(tensors, dims, length, multiple_of):
     return shape
 
 
+def padded_dtype(tensors):
+    counted = [tensor for tensor in tensors if tensor.numel()] or tensors
+    return functools.reduce(torch.promote_types, [tensor.dtype for tensor in counted])
+
+
 def stack_padded_oracle(tensors, fill=0, *, dims=(0,), length=None, multiple_of=1, side="right"):
-    dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    dtype = padded_dtype(tensors)
     shape = padded_shape(tensors, dims, length, multiple_of)
     padded = filled([len(tensors), *shape], fill, dtype)
     mask = torch.zeros([len(tensors), *(shape[dim] for dim in dims)], dtype=torch.bool)
     for index, tensor in enumerate(tensors):
         box = [corner(*sizes, side) for sizes in zip(tensor.shape, shape, strict=True)]
-        padded[(index, *box)].copy_(tensor.clone().to(dtype))
+        if tensor.numel():
+            padded[(index, *box)].copy_(tensor.clone().to(dtype))
         mask[(index, *(box[dim] for dim in dims))] = True
     return padded, mask
 
@@ -267,7 +273,7 @@ def is_valid_stack_padded(tensors, fill, *, dims, length=None, multiple_of=1, si
     ):
         return False
     try:
-        dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+        dtype = padded_dtype(tensors)
     except RuntimeError:
         return False
     unrounded = padded_shape(tensors, dims, length, 1)

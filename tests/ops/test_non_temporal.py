@@ -61,7 +61,9 @@ def test_write_of_one_large_slot():
 )
 def test_range(dtype, step):
     count = 2 * BYTES // dtype.itemsize
-    expected = torch.arange(count, dtype=torch.double).mul_(step).add_(5).to(dtype)
+    exact = torch.arange(count, dtype=torch.double).mul_(step).add_(5)
+    # An element reaches float16 by way of float32, where torch 2.16 would round just once.
+    expected = (exact.float() if dtype == float16 else exact).to(dtype)
     assert torch.equal(torch_ext.range(5, 5 + count * step, step, dtype=dtype), expected)
 
 

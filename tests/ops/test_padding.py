@@ -123,7 +123,7 @@ def test_fill_that_an_integer_cannot_hold_is_refused(dtype):
             stack_padded([item], fill)
         with pytest.raises(RuntimeError, match=r"ext::to_padded: fill is .* does not fit"):
             to_padded(item, t([0, 1]), fill)
-    assert stack_padded([torch.zeros(1, dtype=dtype), ones(0)], 1.5)[0].tolist() == [[0], [1.5]]
+    assert stack_padded([torch.zeros(1, dtype=dtype), ones(2)], 1.5)[0][0].tolist() == [0, 1.5]
 
 
 # stack_padded
@@ -132,6 +132,24 @@ def test_fill_that_an_integer_cannot_hold_is_refused(dtype):
 def test_inputs_promote_before_they_are_padded():
     padded, mask = stack_padded([t([1, 2]), t([0.75])])
     assert_same_bits((padded, mask), (t([[1, 2], [0.75, 0]]), t([[True, True], [True, False]])))
+
+
+@pytest.mark.parametrize("empty", [torch.float, torch.cfloat, torch.uint16, torch.bool], ids=str)
+def test_input_without_elements_has_no_say_in_the_dtype(empty):
+    ids, nothing = t([2**24 + 1, 3]), torch.empty(0, dtype=empty)
+    assert_same_bits(stack_padded([ids, nothing], -1)[0], t([[2**24 + 1, 3], [-1, -1]]))
+    assert_same_bits(stack_padded([nothing, ids], -1)[0], t([[-1, -1], [2**24 + 1, 3]]))
+
+
+def test_inputs_that_are_all_empty_promote():
+    assert stack_padded([t([]).long(), t([])])[0].dtype == torch.float
+
+
+def test_empty_input_may_need_a_gradient_that_the_result_has_no_dtype_for():
+    nothing, row = t([], dtype=torch.cdouble, requires_grad=True), ones(2, requires_grad=True)
+    assert not stack_padded([nothing, t([1])])[0].requires_grad
+    padded = stack_padded([nothing, row])[0]
+    assert padded.dtype == torch.float and torch.autograd.grad(padded.sum(), row)[0].sum() == 2
 
 
 def test_inputs_are_not_broadcast():

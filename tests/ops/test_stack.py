@@ -108,7 +108,7 @@ def test_refusals_of_options_keep_their_text():
     assert_expected_inline(
         "\n".join(refusal(torch_ext.stack, ([ones(2)],), each) for each in bad_options),
         """\
-RuntimeError: ext::stack: dtype is 'float32'; it must be a torch.dtype
+RuntimeError: ext::stack: dtype is 'float32'; it must be a torch.dtype, such as torch.float32
 RuntimeError: ext::stack: memory_format is 2; it must be a torch.memory_format
 RuntimeError: ext::stack: dtype is float16; with out it must be None or out's float32
 RuntimeError: ext::stack: memory_format is channels_last, but out has shape [1, 2] and strides [2, 1]; out must be in that format""",

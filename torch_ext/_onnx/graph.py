@@ -161,14 +161,20 @@ class Graph:
             return _DIVISIONS[kind](values[0], self.after_checks(values[1]))
         return functools.reduce(_SYMBOLIC[kind], values)
 
-    # Checks. ONNX has no assertion, so each is a Gather that is out of bounds if it fails.
+    # Checks. ONNX has no assertion, so each is a node that cannot run if the check fails.
 
     def require(self, holds: ir.Value, message: str) -> None:
         """The error names the node, which is named after `message`."""
         index = self.after_checks(cast(op.Not(holds), torch.bool, torch.int64))
-        self._zero = op.Gather(self.constant([0]), index)
+        zero = op.Gather(self.constant([0]), index)
+        # Some providers, such as CUDA's, do not check a Gather. All check the size of a Reshape.
+        size = op.Unsqueeze(op.Add(index, self.constant(1)), self.vector([0]))
+        # The exporter's optimiser would replace a single unknown size by -1.
+        reshaped = op.Reshape(zero, op.Concat(size, size, axis=0))
+        self._zero = op.ReduceSum(reshaped, keepdims=0)  # a Squeeze would be fused with the Reshape
         self._check_count += 1
-        self._zero.producer().name = f"{message} (check {self._position}.{self._check_count})"
+        check = f"{message} (check {self._position}.{self._check_count}"
+        zero.producer().name, reshaped.producer().name = f"{check})", f"{check}, by size)"
         self._checked.clear()
 
     def require_assumptions(self) -> None:

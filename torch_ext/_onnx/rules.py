@@ -112,9 +112,12 @@ def _clamp(g: Graph, out: Tensor, x: Tensor, min: Any = None, max: Any = None) -
 
 @_rule(aten.exp2)
 def _exp2(g: Graph, out: Tensor, exponent: Tensor) -> ir.Value:
-    """For whole exponents of normal float64s. From a table, since `Pow` need not be exact."""
+    """For whole exponents, clamped to normal float64s. `Pow` need not be exact, and a table is."""
     table = g.constant([2.0**x for x in range(-1022, 1024)], torch.double)
-    return op.Gather(table, op.Add(g.value(exponent, torch.int64), g.constant(1022)))
+    place = op.Add(g.value(exponent, torch.int64), g.constant(1022))
+    return op.Gather(
+        table, graph.lesser_of(graph.greater_of(place, g.constant(0)), g.constant(2045))
+    )
 
 
 @_rule(aten.where.self)

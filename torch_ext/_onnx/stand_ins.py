@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ext._onnx.rules import is_same_shape
-from torch_ext.ops.support import decomposing, range_lengths, slots
+from torch_ext.ops.support import decomposing, slots
 
 aten = torch.ops.aten
 
@@ -118,19 +118,6 @@ def _first(tensor: Tensor, count: Any) -> Tensor:
     return tensor if is_same_shape(tensor.shape[:1], [count]) else tensor[:count]
 
 
-# The exponent of a float64, without its bits
-
-
-def _power_of_two(exponent: Tensor) -> Tensor:
-    return exponent.clamp(-1022, 1023).double().exp2()
-
-
-def _exponent_of_normal(size: Tensor) -> Tensor:
-    """The nearest power of two is on one side or the other, however the logarithm rounds."""
-    nearest = (size.log() / math.log(2)).round().long().clamp(-1022, 1023)
-    return nearest - (size < _power_of_two(nearest)).long()
-
-
 # One that returns `NotImplemented` leaves the call to a rule.
 STAND_INS: dict[Any, Callable[..., Any]] = {
     aten.where.self: _where,
@@ -145,6 +132,4 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     aten.unbind.int: lambda x, dim=0: [x.select(dim, at) for at in range(x.shape[dim])],
     decomposing.select_bits: torch.where,
     slots.put: _put,
-    range_lengths.power_of_two: _power_of_two,
-    range_lengths.exponent_of_normal: _exponent_of_normal,
 }

@@ -15,6 +15,7 @@ from torch_ext.ops.support.decomposing import dense, element_is, outside, requir
 from torch_ext.ops.support.overlap import may_overlap_itself
 from torch_ext.ops.support.registry import Linear, register
 from torch_ext.ops.support.slots import OutOfRange
+from torch_ext.ops.support.storage import check_storage
 from torch_ext.ops.support.symbols import guard_or_false, statically_known_true
 
 _SPLICE = "ext::_array_splice"
@@ -218,7 +219,18 @@ def _check_read(
     return _check_slots(op, array, index, dim, out_of_range, per_row=per_row)
 
 
+def _check_length(op: str, length: Tensor, array: Tensor) -> None:
+    checks.check_writable(op, "length", length)
+    check_storage(op, "length", length)
+    if length.dim() != 0 or length.dtype != torch.int64:
+        raise RuntimeError(
+            f"{op}: length is {arguments.describe(length)}; it must be a 0-dim int64 tensor"
+        )
+    checks.check_same_device(op, "length", length, "array", array)
+
+
 def _check_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
+    _check_length("ext::_array_record", length, array)
     _check_write(array, index, value, per_row=False)
 
 
@@ -226,9 +238,24 @@ def _check_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -
     op = _SPLICE
     checks.check_writable(op, "array", array)
     checks.wrap_dim(op, 0, array.dim())
+    _check_length(op, length, array)
+    checks.check_dense(op, "keep", keep)
+    if keep.device.type != "cpu":
+        checks.check_same_device(op, "keep", keep, "array", array)
+
+    def not_a_count() -> str:
+        return f"{op}: keep is {arguments.describe(keep)}; it must hold one int32 or int64 element"
+
+    def misfit() -> str:
+        wanted = f"its slices must have a slot's shape, {list(array.shape[1:])}"
+        return f"{op}: values has shape {list(values.shape)}; {wanted}"
+
+    torch._check(keep.dtype in (torch.int32, torch.int64), not_a_count)
+    torch._check(keep.numel() == 1, not_a_count)
     slots.check_like_array(op, "values", values, array)
-    shape = [values.shape[0] if values.dim() else 0, *array.shape[1:]]
-    checks.check_shape(op, "values", values, shape, "have shape {}")
+    torch._check(values.dim() == array.dim(), misfit)
+    for size, wanted in zip(values.shape[1:], array.shape[1:], strict=True):
+        torch._check(size == wanted, misfit)
 
 
 def _read_meta(array: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -260,7 +287,7 @@ class _ClampedSlots:
         require(exist, f"{op}: index is outside [0, slots)", explain)
 
     def gather(self, array: Tensor) -> Tensor:
-        found = torch.ops.aten.index(array, self.indices)
+        found = slots.take(array, self.indices)
         return found if self.per_row else found.squeeze(self.dim)
 
     def choose(self, if_exists: Tensor, otherwise: Tensor) -> Tensor:
@@ -315,12 +342,18 @@ def _decompose_record(array: Tensor, length: Tensor, index: Tensor, value: Tenso
 
 def _decompose_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
     capacity, count = array.shape[0], values.shape[0]
-    start = torch.minimum(length, keep.reshape(()).to(length.device, torch.int64))
+    kept = keep.reshape(()).to(length.device, torch.int64)
+    start = torch.minimum(length, kept)
     end = start + count
     require(
-        start >= 0,
+        kept >= 0,
         f"{_SPLICE}: keep is negative",
-        lambda: IndexError(f"{element_is(_SPLICE, 'keep', start)}; it must not be negative"),
+        lambda: IndexError(f"{element_is(_SPLICE, 'keep', kept)}; it must not be negative"),
+    )
+    require(
+        (length >= 0) & (length <= capacity),
+        f"{_SPLICE}: length is outside [0, capacity]",
+        lambda: RuntimeError(f"{element_is(_SPLICE, 'length', length)}, outside [0, {capacity}]"),
     )
     require(
         end <= capacity,

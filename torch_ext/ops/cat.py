@@ -49,7 +49,7 @@ def cat(
         result = direct.cat(tensors, dim) if out is None else direct.cat_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
-    dim = arguments.as_dim(_OP, dim, axis)
+    tensors, dim = arguments.as_tensor_list(_OP, tensors), arguments.as_dim(_OP, dim, axis)
     if joining.has_foreign_argument(_OP, tensors, out):
         return joining.call_stock(torch.cat, tensors, dim, out)
     ext = torch.ops.ext

@@ -213,7 +213,7 @@ class _Places:
         return per_place.reshape(shape)
 
     def take(self, tensor: Tensor, positions: Tensor) -> Tensor:
-        found = torch.ops.aten.index(tensor, self._indices(positions))
+        found = slots.take(tensor, self._indices(positions))
         return found.movedim(1, self.dim) if self.per_row else found
 
     def put(self, array: Tensor, positions: Tensor, values: Tensor) -> None:

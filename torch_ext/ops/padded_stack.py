@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Node
 from torch.types import IntLikeType
 
 from torch_ext._native import direct
 from torch_ext.ops.support import arguments, checks, fills, joining, ragged
 from torch_ext.ops.support.batching import batch_first
-from torch_ext.ops.support.decomposing import dense
+from torch_ext.ops.support.decomposing import dense, require
 from torch_ext.ops.support.registry import OPERATORS, register
+from torch_ext.ops.support.symbols import guard_or_false, has_static_value, statically_known_true
 
 _OP = "ext::stack_padded"
 
@@ -31,7 +33,7 @@ def stack_padded(
 
     Args:
         tensors: One or more dense tensors of one rank on one device, which differ in size only
-            along `dims`. Their dtypes promote as in `stack`.
+            along `dims`. The dtypes of those that have elements promote as in `stack`.
         fill: What the padding holds. It must fit the result's dtype, exactly for an integer one.
         dims: The dims of the inputs that are padded.
         length: The size to pad to: one for all of `dims`, or one for each. By default, the largest.
@@ -60,15 +62,12 @@ def stack_padded(
             return result
 
     options = {"dims": dims, "length": length, "multiple_of": multiple_of, "side": side}
-    parts = tensors if isinstance(tensors, (list, tuple)) else ()
     recorded = arguments.record_in_fx(stack_padded, tensors, fill, **options)
     if recorded is not None:
         return recorded
-    for position, part in enumerate(parts):
-        arguments.check_tensor(_OP, f"tensors[{position}]", part)
     return arguments.call(
         torch.ops.ext.stack_padded.default,
-        tensors,
+        arguments.as_tensor_list(_OP, tensors),
         fills.as_number(_OP, fill),
         dims=[arguments.as_fixed_int(_OP, "dims", dim) for dim in _as_list(dims)],
         length=None if length is None else _as_lengths(length),
@@ -124,7 +123,9 @@ def _padded_size(
     sizes = [tensor.shape[dim] for tensor in tensors]
 
     def largest() -> IntLikeType:
-        return functools.reduce(torch.sym_max, sizes)
+        # A plain maximum gets a guard for its strides, which a second tracer would turn into a
+        # guard on which input is the longest.
+        return sizes[0] + functools.reduce(torch.sym_max, [x - sizes[0] for x in sizes])
 
     def too_short() -> str:
         return (
@@ -143,6 +144,22 @@ def _padded_size(
     return rounded
 
 
+def _common_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
+    """Inputs without elements have no say, unless all are empty.
+
+    A graph has one dtype for the result, so a tracer takes an input of unknown size to have some.
+    """
+    if all(tensor.dtype == tensors[0].dtype for tensor in tensors):
+        return tensors[0].dtype
+    counted = [not guard_or_false(tensor.numel() == 0) for tensor in tensors]
+    return joining.promote_inputs(_OP, tensors, counted if any(counted) else None)
+
+
+def _dtype_depends_on_sizes(tensors: Sequence[Tensor]) -> bool:
+    is_mixed = any(tensor.dtype != tensors[0].dtype for tensor in tensors)
+    return is_mixed and not all(has_static_value(tensor.numel()) for tensor in tensors)
+
+
 def _check_inputs(
     tensors: Sequence[Tensor],
     fill: complex = 0,
@@ -158,7 +175,7 @@ def _check_inputs(
     wrapped = _wrap_dims(dims, tensors[0].dim())
     for position in range(1, len(tensors)):
         _check_like_first(tensors, position, dims)
-    dtype = joining.promote_inputs(_OP, tensors)
+    dtype = _common_dtype(tensors)
     lengths = [None] if length is None else length
     if len(lengths) not in (1, len(dims)):
         raise RuntimeError(
@@ -190,17 +207,79 @@ def _stack_padded_meta(tensors: Sequence[Tensor], *args: Any, **options: Any) ->
 # The decomposition, and rules for vmap and DTensor
 
 
+def _require_same_dtype(tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
+    """Stops a graph where eager code would give another dtype, because some inputs are empty."""
+
+    def has_elements(kind: torch.dtype) -> Tensor:
+        count = sum(tensor.numel() for tensor in tensors if tensor.dtype == kind)
+        return torch.scalar_tensor(count, dtype=torch.int64, device=tensors[0].device) > 0
+
+    counted = {x.dtype: None for x in tensors if not guard_or_false(x.numel() == 0)}
+    if len(counted) > 1:
+        # One input of the result's dtype settles it. If there is none, every dtype may matter.
+        needed = [dtype] if dtype in counted else counted
+        present = {kind: has_elements(kind) for kind in counted}
+        are_all_empty = ~torch.stack([*present.values()]).any()
+        require(
+            torch.stack([present[kind] for kind in needed]).all() | are_all_empty,
+            f"{_OP}: an empty input would change the result's dtype; give all inputs one dtype",
+        )
+
+
+def _require_fixed_inputs_fit(tensors: Sequence[Tensor], dim: int, multiple: Any) -> None:
+    """Export takes a dynamic size to be at least 2, so it overlooks a fixed one of 1 or 2."""
+    sizes = [tensor.shape[dim] for tensor in tensors]
+    fixed = max(filter(has_static_value, sizes), default=0)
+    dynamic = [size for size in sizes if not has_static_value(size)]
+    if fixed > 0 and any(statically_known_true(size >= fixed) for size in dynamic):
+        actual = torch.stack([torch.scalar_tensor(x, dtype=torch.int64) for x in dynamic])
+        fits = (actual.max() + multiple - 1) // multiple * multiple >= fixed
+        require(fits, f"{_OP}: an input of fixed size is longer than the dynamic ones")
+
+
+def _pad_dim(tensor: Tensor, dim: int, wanted: Any, element: Any, side: str) -> Tensor:
+    missing, later_dims = wanted - tensor.shape[dim], [0, 0] * (tensor.dim() - 1 - dim)
+    if has_static_value(missing):
+        amounts = [missing, 0] if side == "left" else [0, missing]
+        return torch.constant_pad_nd(tensor, later_dims + amounts, element) if missing else tensor
+    # Padding by a symbol would guard on which input is the longest. So one element of padding is
+    # added, and repeated by an index.
+    places = torch.arange(wanted, device=tensor.device)
+    if side == "left":
+        amounts, index = [1, 0], (places - missing + 1).clamp(min=0)
+    else:
+        amounts, index = [0, 1], places.clamp(max=tensor.shape[dim])
+    extended = torch.constant_pad_nd(tensor, later_dims + amounts, element)
+    return torch.ops.aten.index(extended, [*[None] * dim, index])
+
+
 def _decompose_stack_padded(
-    tensors: Sequence[Tensor], fill: complex = 0, *args: Any, side: str = "right", **options: Any
+    tensors: Sequence[Tensor],
+    fill: complex = 0,
+    dims: Sequence[int] = (0,),
+    length: Sequence[IntLikeType] | None = None,
+    multiple_of: IntLikeType = 1,
+    *,
+    side: str = "right",
 ) -> tuple[Tensor, Tensor]:
-    sizes, dtype = _check_inputs(tensors, fill, *args, side=side, **options)
+    sizes, dtype = _check_inputs(tensors, fill, dims, length, multiple_of, side=side)
+    for dim in sizes if length is None else ():
+        _require_fixed_inputs_fit(tensors, dim, multiple_of)
     stack = OPERATORS[torch.ops.ext.stack.default].decomposition
+    if _dtype_depends_on_sizes(tensors):
+        _require_same_dtype(tensors, dtype)
+    # An empty input may have a dtype that cannot be cast to the result's.
+    tensors = [
+        x.new_zeros(x.shape, dtype=dtype)
+        if x.dtype != dtype and guard_or_false(x.numel() == 0)
+        else x
+        for x in tensors
+    ]
 
     def pad(tensor: Tensor, shape: Sequence[Any], element: Any) -> Tensor:
-        amounts: list[Any] = []
-        for size, wanted in reversed(list(zip(tensor.shape, shape, strict=True))):
-            amounts += [wanted - size, 0] if side == "left" else [0, wanted - size]
-        return torch.constant_pad_nd(tensor, amounts, element) if amounts else tensor
+        for dim, wanted in enumerate(shape):
+            tensor = _pad_dim(tensor, dim, wanted, element, side)
+        return tensor
 
     def marks(tensor: Tensor) -> Tensor:
         shape = [tensor.shape[dim] for dim in sizes]
@@ -214,6 +293,12 @@ def _decompose_stack_padded(
         is_data = [pad(torch.ones_like(x, dtype=torch.bool), shape, 0) for x in tensors]
         padded = padded.masked_fill(~torch.stack(is_data), element)
     return padded, dense(torch.stack([pad(marks(x), [*sizes.values()], 0) for x in tensors]))
+
+
+def _fuses(node: Node, *, ask_consumers: bool) -> bool:
+    """Only where the kernel could return another dtype than generated code would read."""
+    parts: Any = node.args[0]
+    return _dtype_depends_on_sizes([part.meta["val"] for part in parts])
 
 
 def _vmap_stack_padded(
@@ -254,6 +339,7 @@ register(
     check=_check_inputs,
     meta=_stack_padded_meta,
     decomposition=_decompose_stack_padded,
+    fuses=_fuses,
     gradient="decomposition",
     vmap=_vmap_stack_padded,
     on_dtensor=_stack_padded_dtensor,

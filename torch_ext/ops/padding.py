@@ -245,8 +245,13 @@ def _given_or_measured(size: Any, measure: Callable[[Tensor], Tensor], vector: T
     return torch.library.get_ctx().new_dynamic_size() if size is None else size
 
 
+def _each_previous(offsets: Tensor) -> Tensor:
+    """The first stands for its own. A shorter slice would guard on there being several rows."""
+    return offsets[(torch.arange(offsets.shape[0], device=offsets.device) - 1).clamp(min=0)]
+
+
 def _longest_row(offsets: Tensor) -> Tensor:
-    return (offsets - torch.cat([offsets[:1], offsets[:-1]])).max()
+    return (offsets - _each_previous(offsets)).max()
 
 
 def _to_padded_meta(values: Tensor, offsets: Tensor, *args: Any, **options: Any) -> Any:
@@ -291,9 +296,9 @@ def _require_offsets(op: str, offsets: Tensor, most: int | None = None) -> None:
         )
     require(offsets >= 0, f"{op}: an offset is negative", lambda at: must(at, "not be negative"))
     require(
-        offsets[1:] >= offsets[:-1],
+        offsets >= _each_previous(offsets),
         f"{op}: the offsets decrease",
-        lambda at: must(at + 1, f"be at least {int(offsets[at])}, the offset before it"),
+        lambda at: must(at, f"be at least {int(offsets[at - 1])}, the offset before it"),
     )
 
 

@@ -52,8 +52,8 @@ def range(
     """
     if end is None:
         start, end = 0, start
-    if device is not None and isinstance(device, (str, int)):
-        device = torch.device(device)
+    if device is not None:
+        device = arguments.as_device(_OP, device)
     # jit.trace cannot record a device by itself.
     if not is_dynamo_compiling() and (device is None or not torch.jit.is_tracing()):
         result = direct.range(start, end, step, dtype, device)
@@ -63,6 +63,7 @@ def range(
     recorded = arguments.record_in_fx(range, start, end, step, dtype=dtype, device=device)
     if recorded is not None:
         return recorded
+    arguments.check_option(_OP, "dtype", dtype, torch.dtype)
     given = [bounds.parse(_OP, *each) for each in zip(_NAMES, (start, end, step), strict=True)]
     if dtype is None:
         dtype = bounds.default_dtype([bound.counts_as for bound in given])

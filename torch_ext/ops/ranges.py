@@ -63,6 +63,7 @@ def ranges(
     recorded = arguments.record_in_fx(ranges, starts, ends, steps, **options)
     if recorded is not None:
         return recorded
+    arguments.check_option(_OP, "dtype", dtype, torch.dtype)
     named = zip(_NAMES, (starts, ends, 1 if steps is None else steps), strict=True)
     given = [bounds.parse(_OP, *each) for each in named]
     if dtype is None:
@@ -80,7 +81,7 @@ def ranges(
         given[1].to_tensor(device),
         None if steps is None else given[2].to_tensor(device),
         output_size=output_size,
-        fill=fill.item() if arguments.is_numpy(fill) else fill,  # type: ignore[union-attr]
+        fill=fills.as_number(_OP, fill),
         dtype=dtype,
         on_overflow=on_overflow,
     )

@@ -114,8 +114,9 @@ def _decompose(
     local = (ids - splits.shard_start(index_num, nshards, owners, split)).where(has_owner, -1)
 
     counts = owners.new_zeros(nshards).scatter_add(0, owners, has_owner.long())
-    order = owners.where(has_owner, nshards).sort(stable=True).indices
     places = torch.arange(input.numel(), device=input.device)
+    # Distinct keys make the sort stable, which ONNX's exporter cannot be asked for.
+    order = (owners.where(has_owner, nshards) * input.numel() + places).sort().indices
     inverse = torch.zeros_like(places).scatter(0, order, places)
     return local.gather(0, order).to(input.dtype), counts, dense(order), inverse.view(input.shape)
 

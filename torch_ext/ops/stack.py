@@ -64,7 +64,7 @@ def stack(
         result = direct.stack(tensors, dim) if out is None else direct.stack_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
-    dim = arguments.as_dim(_OP, dim, axis)
+    tensors, dim = arguments.as_tensor_list(_OP, tensors), arguments.as_dim(_OP, dim, axis)
     if joining.has_foreign_argument(_OP, tensors, out):
         return joining.call_stock(torch.stack, tensors, dim, out)
     ext = torch.ops.ext
@@ -80,13 +80,9 @@ def _stack_as(
         result = direct.stack_dtype_format(tensors, dim, dtype, memory_format)
         if result is not NotImplemented:
             return result
-    for name, value, kind in (
-        ("dtype", dtype, torch.dtype),
-        ("memory_format", memory_format, torch.memory_format),
-    ):
-        if value is not None and not isinstance(value, kind):
-            described = arguments.describe(value)
-            raise RuntimeError(f"{_OP}: {name} is {described}; it must be a torch.{name}")
+    arguments.check_option(_OP, "dtype", dtype, torch.dtype)
+    arguments.check_option(_OP, "memory_format", memory_format, torch.memory_format)
+    tensors = arguments.as_tensor_list(_OP, tensors)
     if not joining.has_foreign_argument(_OP, tensors, out) and out is None:
         op = torch.ops.ext.stack.dtype_format
         return op(tensors, dim, dtype=dtype, memory_format=memory_format)

@@ -18,15 +18,6 @@ constexpr int64_t kMinRunToCastInPlace = 64;
 // the price of a temporary, and cast together.
 constexpr int64_t kMinElementsToCastAlone = 16 << 10;
 
-at::ScalarType promote(const char* op, at::ScalarType so_far, ArgName arg, at::ScalarType next) {
-  try {
-    return c10::promoteTypes(so_far, next);
-  } catch (const c10::Error&) {
-    TORCH_CHECK(false, op, ": ", arg, " is ", dtype_name(next), ", which has no common dtype with ",
-                dtype_name(so_far));
-  }
-}
-
 // Whether the kernel can take `part` as it is. The CPU's does the casts of type promotion.
 [[gnu::flatten]] bool suits_kernel(const at::Tensor& part, const at::Tensor& out) {
   if (same_encoding(part, out)) return true;
@@ -120,6 +111,15 @@ void check_later_input(const char* op, at::TensorList tensors, int64_t position)
   });
 }
 
+at::ScalarType promote(const char* op, at::ScalarType so_far, ArgName arg, at::ScalarType next) {
+  try {
+    return c10::promoteTypes(so_far, next);
+  } catch (const c10::Error&) {
+    TORCH_CHECK(false, op, ": ", arg, " is ", dtype_name(next), ", which has no common dtype with ",
+                dtype_name(so_far));
+  }
+}
+
 void promote_inputs(Join& join, at::TensorList tensors) {
   const c10::DispatchKeySet keys = tensors[0].key_set();  // which include the lazy bits
   const caffe2::TypeMeta dtype = tensors[0].dtype();
@@ -129,8 +129,7 @@ void promote_inputs(Join& join, at::TensorList tensors) {
     if (impl.key_set() == keys && impl.dtype() == dtype) continue;
     join.inputs_have_one_encoding = false;
     if (impl.dtype() == join.dtype) continue;
-    join.dtype =
-        joining::promote(join.op, join.dtype, ArgName("tensors", i), tensors[i].scalar_type());
+    join.dtype = promote(join.op, join.dtype, ArgName("tensors", i), tensors[i].scalar_type());
   }
 }
 

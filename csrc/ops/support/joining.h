@@ -29,6 +29,9 @@ void check_later_input(const char* op, at::TensorList tensors, int64_t position)
 // True only if every input would pass check_later_input.
 bool are_plainly_readable(at::TensorList tensors);
 
+// The common dtype of the inputs so far and the input `arg`, or an error that names that input.
+at::ScalarType promote(const char* op, at::ScalarType so_far, ArgName arg, at::ScalarType next);
+
 // Sets the `dtype` of `join` to the common one, and its `inputs_have_one_encoding`.
 void promote_inputs(Join& join, at::TensorList tensors);
 

@@ -1,11 +1,11 @@
 """Prepares a call that a direct entry has declined, so that it means the same under every tracer.
 
-`torch.ops` would truncate a real tensor to an int, and print a whole list to refuse one element.
+For an argument of the wrong type, `torch.ops` would print the schema and the whole value.
 """
 
 import functools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,9 +14,16 @@ from torch.fx import Proxy
 
 from torch_ext._compat.constants import constant_while_tracing
 from torch_ext.ops.support import checks
-from torch_ext.ops.support.symbols import guard_scalar
+from torch_ext.ops.support.symbols import guard_scalar, is_plain_number
 
 _LONGEST_QUOTE = 40
+
+# The operators' string options, and what each may be.
+_CHOICES = {
+    "side": "'left' or 'right'",
+    "split": "'ceil', 'floor' or 'balanced'",
+    **dict.fromkeys(("out_of_range", "on_overflow"), "'error' or 'drop'"),
+}
 
 
 def describe(value: object) -> str:
@@ -25,6 +32,8 @@ def describe(value: object) -> str:
         return f"{checks.dtype_name(value.dtype)} with shape {list(value.shape)}"
     if value is None or isinstance(value, (numbers.Number, str)):
         return repr(value)[:_LONGEST_QUOTE]
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
     return f"of type {type(value).__name__}"
 
 
@@ -36,6 +45,45 @@ def check_tensors(op: str, **named: object) -> None:
 def check_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor) and not hasattr(type(value), "__torch_function__"):
         raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be a tensor")
+
+
+def as_tensor_list(op: str, tensors: Any) -> Any:
+    """A list or a tuple of tensors, or a proxy for one. Any other sequence becomes a list."""
+    kind = type(tensors)
+    if not isinstance(tensors, (list, tuple)):
+        if hasattr(kind, "__torch_function__") and not isinstance(tensors, Tensor):
+            return tensors
+        is_sequence = hasattr(kind, "__getitem__") and hasattr(kind, "__iter__")
+        if not is_sequence or isinstance(tensors, (str, bytes, Mapping, Tensor)):
+            raise RuntimeError(
+                f"{op}: tensors is {describe(tensors)}; it must be a list or a tuple"
+            )
+        tensors = list(tensors)
+    for position, part in enumerate(tensors):
+        check_tensor(op, f"tensors[{position}]", part)
+    return tensors
+
+
+def check_option(op: str, name: str, value: Any, kind: type) -> None:
+    """For an optional dtype or memory format. The error names the one that seems to be meant."""
+    if value is None or isinstance(value, (kind, Proxy)):
+        return
+    spelled = (value.__name__ if isinstance(value, type) else str(value)).removeprefix("torch.")
+    meant = vars(torch).get(spelled)
+    example = f", such as {meant}" if isinstance(meant, kind) else ""
+    raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be a torch.{name}{example}")
+
+
+def as_device(op: str, device: Any) -> Any:
+    if device is None or isinstance(device, (torch.device, Proxy)):
+        return device
+    try:
+        return torch.device(device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise RuntimeError(
+            f"{op}: device is {describe(device)}; it must be a torch.device, or the name or the "
+            "number of one, such as 'cpu' or 'cuda:0'"
+        ) from error
 
 
 def is_numpy(value: object) -> bool:
@@ -51,15 +99,17 @@ def _is_numpy_type(kind: type) -> bool:
 def as_int(op: str, name: str, value: Any) -> Any:
     """An int, or what stands for one while tracing. A tensor of one integer is read."""
     if isinstance(value, (int, torch.SymInt, Proxy)):
+        if is_plain_number(value) and not -(2**63) <= value < 2**63:  # type: ignore[operator]
+            raise RuntimeError(f"{op}: {name} is {describe(value)}, which does not fit int64")
         return value
     if isinstance(value, numbers.Integral):
-        return int(value)
+        return as_int(op, name, int(value))
     if is_numpy(value) and not isinstance(value, (numbers.Number, str)):
         value = torch.as_tensor(value)
     if isinstance(value, Tensor):
         if value.numel() == 1 and not (value.is_floating_point() or value.is_complex()):
             return value if torch.jit.is_tracing() else value.item()
-    elif hasattr(value, "__index__"):
+    elif hasattr(type(value), "__index__"):
         return value.__index__()
     raise RuntimeError(f"{op}: {name} is {describe(value)}; it must be an int")
 
@@ -106,6 +156,11 @@ def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
 def call(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls `op`, keeping `jit.trace` from freezing a size that it holds as a tensor."""
+    for name, value in kwargs.items():
+        if name in _CHOICES and not isinstance(value, (str, Proxy)):
+            raise RuntimeError(
+                f"{op.name()}: {name} is {describe(value)}; it must be {_CHOICES[name]}"
+            )
     if not torch.jit.is_tracing():
         return op(*args, **kwargs)
     parameters = op._schema.arguments

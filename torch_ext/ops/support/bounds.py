@@ -44,7 +44,7 @@ def parse(op: str, name: str, bound: Any) -> ParsedBound:
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
         real = bound if isinstance(bound, (float, torch.SymFloat)) else float(bound)
         return ParsedBound(real, torch.get_default_dtype())
-    # Tracing must not guard on a bound that may depend on data.
+    # Dynamo shows a symbol as an int, and tracing must not guard on one that may depend on data.
     integer = arguments.as_int(op, name, bound)
     if has_static_value(integer) and not -(2**63) <= integer < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")

@@ -21,10 +21,8 @@ RANK_OF_FORMAT = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
 def has_foreign_argument(op: str, tensors: Sequence[Tensor], out: Tensor | None) -> bool:
-    """Refuses what is no tensor, and says whether the stock function must take the call."""
+    """Refuses an `out` that is no tensor, and says whether the stock function gets the call."""
     parts = tensors if isinstance(tensors, (list, tuple)) else ()
-    for position, part in enumerate(parts):
-        arguments.check_tensor(op, f"tensors[{position}]", part)
     if out is not None:
         arguments.check_tensor(op, "out", out)
     return any(arguments.is_foreign(part) for part in (*parts, out))
@@ -60,9 +58,13 @@ def check_later_input(op: str, tensors: Sequence[Tensor], position: int) -> None
     checks.check_same_device(op, name, tensors[position], "tensors[0]", tensors[0])
 
 
-def promote_inputs(op: str, tensors: Sequence[Tensor]) -> torch.dtype:
-    dtype = tensors[0].dtype
-    for position, tensor in enumerate(tensors):
+def promote_inputs(
+    op: str, tensors: Sequence[Tensor], counted: Sequence[bool] | None = None
+) -> torch.dtype:
+    """`counted` says which inputs take part. By default all do."""
+    inputs = [each for each in enumerate(tensors) if counted is None or counted[each[0]]]
+    dtype = inputs[0][1].dtype
+    for position, tensor in inputs:
         try:
             dtype = torch.promote_types(dtype, tensor.dtype) if tensor.dtype != dtype else dtype
         except RuntimeError:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torch_ext.ops.support.decomposing import broadcast
 from torch_ext.ops.support.exact_reals import exact_product, exact_sum
-from torch_ext.ops.support.primitives import replaceable
 
 MAX_LENGTH = 2**53
 
@@ -32,10 +31,13 @@ def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     start_rest, end_rest = start.remainder(divisor), end.remainder(divisor)
     whole = end.div(divisor, rounding_mode="floor") - start.div(divisor, rounding_mode="floor")
     whole = torch.where(backwards, -whole, whole)
-    length = whole.clamp(max=MAX_LENGTH + 1) + torch.where(
-        step > 0, end_rest > start_rest, end_rest < start_rest
-    )
-    runs = torch.where(step > 0, start < end, start > end)
+
+    def is_before(first: Tensor, second: Tensor) -> Tensor:
+        """In the direction of the step. ONNX Runtime has no `where` for bools."""
+        return ((step > 0) & (first < second)) | ((step < 0) & (first > second))
+
+    length = whole.clamp(max=MAX_LENGTH + 1) + is_before(start_rest, end_rest)
+    runs = is_before(start, end)
     return length.clamp(max=MAX_LENGTH + 1).masked_fill(whole < 0, MAX_LENGTH + 1) * runs
 
 
@@ -73,7 +75,7 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
     # Is the quotient past `nearest` by more than 1/4, or by more than the rounding errors? Both
     # questions are asked at once, along a new dim, and multiplied by step * high[2].
-    two_ulps = power_of_two(_ilogb(nearest) - 51)
+    two_ulps = _power_of_two(_ilogb(nearest) - 51)
     fraction = torch.stack([torch.full_like(two_ulps, 0.25), two_ulps])
     # An error of 2 outweighs 1/4 as well as any larger one does.
     errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
@@ -95,7 +97,7 @@ def _as_real(bound: Tensor) -> Tensor:
     limits, value = torch.finfo(bound.dtype), bound.double()
     eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo has half of that
     binade = _ilogb(value).clamp(min=round(math.log2(limits.smallest_normal)))
-    ulp = (power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
+    ulp = (_power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
     return torch.stack([value, torch.zeros_like(value), ulp])
 
 
@@ -113,21 +115,23 @@ def _is_sum_positive(terms: Tensor) -> Tensor:
 def _ilogb(value: Tensor) -> Tensor:
     size = value.abs()
     is_small = size < 1  # and perhaps subnormal, with no exponent in its bits
-    return exponent_of_normal(torch.where(is_small, size * 2.0**64, size)) - is_small * 64
+    return _exponent_of_normal(torch.where(is_small, size * 2.0**64, size)) - is_small * 64
 
 
-@replaceable
-def exponent_of_normal(size: Tensor) -> Tensor:
-    """From the bits, because Inductor cannot vectorise `frexp` of float64."""
-    return (size.view(torch.int64) >> 52) - 1023
+def _exponent_of_normal(size: Tensor) -> Tensor:
+    """Inductor cannot vectorise `frexp` of float64, and ONNX cannot view a float's bits.
+
+    The nearest power of two is on one side or the other, however the logarithm rounds.
+    """
+    nearest = (size.log() / math.log(2)).clamp(-1022, 1023).round().long()
+    return nearest - (size < _power_of_two(nearest)).long()
 
 
-@replaceable
-def power_of_two(exponent: Tensor) -> Tensor:
-    return ((exponent + 1023) << 52).view(torch.double)
+def _power_of_two(exponent: Tensor) -> Tensor:
+    return exponent.double().exp2()
 
 
 def _ldexp(value: Tensor, exponent: Tensor) -> Tensor:
     """In two steps, because the power of two may itself not fit."""
     half = exponent >> 1
-    return value * power_of_two(half) * power_of_two(exponent - half)
+    return value * _power_of_two(half) * _power_of_two(exponent - half)

@@ -1,13 +1,14 @@
 """What the operators on an array's slots share. `per_row` says that each row has its own index."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
 
 from torch_ext.ops.support import checks
 from torch_ext.ops.support.primitives import replaceable
+from torch_ext.ops.support.symbols import has_static_value
 
 OutOfRange = Literal["error", "drop"]
 
@@ -49,9 +50,46 @@ _WRITTEN_AS = {
 }
 
 
+def _unless_no_slots(tensor: Tensor, dim: int, count: int) -> Tensor:
+    """All of `tensor` along `dim`, or none of it if the array has no slots when the program runs.
+
+    Export takes a dynamic size to be positive, but does not check that. It would fold a condition
+    on the size away, and it keeps the bounds of a slice.
+    """
+    return torch.ops.aten.slice(tensor, dim, 0, tensor.shape[dim] * count)
+
+
+def _may_lack_slots(array: Tensor, indices: Sequence[Tensor | None]) -> bool:
+    """`torch.compile` has a graph of its own for a size of 0."""
+    return torch.compiler.is_exporting() and not has_static_value(array.shape[len(indices) - 1])
+
+
+def _usable(array: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[Tensor | None], int]:
+    """The indices, emptied if there are no slots, and the dim of the values that this empties."""
+    count, last = array.shape[len(indices) - 1], cast(Tensor, indices[-1])
+    usable = [None if x is None else _unless_no_slots(x, -1, count) for x in indices]
+    # With an index for the rows, the dims of the indices come first.
+    return usable, (len(indices) - 1 if indices[0] is None else 0) + last.dim() - 1
+
+
+def take(array: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """`array[indices]`, whose last index names the slots. An array without slots gives zeros."""
+    if not _may_lack_slots(array, indices):
+        return torch.ops.aten.index(array, indices)
+    usable, dim = _usable(array, indices)
+    found = torch.ops.aten.index(array, usable)
+    places = cast(Tensor, indices[-1]).shape[-1]
+    extended = torch.cat([found, array.new_zeros(found.shape)], dim)
+    return torch.ops.aten.slice(extended, dim, 0, places)
+
+
 @replaceable
 def put(array: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
-    """`index_put_`, for every dense dtype."""
+    """`index_put_`, for every dense dtype. An array without slots is left alone."""
+    if _may_lack_slots(array, indices):
+        count = array.shape[len(indices) - 1]
+        indices, dim = _usable(array, indices)
+        values = _unless_no_slots(values, dim, count)
     if stand_in := _WRITTEN_AS.get(array.dtype):
         array, values = array.view(stand_in), values.view(stand_in)
     torch.ops.aten.index_put_(array, indices, values)

@@ -1,0 +1,57 @@
+"""Refuses a program in which our writes change a module's state, which ONNX would drop."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from torch_ext._compat import marks
+
+
+def refuse_written_state(program: ExportedProgram) -> None:
+    signature, nodes = program.graph_signature, {x.name: x for x in program.graph.nodes}
+    inputs = {spec.target: nodes.get(spec.arg.name) for spec in signature.input_specs}
+    for spec in signature.output_specs:
+        if spec.target is None or spec.kind is OutputKind.USER_INPUT_MUTATION:
+            continue
+        old, sources = inputs.get(spec.target), _sources_of(nodes[spec.arg.name])
+        if old is not None and _is_read(old) and any(_writes(x, program) for x in sources):
+            raise RuntimeError(
+                f"torch_ext: the module writes its buffer '{spec.target}', but an ONNX model keeps "
+                "nothing from one run to the next; pass the array in as an input and return it as "
+                "an output"
+            )
+
+
+def _sources_of(node: Node) -> set[Node]:
+    found, waiting = {node}, [node]
+    while waiting:
+        new = set(waiting.pop().all_input_nodes) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def _writes(node: Node, program: ExportedProgram) -> bool:
+    """Whether it is one of our writes, what one was decomposed into, or a branch that holds one."""
+    if node.op == "get_attr":
+        return marks.holds_our_writes(program.graph_module.get_submodule(str(node.target)))
+    origin = node.meta.get("torch_fn", ("", ""))[1]
+    names = (op.__name__ for x in marks.TWIN_OF_OP.values() for op in (x.write, x.op))
+    return marks.is_our_write(node) or origin.removeprefix("OpOverload.") in names
+
+
+def _is_read(buffer: Node) -> bool:
+    """A scratch buffer is not, if it only serves as the whole `out` of a call."""
+    for user in buffer.users:
+        twin = marks.TWIN_OF_OP.get(user.target)
+        if twin is None:
+            if user.target is not torch.ops.aten.copy.default or user.args[1] is buffer:
+                return True
+            continue
+        windows, (*operands, out) = twin.split(user.args)
+        is_out = twin.write._schema.arguments[-1].name == "out" and out is buffer
+        if not is_out or any(windows.values()) or buffer in tree_leaves(operands):
+            return True
+    return False
