@@ -95,6 +95,8 @@ def test_failed_write_changes_nothing(capacity, index, value, message):
         (lambda: TensorArray(3), "element_shape is 3"),
         (lambda: TensorArray((2, -1)), r"element_shape is \(2, -1\)"),
         (lambda: TensorArray((2,), -1), "capacity is -1"),
+        (lambda: TensorArray((2,), dtype="int32"), "dtype is 'int32'; .* such as torch.int32"),
+        (lambda: TensorArray((2,), device="gpu"), "device is 'gpu'; it must be a torch.device"),
         (lambda: TensorArray((2,), 2.5), "capacity is 2.5"),
         (lambda: TensorArray.from_tensor(t(1)), "at least one dim"),
         (lambda: TensorArray.from_tensor([1]), "must be a tensor"),
@@ -118,14 +120,30 @@ def test_refuses_to_be_made(make_array, message):
 
 
 @each_kind
-def test_only_stack_and_buffer_share_memory(capacity):
+def test_only_buffer_shares_memory(capacity):
     source = torch.ones(2, 3)
     array = TensorArray.from_tensor(source, capacity)
-    length, element, view = array.length, array.read(0), array.stack()
+    length, element, stacked, view = array.length, array.read(0), array.stack(), array.buffer
     array.write(0, torch.zeros(3))
     array.append(array.buffer[1])
-    assert source.all() and element.all() and length == 2
-    assert view.sum(1).tolist() == [0, 3] and array.stack().sum(1).tolist() == [0, 3, 3]
+    assert source.all() and element.all() and stacked.all() and length == 2
+    assert view[:2].sum(1).tolist() == [0, 3] and array.stack().sum(1).tolist() == [0, 3, 3]
+
+
+@each_kind
+@pytest.mark.parametrize("backend", [None, "aot_eager", slow("inductor")])
+def test_stack_outlasts_clear(capacity, backend):
+    def finish_episode(array):
+        episode = array.stack()
+        array.clear()
+        return episode
+
+    array = TensorArray.from_tensor(t([1, 2]), capacity)
+    if backend:
+        finish_episode = torch.compile(finish_episode, fullgraph=True, backend=backend)
+    episode = finish_episode(array)
+    array.append(t(9))
+    assert episode.tolist() == [1, 2] and array.stack().tolist() == [9]
 
 
 @each_kind
@@ -164,7 +182,7 @@ class TestSmallWritesThatSkipTheDispatcher:
         assert_same_bits(array.stack(), torch.stack([square.T, square.T, square * 0 + 5, -square]))
 
     def test_autograd_notices_the_write(self, array):
-        loss = (torch.ones(2, requires_grad=True) * array.stack()).sum()
+        loss = (torch.ones(2, requires_grad=True) * array.buffer).sum()
         array.append(torch.ones(2, 2))
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
@@ -210,7 +228,7 @@ def test_grown_buffer_is_contiguous_and_ends_in_zeros(shape, dtype):
 
 def test_views_keep_the_buffer_from_before_growth():
     array = TensorArray.from_tensor(t([1, 2]))
-    view = array.stack()
+    view = array.buffer
     array.append(t(3))
     array.write(0, t(9))
     assert view.tolist() == [1, 2] and array.stack().tolist() == [9, 2, 3]

@@ -106,9 +106,19 @@ def test_members_agree_with_a_list(kind, steps, part):
 
 
 @each_kind
-def test_is_true_when_empty(kind):
-    array = holding(kind)
-    assert array and len(array) == 0 and array[:] == []
+def test_is_false_when_empty(kind):
+    array, popped = holding(kind, 1, 2), []
+    while array:
+        popped.append(array.pop()[0])
+    assert popped == [2, 1] and len(array) == 0 and array[:] == []
+
+
+@each_kind
+def test_takes_axis_for_dim(kind):
+    array = holding(kind, 1, 2, 3)
+    assert_same_bits((array.stack(axis=1), array.concat(axis=-1)), (array.stack(1), array.concat()))
+    with pytest.raises(RuntimeError, match=r"^TensorArray.stack: dim is 1 and axis is 1"):
+        array.stack(1, axis=1)
 
 
 @each_kind
@@ -124,7 +134,7 @@ def test_values_are_copied_in_and_out(kind):
     array.extend([value])
     array.extend(rows)
     array[0] = value
-    given = [value, rows, array[0], *array[:], *array, array.stack(1), array.concat()[0]]
+    given = [value, rows, array[0], *array[:], *array, array.stack(), array.concat()[0]]
     with torch.no_grad():
         for tensor in given:
             tensor.zero_()

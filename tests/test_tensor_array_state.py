@@ -45,6 +45,14 @@ def test_duplicate_is_whole_and_independent(kind, count, duplicate):
     assert numbers(array) == [*range(count)]
 
 
+@pytest.mark.parametrize("wrap", [lambda array: array, TensorArrayModule], ids=["array", "module"])
+def test_growing_array_is_saved_without_its_spare_slots(wrap):
+    array, file = TensorArray.from_tensor(torch.ones(100, 2500)), io.BytesIO()
+    array.truncate(1)
+    torch.save(wrap(array), file)
+    assert 10_000 < max(file.tell(), len(pickle.dumps(array))) < 15_000
+
+
 def test_unequal_elements_are_saved_and_follow_map_location():
     elements = [t(1), t([[2, 3]]), torch.zeros(0, 4, dtype=torch.int64)]
     array = TensorArray.from_list(elements)
@@ -167,6 +175,30 @@ def test_module_saves_loads_and_converts_its_array(kind, count):
     assert numbers(module.history.array) == [*range(count), 9]
     assert numbers(copy.deepcopy(module).history.array) == [*range(count), 9]
     assert module.to("meta").history.array.length.is_meta
+
+
+def cast_floats(array):
+    return pytree.tree_map(lambda x: x.double() if x.is_floating_point() else x, array)
+
+
+@pytest.mark.parametrize(
+    ("convert", "expected"),
+    [
+        (lambda array: TensorArrayModule(array).double().array, [1]),
+        (lambda array: TensorArrayModule(array).type(torch.half).array, [1]),
+        (cast_floats, [1]),
+        (lambda array: TensorArrayModule(array).type(torch.float).array, [1, 2]),
+        (lambda array: TensorArrayModule(array).share_memory().array, [1, 2]),
+        (lambda array: pytree.tree_map(torch.Tensor.detach, array), [1, 2]),
+    ],
+)
+def test_converted_array_shares_contents_and_length_or_neither(convert, expected):
+    array = holding("fixed", 1)
+    converted = convert(array)
+    array.append(t([2.0, 2.0]))
+    assert numbers(converted) == expected and numbers(array) == [1, 2]
+    converted.append(converted[0])
+    assert numbers(converted) == [*expected, 1]
 
 
 @each_kind

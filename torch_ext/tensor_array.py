@@ -3,6 +3,7 @@
 Its members only pick a store from `torch_ext._arrays`, and hand it the call.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -13,6 +14,8 @@ from torch.compiler import is_dynamo_compiling
 from torch_ext._arrays import arguments, pickling, stores
 from torch_ext._arrays.arguments import Index, Values
 from torch_ext._arrays.fixed import FixedStore
+from torch_ext._arrays.locks import assign_lock
+from torch_ext.ops.support.arguments import as_dim
 
 
 class TensorArray:
@@ -23,6 +26,7 @@ class TensorArray:
     for which the host must read each index, and gradients flow through it.
 
     A call that fails leaves the array as it was. A slot that was skipped or freed reads as zero.
+    Each eager call is atomic, so threads may share an array as they may a list.
 
     Args:
         element_shape: The shape of every element. `None` stands for any size or, in place of the
@@ -99,16 +103,18 @@ class TensorArray:
 
     @property
     def buffer(self) -> Tensor:
-        """All the slots, written or not. Growing replaces it; earlier views keep the old one.
+        """The array's own memory: all the slots, written or not. Growing replaces it.
 
         An array of an open shape has none. While one records gradients, this is `stack()`.
         """
-        return self._store.buffer
+        with self._lock():
+            return self._store.buffer
 
     @property
     def length(self) -> Tensor:
         """One past the highest slot in use, as a new int64 tensor on the array's device."""
-        return self._store.new_length()
+        with self._lock():
+            return self._store.new_length()
 
     @property
     def capacity(self) -> int | None:
@@ -136,17 +142,28 @@ class TensorArray:
             RuntimeError: `value` does not have the elements' shape, dtype and device, or needs a
                 gradient from an array with a capacity.
         """
-        if is_dynamo_compiling() or not self._store.try_write(index, value):
-            self._write("TensorArray.write", index, value)
+        if is_dynamo_compiling():
+            return self._write("TensorArray.write", index, value)
+        # A `with` statement would cost half as much as the write of a small element.
+        lock = self._store.lock or assign_lock(self._store)
+        try:
+            lock.acquire()
+            if not self._store.try_write(index, value):
+                self._write("TensorArray.write", index, value)
+        finally:
+            lock.release()
 
     def append(self, value: Tensor) -> None:
         """Writes at `length`, in amortised constant time. It raises what `write` raises."""
-        if is_dynamo_compiling() or not self._store.try_append(value):
-            op = "TensorArray.append"
-            arguments.check_is_tensor(op, "value", value)
-            store = stores.suited_to(op, self._store, value)
-            store.append(op, value)
-            self._adopt(store)
+        if is_dynamo_compiling():
+            return self._append("TensorArray.append", value)
+        lock = self._store.lock or assign_lock(self._store)
+        try:
+            lock.acquire()
+            if not self._store.try_append(value):
+                self._append("TensorArray.append", value)
+        finally:
+            lock.release()
 
     def extend(self, values: Tensor | Iterable[Tensor]) -> None:
         """Appends all of a sequence's tensors, or of a tensor's slices along dim 0, or else none.
@@ -159,13 +176,14 @@ class TensorArray:
     def __setitem__(self, index: Index, value: Tensor) -> None:
         """Writes one of the first `length` slots. A negative int counts from the end."""
         op = "TensorArray.__setitem__"
-        store = self._store
-        if isinstance(store, FixedStore):
-            slot = store.locate(op, index)
-        else:
-            slot = arguments.locate(op, index, store.count())
-        if is_dynamo_compiling() or not store.try_write(slot, value):
-            self._write(op, slot, value)
+        with self._lock():
+            store = self._store
+            if isinstance(store, FixedStore):
+                slot = store.locate(op, index)
+            else:
+                slot = arguments.locate(op, index, store.count())
+            if is_dynamo_compiling() or not store.try_write(slot, value):
+                self._write(op, slot, value)
 
     # Shortening. With a capacity, none of these waits for the GPU.
 
@@ -175,8 +193,9 @@ class TensorArray:
         Raises:
             IndexError: The array is empty.
         """
-        value = self._store.pop("TensorArray.pop")
-        self._adopt(stores.after_shortening(self._store))
+        with self._lock():
+            value = self._store.pop("TensorArray.pop")
+            self._adopt(stores.after_shortening(self._store))
         return value
 
     def truncate(self, n: Index) -> None:
@@ -200,7 +219,8 @@ class TensorArray:
             IndexError: `index` is negative, or not below the capacity or, without one, `length`.
             RuntimeError: The array has a capacity, and its `buffer` needs a gradient.
         """
-        return self._store.read("TensorArray.read", index)
+        with self._lock():
+            return self._store.read("TensorArray.read", index)
 
     @overload
     def __getitem__(self, index: Index) -> Tensor: ...
@@ -210,62 +230,69 @@ class TensorArray:
 
     def __getitem__(self, index: Index | slice) -> Tensor | list[Tensor]:
         """Copies from the first `length` slots. A negative int counts from the end."""
-        op, store = "TensorArray.__getitem__", self._store
-        if isinstance(index, slice):
-            return store.copies(op, arguments.slots_of(op, index, store.count()))
-        return store.read(op, store.locate(op, index))
+        with self._lock():
+            op, store = "TensorArray.__getitem__", self._store
+            if isinstance(index, slice):
+                return store.copies(op, arguments.slots_of(op, index, store.count()))
+            return store.read(op, store.locate(op, index))
 
     def __iter__(self) -> Iterator[Tensor]:
         slot = 0
-        while slot < self._store.count():  # as a list does, it sees what changes meanwhile
-            yield self._store.read("TensorArray.__iter__", slot)
+        while True:
+            with self._lock():
+                if slot >= self._store.count():  # as a list does, it sees what changes meanwhile
+                    return
+                element = self._store.read("TensorArray.__iter__", slot)
+            yield element
             slot += 1
 
     def __len__(self) -> int:
-        """`length` as an int. With a capacity, this waits for the GPU."""
+        """`length` as an int. With a capacity, this and `if array:` wait for the GPU."""
         return self._store.count()
 
-    def __bool__(self) -> bool:
-        """True even if the array is empty, so `if array:` never waits."""
-        return True
+    def stack(self, dim: int = 0, *, axis: int | None = None) -> Tensor:
+        """A new, contiguous tensor of the elements, along a new `dim`, for which `axis` may stand.
 
-    def stack(self, dim: int = 0) -> Tensor:
-        """The elements, along a new `dim`. With a capacity, this waits for the GPU.
-
-        Along dim 0 it is a view of the buffer, unless the array's shape is open or it records
-        gradients. Otherwise it is a new, contiguous tensor.
+        With a capacity, this waits for the GPU.
 
         Raises:
             IndexError: The result has no such `dim`.
             RuntimeError: The elements differ in shape, or there are none and the shape is open.
         """
-        return self._store.stack("TensorArray.stack", dim)
+        op = "TensorArray.stack"
+        with self._lock():
+            return self._store.stack(op, as_dim(op, dim, axis))
 
-    def concat(self, dim: int = 0) -> tuple[Tensor, Tensor]:
+    def concat(self, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, Tensor]:
         """The elements joined along a `dim` that they have, and each one's size there, as int64.
 
-        Both are new tensors. It waits when `stack` does, and raises the same.
+        Both are new tensors. It takes `axis` and waits as `stack` does, and raises the same.
         """
-        return self._store.concat("TensorArray.concat", dim)
+        op = "TensorArray.concat"
+        with self._lock():
+            return self._store.concat(op, as_dim(op, dim, axis))
 
     # Copying
 
     def to(self, *args: Any, **kwargs: Any) -> "TensorArray":
         """Takes the arguments of `Tensor.to`. Like it, returns `self` if nothing is to be done."""
-        try:
-            store = stores.converted(self._store, *args, **kwargs)
-        except (RuntimeError, TypeError) as error:
-            raise type(error)(f"TensorArray.to: {error}") from None
-        return self if store is self._store else self._like_self(store)
+        with self._lock():
+            try:
+                store = stores.converted(self._store, *args, **kwargs)
+            except (RuntimeError, TypeError) as error:
+                raise type(error)(f"TensorArray.to: {error}") from None
+            return self if store is self._store else self._like_self(store)
 
     def __copy__(self) -> "TensorArray":
         """With a capacity it shares both contents and length, and without one neither."""
-        store = self._store
-        return self._like_self(store if isinstance(store, FixedStore) else store.copy())
+        with self._lock():
+            store = self._store
+            return self._like_self(store if isinstance(store, FixedStore) else store.copy())
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name != "_store"}
-        return others | pickling.state_of(self._store)
+        with self._lock():
+            return others | pickling.state_of(self._store)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = dict(state)
@@ -277,20 +304,34 @@ class TensorArray:
         shape = self._store.shape
         return f"TensorArray({shape}, {self.capacity}, dtype={self.dtype}, device={device})"
 
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        """Arrays that share their state share their lock. A graph cannot hold one."""
+        if is_dynamo_compiling():
+            return contextlib.nullcontext()
+        return self._store.lock or assign_lock(self._store)
+
     def _write(self, op: str, index: Index, value: Tensor) -> None:
         arguments.check_is_tensor(op, "value", value)
         store = stores.suited_to(op, self._store, value)
         store.write(op, index, value)
         self._adopt(store)
 
-    def _extend(self, op: str, values: Values) -> None:
-        store = stores.suited_to(op, self._store, values)
-        store.extend(op, values)
+    def _append(self, op: str, value: Tensor) -> None:
+        arguments.check_is_tensor(op, "value", value)
+        store = stores.suited_to(op, self._store, value)
+        store.append(op, value)
         self._adopt(store)
 
+    def _extend(self, op: str, values: Values) -> None:
+        with self._lock():
+            store = stores.suited_to(op, self._store, values)
+            store.extend(op, values)
+            self._adopt(store)
+
     def _truncate(self, op: str, n: Index) -> None:
-        self._store.truncate(op, n)
-        self._adopt(stores.after_shortening(self._store))
+        with self._lock():
+            self._store.truncate(op, n)
+            self._adopt(stores.after_shortening(self._store))
 
     def _adopt(self, store: stores.Store) -> None:
         if store is not self._store:  # a traced loop's body may not assign, even the same object

@@ -69,14 +69,24 @@ class TensorArrayModule(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         if self._growing is not None:
-            self._growing._store = self._growing._store.map(fn)
-        return super()._apply(fn, *args, **kwargs)
+            with self._growing._lock():
+                self._growing._store = self._growing._store.map(fn)
+            return super()._apply(fn, *args, **kwargs)
+        buffer, length = self.buffer, self.length
+        super()._apply(fn, *args, **kwargs)
+        # A cast replaces one of the two. An array from before must share both or neither.
+        if self.buffer is buffer:
+            self.length = length
+        elif self.length is length or self.length.dtype != length.dtype:
+            self.length = length.to(self.buffer.device, copy=True)
+        return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._growing is not None:
-            destination[f"{prefix}length"] = self._growing.length
-            for slot, element in enumerate(self._growing[:]):
+            with self._growing._lock():
+                destination[f"{prefix}length"], elements = self._growing.length, self._growing[:]
+            for slot, element in enumerate(elements):
                 destination[f"{prefix}{slot}"] = element if keep_vars else element.detach()
 
     def _load_from_state_dict(

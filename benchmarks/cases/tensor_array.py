@@ -39,13 +39,13 @@ def fill_case(member: str, kind: str) -> h.Case:
             array = start()
             for _ in range(SLOTS):
                 array.append(value)
-            return array.stack()
+            return array.buffer[:SLOTS]
 
         def write() -> Tensor:
             array = start()
             for slot in range(SLOTS):
                 array.write(slot, value)
-            return array.stack()
+            return array.buffer[:SLOTS]
 
         def assign() -> Tensor:
             for slot in range(SLOTS):

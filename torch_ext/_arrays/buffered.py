@@ -1,6 +1,7 @@
 """What the two stores that keep their elements in one buffer have in common."""
 
 import abc
+from threading import RLock
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch_ext.ops.unbind import unbind_copy
 
 class BufferedStore(abc.ABC):
     buffer: Tensor  # the slots, along dim 0; those past the length are zeros
+    lock: "RLock | None" = None  # see locks.py
 
     @abc.abstractmethod
     def count(self) -> int:
@@ -44,9 +46,7 @@ class BufferedStore(abc.ABC):
         return found if slots.step > 0 else found[::-1]
 
     def stack(self, op: str, dim: int) -> Tensor:
-        if type(dim) is not int or dim != 0:
-            dim = arguments.wrap_dim(op, dim, self.buffer.dim())
-        return self.written() if dim == 0 else self._copy_with_slots_on(op, dim)
+        return self._copy_with_slots_on(op, arguments.wrap_dim(op, dim, self.buffer.dim()))
 
     def concat(self, op: str, dim: int) -> tuple[Tensor, Tensor]:
         dim = arguments.wrap_dim(op, dim, self.buffer.dim() - 1)
@@ -55,7 +55,8 @@ class BufferedStore(abc.ABC):
         return whole.flatten(dim, dim + 1), sizes
 
     def _copy_with_slots_on(self, op: str, dim: int) -> Tensor:
-        return arguments.call(op, stack, [self.written().movedim(0, dim)]).squeeze(0)
+        # Not a clone, which Inductor would drop.
+        return arguments.call(op, unbind_copy, self.written().movedim(0, dim)[None])[0]
 
     def _check_values(self, op: str, values: Values) -> None:
         arguments.check_values(op, values, self.shape, self.dtype, self.device)

@@ -110,9 +110,9 @@ class GrowingStore(BufferedStore):
         return self if buffer is self.buffer else GrowingStore(buffer, self.length, Origin(buffer))
 
     def copy(self) -> "GrowingStore":
-        length = self.length  # read once: a queue pickles in a thread of its own
-        buffer = self._copy_of(length, self.buffer.shape[0])
-        return GrowingStore(buffer, length, Origin(buffer))
+        """Without the spare slots, which a pickle would hold too."""
+        buffer = self._copy_of(self.length, self.length)
+        return GrowingStore(buffer, self.length, Origin(buffer))
 
     def _with_room_for(self, op: str, slot: int) -> Tensor:
         """The buffer if it has that slot, and otherwise a larger copy."""

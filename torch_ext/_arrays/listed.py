@@ -1,6 +1,7 @@
 """The store of an array whose elements differ in shape, or carry gradients."""
 
 from collections.abc import Callable
+from threading import RLock
 
 import torch
 from torch import Tensor
@@ -20,6 +21,8 @@ class ListStore:
     So autograd sees only copies and joins, and a step costs the same at any length. Writes into one
     buffer would give each step a gradient as large as the whole array.
     """
+
+    lock: "RLock | None" = None  # see locks.py
 
     def __init__(
         self,

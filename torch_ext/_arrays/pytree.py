@@ -80,8 +80,18 @@ def _unflatten(children: Any, context: None) -> Any:
         original = _flattened.get(id(leaves[1]))
         if original is not None and original.buffer is leaves[0]:
             return original
+        if original is not None and _is_other_memory(leaves[0], original.buffer):
+            # A map has replaced the buffer alone, as a cast of the floating-point leaves does.
+            leaves[1] = leaves[1].to(leaves[0].device, copy=True)
     array = array_over(*leaves)
     return control_flow.own_copy(array) if control_flow.is_entering_loop_body() else array
+
+
+def _is_other_memory(leaf: object, buffer: Tensor) -> bool:
+    if type(leaf) is not Tensor or type(buffer) is not Tensor:
+        return False
+    first, second = (torch.func.debug_unwrap(x).untyped_storage() for x in (leaf, buffer))
+    return first is not second
 
 
 def _tensors_of(array: TensorArray) -> tuple[Tensor, Tensor]:

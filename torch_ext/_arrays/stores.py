@@ -11,10 +11,14 @@ from torch_ext._arrays.fixed import FixedStore
 from torch_ext._arrays.growing import GrowingStore
 from torch_ext._arrays.listed import ListStore
 from torch_ext._arrays.origin import Origin
+from torch_ext.ops.support.arguments import as_device, check_option
 
 Store = FixedStore | GrowingStore | ListStore
 
 _OP = "TensorArray"
+
+# `torch.zeros` takes these for a dtype.
+_PYTHON_DTYPES: tuple[object, ...] = (bool, int, float, complex)
 
 
 def new_store(
@@ -35,6 +39,9 @@ def new_store(
         raise RuntimeError(
             f"{_OP}: capacity is {capacity!r}; it must be None or an int of at least 0"
         )
+    if not any(dtype is each for each in _PYTHON_DTYPES):
+        check_option(_OP, "dtype", dtype, torch.dtype)
+    device = as_device(_OP, device)
 
     if element_shape is None or any(size is None for size in element_shape):
         if capacity is not None:
