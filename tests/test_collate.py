@@ -1,5 +1,6 @@
 # ruff: noqa: E501
 import collections
+import contextlib
 import copy
 import functools
 import io
@@ -25,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 Pair = collections.namedtuple("Pair", "first second")
+Swapped = collections.namedtuple("Swapped", "second first")
 
 NUMPY_CODES = "?bhilqBHILefdFD"
 REFUSALS = (IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
@@ -97,7 +99,7 @@ ODD_SAMPLES = {
     "unaligned": np.frombuffer(bytearray(range(97)), np.int64, offset=1).reshape(3, 4),
     "unpickled": pickle.loads(pickle.dumps(GRID)),
     "subclass": GRID.view(TaggedArray),
-    "masked": np.ma.masked_less(GRID, 5),
+    "nothing masked": np.ma.masked_less(GRID, 0),
     "of float64": GRID / 2,
     "of uint64": GRID.astype(np.uint64),
     "of bools": GRID > 5,
@@ -132,10 +134,26 @@ ODD_SAMPLES = {
 }
 
 
+@pytest.mark.parametrize("sample", ODD_SAMPLES.values(), ids=ODD_SAMPLES)
+def test_each_kind_of_leaf_gives_what_the_default_gives(sample):
+    assert_does_as_the_default([{"x": sample}] * 3)
+
+
 @pytest.mark.parametrize("first", ODD_SAMPLES.values(), ids=ODD_SAMPLES)
-def test_any_two_kinds_of_leaf_give_what_the_default_gives(first):
+def test_two_kinds_of_leaf_give_what_the_default_gives_if_it_does_so_in_both_orders(first):
+    def by_default(batch):
+        with contextlib.suppress(*REFUSALS):
+            return default_collate(batch)
+        return None
+
     for later in ODD_SAMPLES.values():
-        assert_does_as_the_default([{"x": first}, {"x": first}, {"x": later}])
+        forward, backward = by_default([first, later]), by_default([later, first])
+        if not all(isinstance(x, torch.Tensor) for x in (forward, backward)):
+            continue
+        # The default takes a Python float for a float32 unless it comes first.
+        has_python_float = float in (type(first), type(later))
+        if forward.dtype == backward.dtype and not has_python_float:
+            assert_same(torch_ext.collate([first, later]), forward)
 
 
 @pytest.mark.parametrize("code", NUMPY_CODES.replace("L", "g"))
@@ -157,15 +175,15 @@ def test_reads_a_memory_map(tmp_path):
 @pytest.mark.parametrize(
     "batch",
     [
-        [{"a": 1, "b": 2}, {"b": 3, "c": 4, "a": 5}],
+        [{"a": 1, "b": 2}, {"b": 3, "a": 5}],
         [{"a": 1, "b": 2}, {"a": 3}],
-        [{"a": 1}, collections.defaultdict(int)],
+        [{"a": 1}, collections.defaultdict(int, a=2)],
         [{"a": 1}, [1]],
         [{}, {}],
         [collections.OrderedDict(b=1, a="text")] * 2,
         [collections.UserDict(a=1)] * 2,
         [types.MappingProxyType({"a": 1})] * 2,
-        [Pair(1, "text"), (2, "more", "ignored")],
+        [Pair(1, "text"), (2, "more")],
         [Pair(1, 2), (3,)],
         [(1, b"bytes"), [2, b"more"]],
         [[1, 2], 3],
@@ -206,6 +224,22 @@ def draw_batch(rng, lengths):
     return [{"a": a(n), "b": Pair(b(n), (c(n),))} for n in sizes]
 
 
+EACH_LEAF_WITH_ONES = {"a": 1, "first": 1, "second": {0: 1}}
+
+
+def without_say(batch):
+    """Gives each array without elements the dtype of one in the same leaf that has some."""
+    pytree, columns = torch.utils._pytree, []
+    for column in zip(*map(pytree.tree_leaves, batch), strict=True):
+        model = next((x for x in column if isinstance(x, np.ndarray) and x.size), None)
+        is_kept = [model is None or x.size for x in column]
+        columns.append(
+            [x if k else x.astype(model.dtype) for x, k in zip(column, is_kept, strict=True)]
+        )
+    structure = pytree.tree_structure(batch[0])
+    return [pytree.tree_unflatten(row, structure) for row in zip(*columns, strict=True)]
+
+
 def padded_by_hand(sample, length, side):
     if isinstance(sample, (dict, tuple)):
         return torch.utils._pytree.tree_map(lambda x: padded_by_hand(x, length, side), sample)
@@ -231,8 +265,9 @@ def test_generated_batches_are_padded_as_by_hand():
         leaves = [x for x in torch.utils._pytree.tree_leaves(batch) if getattr(x, "ndim", 0)]
         multiple = rng.choice([1, 8])
         length = -(-max(map(len, leaves), default=0) // multiple) * multiple
-        expected = default_collate([padded_by_hand(x, length, side) for x in batch])
-        assert_same(torch_ext.collate(batch, pad=1, side=side, multiple_of=multiple), expected)
+        expected = default_collate([padded_by_hand(x, length, side) for x in without_say(batch)])
+        ours = torch_ext.collate(batch, pad=EACH_LEAF_WITH_ONES, side=side, multiple_of=multiple)
+        assert_same(ours, expected)
 
 
 @pytest.mark.kernel_only
@@ -338,6 +373,9 @@ def test_pads_as_pad_sequence_does(dtype, form, side):
         ([[1], np.array([2, 3]), torch.tensor([4])], 0, torch.tensor([[1, 0], [2, 3], [4, 0]])),
         ([torch.tensor([1]), [2, 3]], np.int32(9), torch.tensor([[1, 9], [2, 3]])),
         ([torch.ones(1, 2), []], torch.tensor(0), torch.tensor([[[1.0, 1]], [[0, 0]]])),
+        ([torch.tensor([]), torch.tensor([2**24 + 1])], 0, torch.tensor([[0], [2**24 + 1]])),
+        ([np.array([2**53 + 1]), np.array([])], 0, torch.tensor([[2**53 + 1], [0]])),
+        ([np.array([]), np.array([[1, 2]])], 0, torch.tensor([[[0, 0]], [[1, 2]]])),
         ([torch.tensor([1j]).conj(), torch.tensor([])], 0, torch.tensor([[0 - 1j], [0]])),
     ],
 )
@@ -363,6 +401,46 @@ def test_a_mapping_pads_what_it_names():
     assert_same(rest, [torch.tensor([[6, 9, 9]] * 2), [torch.tensor([7, 7])]])
     # A position holds only for its own level.
     assert_same(torch_ext.collate([([1], ([2],))], pad={0: 0})[1], [[torch.tensor([2])]])
+
+
+@pytest.mark.parametrize("nest", [list, tuple])
+def test_a_named_field_is_one_batch_first_tensor(nest):
+    def padded(*rows):
+        nested = [{"boxes": nest(row)} for row in rows]
+        return torch_ext.collate(nested, pad={"boxes": 0})["boxes"]
+
+    boxes = padded([nest([1, 2]), nest([3, 4])], [nest([5, 6])], [])
+    assert_same(boxes, torch.tensor([[[1, 2], [3, 4]], [[5, 6], [0, 0]], [[0, 0], [0, 0]]]))
+    assert_same(padded([1, 2], [3, 4]), torch.tensor([[1, 2], [3, 4]]))
+    assert_same(
+        padded([0.5], [torch.tensor(1), torch.tensor(2)]), torch.tensor([[0.5, 0], [1, 2]]).double()
+    )
+
+
+TOKENS = [{"attention_mask": [1] * n, "input_ids": [5] * n, "label": n} for n in (1, 2)]
+CAPTIONED = [{"image": torch.ones(3, 2, 2), "ids": torch.ones(n)} for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("batch", "options", "mapping"),
+    [
+        (TOKENS, {"pad": 1}, {"attention_mask": 0, "input_ids": 1}),
+        ([(x, 0) for x in TOKENS], {"pad": {0: 1}}, {0: {"attention_mask": 0, "input_ids": 1}}),
+        (CAPTIONED, {"pad": 0, "multiple_of": 8}, {"ids": 0}),
+    ],
+)
+def test_one_fill_for_unlike_leaves_shows_a_mapping_that_works(batch, options, mapping):
+    with pytest.raises(ValueError, match=r"^ext::collate: pad.* for 2 leaves") as raised:
+        torch_ext.collate(batch, **options)
+    assert str(raised.value).endswith(f"pad={mapping}")
+    assert torch_ext.collate(batch, **options | {"pad": mapping})
+
+
+def test_zero_serves_several_leaves_and_any_number_serves_one():
+    batch = torch_ext.collate(TOKENS, pad=0, multiple_of=4)
+    assert batch["attention_mask"].tolist() == [[1, 0, 0, 0], [1, 1, 0, 0]]
+    assert torch_ext.collate(CAPTIONED, pad=0)["image"].shape == (2, 3, 2, 2)
+    assert torch_ext.collate([([5], 1), ([5, 5], 0)], pad=9)[0].tolist() == [[5, 9], [5, 5]]
 
 
 def test_padding_keeps_gradients_and_subclasses():
@@ -448,9 +526,20 @@ BAD_CALLS = [
     ([(0, None)], {}, TypeError, "batch[0][1] is None; it must be a tensor, a NumPy array"),
     ([(1,), (2,), (2**63,)], {}, (RuntimeError, ValueError), "batch[2][0] cannot be collated: Overflow"),
     ([[1], [2**63]], {"pad": 0}, (RuntimeError, ValueError), "batch[1] cannot be collated: Overflow"),
-    ([[1], [2, None]], {"pad": 0}, RuntimeError, "batch[1] cannot be collated"),
+    ([[1], [2, None]], {"pad": 0}, TypeError, "batch[1] cannot be collated"),
     ([GRID, GRID.T], {"pad": 0}, RuntimeError, "batch[1] has shape [4, 3]; it must have shape [3, 4]"),
-    ([torch.ones(1), GRID], {}, TypeError, "batch[1] is of type ndarray; it must be a tensor, like"),
+    ([torch.ones(1), None], {}, TypeError, "batch[1] is None; it must be a tensor, like batch[0]"),
+    ([None, torch.ones(1)], {}, TypeError, "batch[0] is None; it must be a tensor, like batch[1]"),
+    ([GRID, GRID.tolist()], {}, TypeError, "batch[1] is of type list; it must be a NumPy array, like"),
+    (["5", 5], {}, TypeError, "batch[1] is 5; it must be a string, like batch[0]"),
+    (None, {}, TypeError, "batch is None; it must be a sequence of samples"),
+    ([{"x": 1}, {"x": 2, "weight": 0.5}], {}, KeyError, "batch[0] lacks the key 'weight', which batch[1] has"),
+    ([Pair(1, 2), Swapped(1, 2)], {}, TypeError, "batch[1] has the fields ('second', 'first'); it must have ('first', 'second'), like batch[0]"),
+    ([Pair(1, 2), (1, 2, 3)], {}, TypeError, "batch[1] has length 3; it must have length 2, like batch[0]"),
+    ([GRID, np.ma.masked_less(GRID, 1)], {}, ValueError, "batch[1] has masked elements"),
+    ([1.0, np.ma.masked], {}, ValueError, "batch[1] has masked elements"),
+    ([[1.0], [2.0, np.ma.masked]], {"pad": 0}, ValueError, "batch[1] cannot be collated: it holds a masked"),
+    ([{"a": [[1], [2, 3]]}], {"pad": {"a": 0}}, RuntimeError, "batch[0]['a'] cannot be collated: its inner lists differ"),
 ]  # fmt: skip
 
 
@@ -559,7 +648,7 @@ def test_a_worker_may_change_and_view_its_batch(strategy, monkeypatch):
 
 def test_generated_batches_arrive_from_a_worker():
     batches = [draw_batch(random.Random(seed), [0, 3, 300]) for seed in range(60)]
-    collate = functools.partial(torch_ext.collate, pad=1, side="left")
+    collate = functools.partial(torch_ext.collate, pad=EACH_LEAF_WITH_ONES, side="left")
     assert_same(in_worker(collate, batches), list(map(collate, batches)))
 
 
@@ -600,9 +689,3 @@ def test_worker_refuses_a_gradient_that_it_could_not_send(pad):
     data = [{"x": torch.ones(2)}, {"x": torch.ones(2, requires_grad=True)}]
     with pytest.raises(RuntimeError, match=r"batch\[1\]\['x'\] requires grad"):
         in_worker(collate_with, [(data, {"pad": pad})])
-
-
-@pytest.mark.parametrize("kind", [TypeError, RuntimeError])
-def test_none_after_a_tensor_is_caught_as_stocks_error_and_as_the_released_one(kind):
-    with pytest.raises(kind, match=r"batch\[1\] is .*; it must be a tensor"):
-        torch_ext.collate([torch.ones(2), None])

@@ -68,6 +68,22 @@ struct Batch {
 
 }  // namespace
 
+PyObject* one_of_each_type(Objects objects) {
+  constexpr size_t kMostTypes = 8;  // with more, a hash table beats this search
+  TORCH_CHECK_TYPE(objects.size() == 1, "one_of_each_type takes the items");
+  if (!PyList_CheckExact(objects[0]) && !PyTuple_CheckExact(objects[0])) Py_RETURN_NOTIMPLEMENTED;
+  THPObjectPtr examples(PyList_New(0));
+  if (!examples) return nullptr;
+  for (PyObject* item : items_of(objects[0])) {
+    const Objects seen = items_of(examples.get());
+    const auto is_like_item = [&](PyObject* x) { return Py_TYPE(x) == Py_TYPE(item); };
+    if (std::ranges::any_of(seen, is_like_item)) continue;
+    if (seen.size() == kMostTypes) Py_RETURN_NOTIMPLEMENTED;
+    if (PyList_Append(examples.get(), item) < 0) return nullptr;
+  }
+  return examples.release();
+}
+
 PyObject* dict_columns(Objects objects) {
   TORCH_CHECK_TYPE(objects.size() == 2 && PyTuple_CheckExact(objects[1]),
                    "dict_columns takes a batch and a tuple of keys");
@@ -81,7 +97,9 @@ PyObject* dict_columns(Objects objects) {
     PyTuple_SET_ITEM(columns.get(), k, column);
   }
   for (size_t i = 0; i < samples.size(); ++i) {
-    if (!PyDict_CheckExact(samples[i])) Py_RETURN_NOTIMPLEMENTED;
+    if (!PyDict_CheckExact(samples[i]) || PyDict_GET_SIZE(samples[i]) != std::ssize(keys)) {
+      Py_RETURN_NOTIMPLEMENTED;
+    }
     Py_ssize_t position = 0;
     for (size_t k = 0; k < keys.size(); ++k) {
       // Most samples have the same key objects in the same order, and need no look-up.

@@ -6,7 +6,11 @@
 
 namespace ext::python::collation {
 
-// (batch, keys): for each of a tuple of keys, a list of what each dict holds under it.
+// (items): a list of the first item of each type in a list or a tuple, if there are only a few.
+PyObject* one_of_each_type(Objects objects);
+
+// (batch, keys): for each of a tuple of keys, a list of what each dict holds under it. Every dict
+// must have exactly those keys.
 PyObject* dict_columns(Objects objects);
 
 // (samples, dtype, fill, multiple_of, pads_left): the dtype and shape that join_samples would give.

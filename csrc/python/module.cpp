@@ -107,6 +107,7 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<make_operator_call>("operator_call"),
       fastcall<set_accelerated>("set_accelerated"),
       fastcall<acceleration_counts>("acceleration_counts"),
+      fastcall<collation::one_of_each_type>("one_of_each_type"),
       fastcall<collation::dict_columns>("dict_columns"),
       fastcall<collation::measure_samples>("measure_samples"),
       fastcall<collation::join_samples>("join_samples"),

@@ -1,7 +1,8 @@
 """`collate`: PyTorch's default collation, with padding, and without its cost for each sample.
 
 A batch is first planned and then built, so that a worker knows the size of every leaf before it
-allocates their shared segment. `structure` walks the samples, `leaves` joins what it finds,
+allocates their shared segment. `structure` walks the samples, and `containers` rebuilds their
+mappings and sequences. `leaves` joins what they hold, which `values` first converts if it must.
 `options` holds the arguments, `errors` names the sample at fault, and `sending` gets the result
 out of a worker.
 """
@@ -14,6 +15,7 @@ import torch
 from torch_ext.collation import sending, structure
 from torch_ext.collation.errors import OP
 from torch_ext.collation.options import Options, Pad
+from torch_ext.ops.support.arguments import describe
 from torch_ext.ops.support.ragged import Side
 
 
@@ -27,13 +29,14 @@ def collate(
 ) -> Any:
     """A `collate_fn` that gives what `torch.utils.data.default_collate` gives, and can pad.
 
-    A worker sends all of a batch's large leaves in one shared segment, and promotes mixed dtypes
-    too. Types that were added to PyTorch's `default_collate_fn_map` keep their own functions.
+    The order of the samples decides only that of the rows, and the containers' types. No sample is
+    changed. A worker sends all of a batch's large leaves in one shared segment. Types that were
+    added to PyTorch's `default_collate_fn_map` keep their own functions.
 
     Args:
         batch: The samples: tensors, NumPy arrays, numbers and strings, in mappings and sequences.
-        pad: A fill for every leaf, or a mapping from key to fill. A padded leaf may differ in its
-            first dim, and may be a list of numbers.
+        pad: A mapping from key to fill, or one fill, which must be 0 if it serves several leaves. A
+            padded leaf may differ in its first dim, and may be a list of numbers.
         side: Where the padding goes.
         multiple_of: Each padded size is rounded up to a multiple of this.
         memory_format: A channels-last format is given to the results of its rank.
@@ -43,11 +46,13 @@ def collate(
         One sample's structure, with each leaf stacked along a new dim 0.
 
     Raises:
-        KeyError: A sample lacks a key that the first one has.
+        KeyError: A sample lacks a key that another one has.
         RuntimeError: The samples differ in a leaf's shape or a sequence's length, or a fill does
             not fit its leaf's dtype.
-        TypeError: A leaf is of a type that PyTorch cannot collate.
-        ValueError: `pad` has a key that the samples lack, or `side` is neither of its two strings.
+        TypeError: A leaf is of a type that PyTorch cannot collate, or the samples hold unlike
+            things in one field.
+        ValueError: `pad` has a key that the samples lack or one fill for unlike leaves, an array
+            has masked elements, or `side` is neither of its two strings.
 
     Example:
         >>> torch_ext.collate([{"id": torch.tensor(1)}, {"id": torch.tensor(2)}])
@@ -56,8 +61,10 @@ def collate(
         [[1, 2], [3, -1]]
     """
     options = Options(pad, side, multiple_of, memory_format)
+    if not hasattr(type(batch), "__getitem__") or isinstance(batch, dict):
+        raise TypeError(f"{OP}: batch is {describe(batch)}; it must be a sequence of samples")
     if len(batch) == 0:
         raise IndexError(f"{OP}: batch is empty; it must hold at least one sample")
-    build = structure.plan(batch, "", options.padding, options, sending.parcel_if_in_worker())
-    options.check_all_keys_were_met()
+    build = structure.plan(batch, (), "", options.padding, options, sending.parcel_if_in_worker())
+    options.check_padding_was_meant()
     return build()

@@ -12,10 +12,6 @@ Result = TypeVar("Result")
 REFUSALS = (OverflowError, RuntimeError, TypeError, ValueError)
 
 
-class NotATensorError(TypeError, RuntimeError):
-    """`default_collate` raises the first, and programs written for 0.2 catch the second."""
-
-
 def name(position: int, path: str) -> str:
     return f"batch[{position}]{path}"
 
@@ -36,7 +32,7 @@ def quote(error: Exception, position: int, path: str) -> None:
     error.args = (f"{OP}: {name(position, path)} cannot be collated: {error}",)
 
 
-def call_stock(
+def call_blaming_a_sample(
     function: Callable[[Sequence[Any]], Result], samples: Sequence[Any], path: str
 ) -> Result:
     """If it fails, blames the first sample that it also refuses beside sample 0."""
@@ -49,4 +45,6 @@ def call_stock(
             except REFUSALS:
                 quote(error, position, path)
                 break
+        else:
+            reword(error, path)  # no pair with sample 0 shows the fault
         raise

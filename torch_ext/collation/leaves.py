@@ -4,7 +4,6 @@ Samples of one type and dtype are read where they lie, by `csrc/python/samples.h
 tensors, and go to `stack` or `stack_padded`.
 """
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,13 +14,12 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils.data._utils import collate as stock
 
 from torch_ext._native import direct
-from torch_ext.collation import errors
+from torch_ext.collation import errors, values
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.options import Options
 from torch_ext.collation.sending import Parcel
 from torch_ext.ops.padded_stack import stack_padded
 from torch_ext.ops.stack import stack
-from torch_ext.ops.support import arguments
 
 # Gives a part of the batch. It is called once all the parts have been planned.
 Build: TypeAlias = Callable[[], Any]
@@ -29,53 +27,50 @@ Build: TypeAlias = Callable[[], Any]
 # By the rank of a sample.
 _CHANNELS_LAST = {3: torch.channels_last, 4: torch.channels_last_3d}
 
-# By NumPy's one-letter codes, on 64-bit Linux.
-_NUMPY_DTYPES = {
-    **{"?": torch.bool, "b": torch.int8, "h": torch.int16, "i": torch.int32},
-    **{"l": torch.int64, "q": torch.int64},
-    **{"B": torch.uint8, "H": torch.uint16, "I": torch.uint32, "L": torch.uint64},
-    **{"e": torch.half, "f": torch.float, "d": torch.double, "F": torch.cfloat, "D": torch.cdouble},
-}
-
 # Larger samples repay the checks before `stack`, whose loops suit large and strided copies better.
 _MOST_ELEMENTS_WITHOUT_STACK = 4 << 10
+
+# The operators promote pair by pair, which for these succeeds only if a float comes early enough.
+_PROMOTE_ONLY_WITH_FLOATS = frozenset({torch.uint16, torch.uint32, torch.uint64})
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Leaf(NamedTuple):
-    """Each `plan_` method takes the samples of this leaf, by the kind of the first."""
+    """Each `plan_` method takes what the samples hold in this leaf."""
 
     path: str
     fill: complex | None
     options: Options
     parcel: Parcel | None  # in a worker
 
-    def plan_numbers(self, samples: Sequence[Any], function: Callable[..., Tensor]) -> Build:
+    def plan_numbers(self, samples: Sequence[Any]) -> Build:
         first = samples[0]
-        if not arguments.is_numpy(first):
+        if type(first) in (int, float) or not values.is_numpy_scalar(first):
             build = self._plan_direct(samples, None, None)
-        elif dtype := _NUMPY_DTYPES.get(first.dtype.char):
-            build = self._plan_direct(samples, dtype, None)
-            if not build and dtype == torch.uint64 and len(set(map(type, samples))) == 1:
-                # PyTorch takes an array of these, but not the scalars.
-                build = self._plan_finished(torch.from_numpy(sys.modules["numpy"].array(samples)))
         else:
-            build = None
-        return build or self._plan_finished(errors.call_stock(function, samples, self.path))
+            dtype = values.NUMPY_DTYPES.get(first.dtype.char)
+            build = self._plan_direct(samples, dtype, None) if dtype else None
+        return build or self._plan_finished(
+            errors.call_blaming_a_sample(values.numbers_as_tensor, samples, self.path)
+        )
 
-    def plan_lists(self, samples: Sequence[Any]) -> Build:
-        return self._plan_direct(samples, None, self.fill) or self._plan_converted(samples)
+    def plan_lists(self, samples: Sequence[Any]) -> Build | None:
+        """None unless all are flat lists of one type of Python number."""
+        return self._plan_direct(samples, None, self.fill)
 
     def plan_arrays(self, samples: Sequence[Any]) -> Build:
         first, numpy = samples[0], sys.modules["numpy"]
         is_plain = type(first) in (numpy.ndarray, numpy.memmap) and first.dtype.isnative
-        dtype = _NUMPY_DTYPES.get(first.dtype.char) if is_plain else None
+        dtype = values.NUMPY_DTYPES.get(first.dtype.char) if is_plain else None
         if dtype and not self._may_need_format(first.ndim, first.flags.c_contiguous):
             build = self._plan_direct(samples, dtype, self.fill)
             if build:
                 return build
-        return self._plan_converted(samples)
+        return self.plan_converted(samples)
+
+    def plan_converted(self, samples: Sequence[Any]) -> Build:
+        return self.plan_tensors(values.as_tensors(samples, self.path, self.fill))
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
         if self.fill is None and samples[0].numel() > _MOST_ELEMENTS_WITHOUT_STACK:
@@ -85,17 +80,20 @@ class Leaf(NamedTuple):
         return self._plan_direct(samples, None, self.fill) or self._plan_by_operators(samples)
 
     def _plan_by_operators(self, samples: Sequence[Any]) -> Build:
+        if self.fill is not None:
+            samples = _with_empty_rows_reshaped(samples)
+        dtypes = {sample.dtype for sample in samples}
+        dtype = samples[0].dtype if len(dtypes) == 1 else _common_dtype(samples)
+        if dtype and len(dtypes) > 1 and dtypes & _PROMOTE_ONLY_WITH_FLOATS:
+            samples = [
+                x.to(dtype) if x.numel() else x.new_empty(x.shape, dtype=dtype) for x in samples
+            ]
         first = samples[0]
         is_dense = _is_dense(first)
         is_padded = self.fill is not None and is_dense and first.dim() > 0
-        other_types = set(map(type, samples)) - _PLAIN_TYPES
-        if not all(issubclass(kind, Tensor) for kind in other_types):
-            if is_padded:
-                return self._plan_converted(samples)
-            self._refuse_other_types(samples)
-        is_plain = is_dense and first.is_cpu and not other_types
+        is_plain = is_dense and first.is_cpu and _PLAIN_TYPES.issuperset(map(type, samples))
         if not is_plain and not is_padded:
-            return self._plan_by_stock(samples, is_dense)
+            return self._plan_by_stock(samples, dtype)
         if self.parcel:
             self._refuse_gradients(samples)
 
@@ -107,7 +105,7 @@ class Leaf(NamedTuple):
         elif self.parcel and memory_format != torch.preserve_format:
             shape = (len(samples), *first.shape)
             make_out = self.parcel.reserve(
-                _common_dtype(samples), shape, _strides(shape, memory_format)
+                dtype or first.dtype, shape, _strides(shape, memory_format)
             )
             return lambda: self._call(stack, samples, out=make_out())
         else:
@@ -149,27 +147,10 @@ class Leaf(NamedTuple):
         make_out = self.parcel.reserve(tensor.dtype, tensor.shape, tensor.stride())
         return lambda: make_out().copy_(tensor)
 
-    def _plan_converted(self, samples: Sequence[Any]) -> Build:
-        tensors: list[Tensor | None] = []
-        for position, sample in enumerate(samples):
-            try:
-                is_list = self.fill is not None and isinstance(sample, (list, tuple))
-                tensors.append(_list_as_tensor(sample) if is_list else torch.as_tensor(sample))
-            except errors.REFUSALS as error:
-                errors.quote(error, position, self.path)
-                raise
-        # An empty list has no dtype of its own, nor any later dims.
-        model = next((x for x in tensors if x is not None), None)
-        model = _list_as_tensor([self.fill]) if model is None else model
-        assert model is not None
-        empty = model.new_empty(0, *model.shape[1:]) if any(x is None for x in tensors) else None
-        return self.plan_tensors([empty if x is None else x for x in tensors])
-
-    def _plan_by_stock(self, samples: Sequence[Tensor], is_dense: bool) -> Build:
-        first = samples[0]
-        if self.parcel and is_dense and (dtype := _common_dtype(samples)) != first.dtype:
-            samples = [first.to(dtype), *samples[1:]]  # PyTorch's output has the first one's dtype
-        result = errors.call_stock(stock.collate_tensor_fn, samples, self.path)
+    def _plan_by_stock(self, samples: Sequence[Tensor], dtype: torch.dtype | None) -> Build:
+        if self.parcel and dtype and _is_dense(samples[0]):
+            samples = [samples[0].to(dtype), *samples[1:]]  # PyTorch's output has the first's dtype
+        result = errors.call_blaming_a_sample(stock.collate_tensor_fn, samples, self.path)
         result = _in_format(result, self._format_for(samples))
         return lambda: result
 
@@ -196,14 +177,6 @@ class Leaf(NamedTuple):
             errors.reword(error, self.path)
             raise
 
-    def _refuse_other_types(self, samples: Sequence[Any]) -> None:
-        for position, sample in enumerate(samples):
-            if not isinstance(sample, Tensor) and not hasattr(sample, "__torch_function__"):
-                raise errors.NotATensorError(
-                    f"{OP}: {name(position, self.path)} is {arguments.describe(sample)}; it must "
-                    f"be a tensor, like {name(0, self.path)}"
-                )
-
     def _refuse_gradients(self, samples: Sequence[Tensor]) -> None:
         for position, sample in enumerate(samples):
             if sample.requires_grad and torch.is_grad_enabled():
@@ -213,13 +186,21 @@ class Leaf(NamedTuple):
                 )
 
 
-def _list_as_tensor(items: Sequence[Any]) -> Tensor | None:
-    """Python's floats are float64, as they are on their own."""
-    kinds = set(map(type, items))
-    if not kinds:
-        return None
-    dtype = torch.cdouble if complex in kinds else torch.double if float in kinds else None
-    return torch.tensor(items, dtype=dtype)
+def _common_dtype(samples: Sequence[Tensor]) -> torch.dtype | None:
+    """Samples without elements have no say, unless all are empty."""
+    counted = [sample for sample in samples if sample.numel() > 0] or samples
+    try:
+        return values.common_dtype(sample.dtype for sample in counted)
+    except RuntimeError:
+        return None  # stacking will name the sample at fault
+
+
+def _with_empty_rows_reshaped(samples: Sequence[Tensor]) -> Sequence[Tensor]:
+    """`torch.tensor([])` has one dim, whatever the rows that it lacks would have had."""
+    model = max(samples, key=Tensor.dim)
+    if model.dim() < 2 or not _is_dense(model):
+        return samples
+    return [x.view(0, *model.shape[1:]) if x.dim() == 1 and len(x) == 0 else x for x in samples]
 
 
 def _is_dense(sample: Tensor) -> bool:
@@ -244,10 +225,3 @@ def _strides(
     if memory_format is None:
         return None
     return torch.empty(shape, device="meta", memory_format=memory_format).stride()
-
-
-def _common_dtype(samples: Sequence[Tensor]) -> torch.dtype:
-    try:
-        return functools.reduce(torch.promote_types, {sample.dtype: None for sample in samples})
-    except (AttributeError, RuntimeError, TypeError):
-        return samples[0].dtype  # there is none, and stacking will name the sample at fault

@@ -1,171 +1,201 @@
-"""Walks the samples' mappings and sequences, and rebuilds them as `default_collate` does."""
+"""Walks the samples, and decides for each field whether it is a leaf or a container.
 
-import copy
-import numbers
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+Every sample has a say in that, so the batch does not depend on their order.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 from torch.utils.data._utils import collate as stock  # what default_collate's docs point to
 
-from torch_ext._native import direct
-from torch_ext.collation import errors, sending
+from torch_ext.collation import containers, sending, values
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.leaves import Build, Leaf
-from torch_ext.collation.options import Options, Padding
+from torch_ext.collation.options import Fill, Options, Padding
 from torch_ext.ops.support import arguments
 
-_NUMBER_FUNCTIONS = (stock.collate_int_fn, stock.collate_float_fn, stock.collate_numpy_scalar_fn)
+# The kinds of value that a field can hold, as an error names them. They are no enum, whose members
+# are slow to look up. A type that a user has registered has its function for a kind.
+_NUMBER, _ARRAY, _TENSOR, _STRING = "a number", "a NumPy array", "a tensor", "a string"
+_MAPPING, _SEQUENCE, _UNKNOWN = "a mapping", "a sequence", "unknown"
+
+_KIND_OF_FUNCTION: dict[Any, str] = {
+    stock.collate_int_fn: _NUMBER,
+    stock.collate_float_fn: _NUMBER,
+    stock.collate_numpy_scalar_fn: _NUMBER,
+    stock.collate_numpy_array_fn: _ARRAY,
+    stock.collate_tensor_fn: _TENSOR,
+    stock.collate_str_fn: _STRING,
+}
 
 
 def plan(
     samples: Sequence[Any],
+    keys: tuple[Any, ...],
     path: str,
     padding: Padding,
     options: Options,
     parcel: sending.Parcel | None,
 ) -> Build:
-    """Plans the part of the batch that each of `samples` is at `path` of."""
-    first, fill = samples[0], None if isinstance(padding, dict) else padding
-    function = _registered_function(first)
+    """Plans one field of the batch.
+
+    `samples` holds that field from each sample. `keys` lead to it, and `path` names it in errors.
+    """
+    first, fill = samples[0], padding if isinstance(padding, Fill) else None
+    examples = values.one_of_each_type(samples)
+    if len(examples) == 1:
+        kind = _kind_of(first)
+    else:
+        kind = _common_kind(samples, examples, path, is_padded=fill is not None)
+
+    if kind is _STRING:
+        return lambda: samples
+    if kind is _MAPPING:
+        inner = options.for_container(fill) if fill else padding
+        return _plan_mapping(samples, keys, path, inner, options, parcel)
+    leaf = Leaf(path, None if fill is None else fill.number, options, parcel)
+    if kind is not _SEQUENCE:
+        if fill and fill.leaves is not None and (rank := _rank_of_leaf(samples, examples)):
+            fill.leaves.append((keys, rank))
+        return _plan_leaf(kind, samples, examples, leaf)
+
+    fields = containers.common_fields(samples, examples, path)
+    if fill and not fields and (build := _plan_padded_lists(samples, examples, keys, fill, leaf)):
+        return build
+    containers.check_lengths(samples, path, has_fields=bool(fields))
+    padding, children = options.for_container(fill) if fill else padding, []
+    for at, column in enumerate(zip(*samples, strict=False)):
+        names, step = ((fields[at], at), f".{fields[at]}") if fields else ((at,), f"[{at}]")
+        inner = options.padding_under(padding, names) if padding else None
+        children.append(plan(column, (*keys, names[0]), path + step, inner, options, parcel))
+    return functools.partial(_build_sequence, first, children)
+
+
+def _build_sequence(model: Sequence[Any], children: list[Build]) -> Any:
+    return containers.like_sequence(model, [build() for build in children])
+
+
+def _plan_mapping(
+    samples: Sequence[Any],
+    keys: tuple[Any, ...],
+    path: str,
+    padding: Padding,
+    options: Options,
+    parcel: sending.Parcel | None,
+) -> Build:
+    first, builds = samples[0], {}
+    own = tuple(first)
+    for key, column in zip(own, containers.columns_by_key(samples, own, path), strict=True):
+        inner = options.padding_under(padding, (key,)) if padding else None
+        builds[key] = plan(column, (*keys, key), f"{path}[{key!r}]", inner, options, parcel)
+    return lambda: containers.like_mapping(first, {key: build() for key, build in builds.items()})
+
+
+def _kind_of(sample: Any) -> Any:
+    """One of the kinds above, or the function that a user has registered for the sample's type."""
+    functions = stock.default_collate_fn_map
+    function = functions.get(type(sample))
+    if function is None:
+        for registered, each in functions.items():
+            if isinstance(sample, registered):
+                function = each
+                break
     if function is not None:
-        return _plan_leaf(function, samples, Leaf(path, fill, options, parcel))
-    if fill is not None and isinstance(first, list) and _hold_numbers(samples):
-        return Leaf(path, fill, options, parcel).plan_lists(samples)
+        return _KIND_OF_FUNCTION.get(function, function)
+    if isinstance(sample, (dict, Mapping)):  # a dict is much quicker to check for
+        return _MAPPING
+    return _SEQUENCE if isinstance(sample, (list, tuple, Sequence)) else _UNKNOWN
 
-    def plan_child(column: Sequence[Any], step: str, *keys: Any) -> Build:
-        inner = options.padding_under(padding, keys) if isinstance(padding, dict) else padding
-        return plan(column, path + step, inner, options, parcel)
 
-    if isinstance(first, (dict, Mapping)):  # a dict is much quicker to check for
-        keys = tuple(first)
-        columns = zip(keys, _columns_by_key(samples, keys, path), strict=True)
-        builds = {key: plan_child(column, f"[{key!r}]", key) for key, column in columns}
-        return lambda: _like_mapping(first, {key: build() for key, build in builds.items()})
-    if isinstance(first, tuple) and hasattr(first, "_fields"):
-        _check_lengths(samples, path, may_be_longer=True)
-        fields = zip(first._fields, *samples, strict=False)
-        children = [plan_child(x[1:], f".{x[0]}", x[0], i) for i, x in enumerate(fields)]
-        return lambda: type(first)(*(build() for build in children))
-    if isinstance(first, Sequence):
-        _check_lengths(samples, path)
-        children = [plan_child(x, f"[{i}]", i) for i, x in enumerate(zip(*samples, strict=False))]
-        return lambda: _like_sequence(first, [build() for build in children])
+def _common_kind(
+    samples: Sequence[Any], examples: Sequence[Any], path: str, *, is_padded: bool
+) -> Any:
+    """For samples of several types. `examples` has one of each."""
+    kinds = set(map(_kind_of, examples))
+    functions = [kind for kind in kinds if not isinstance(kind, str)]
+    if len(kinds) == 1 or len(functions) == 1:
+        return functions[0] if functions else kinds.pop()
+    if all(x is None or _kind_of(x) is _STRING for x in examples):
+        return _STRING
+    # Without padding a list is a container, so it cannot stand for an array.
+    convertible = {_NUMBER, _ARRAY, _TENSOR, *[_SEQUENCE] * is_padded}
+    if kinds <= convertible and kinds & {_ARRAY, _TENSOR}:
+        return _ARRAY
+
+    each = list(map(_kind_of, samples))
+    leader = next(at for at, kind in enumerate(each) if kind is not _UNKNOWN)
+    wanted = each[leader]
+    others = [at for at, kind in enumerate(each) if kind is not wanted]
+    position = min(others, key=lambda at: each[at] in convertible)
     raise TypeError(
-        f"{OP}: {name(0, path)} is {arguments.describe(first)}; it must be a tensor, a NumPy "
-        "array, a number, a string, a mapping, a sequence, or of a type in default_collate_fn_map"
+        f"{OP}: {name(position, path)} is {arguments.describe(samples[position])}; it must be "
+        f"{wanted if isinstance(wanted, str) else 'of one type'}, like {name(leader, path)}"
     )
 
 
-def _registered_function(sample: Any) -> Callable[..., Any] | None:
-    functions = stock.default_collate_fn_map
-    if type(sample) in functions:
-        return functions[type(sample)]
-    for kind, function in functions.items():
-        if isinstance(sample, kind):
-            return function
-    return None
+def _rank_of_leaf(samples: Sequence[Any], examples: Sequence[Any]) -> int:
+    """The samples agree in it, but for an empty one of one dim, which may stand for any rank."""
+    rank = getattr(samples[0], "ndim", 0)
+    if len(examples) > 1 or (rank == 1 and samples[0].shape[0] == 0):
+        return max(getattr(sample, "ndim", 0) for sample in samples)
+    return rank
 
 
-def _plan_leaf(function: Callable[..., Any], samples: Sequence[Any], leaf: Leaf) -> Build:
-    functions = stock.default_collate_fn_map
-    if function is stock.collate_tensor_fn:
+def _plan_padded_lists(
+    samples: Sequence[Any], examples: Sequence[Any], keys: tuple[Any, ...], fill: Fill, leaf: Leaf
+) -> Build | None:
+    """None if the sequences are containers, whose positions are then padded one by one.
+
+    Under a key that `pad` names, any nest of lists and tuples of numbers is one leaf. Otherwise
+    only a flat list is, since a tuple or a list of lists is often a record of unlike fields.
+    """
+    rank, build = 1, leaf.plan_lists(samples)
+    if build is None:
+        if not all(isinstance(x, (list, tuple)) for x in examples):
+            return None
+        if not fill.is_named and not any(isinstance(x, list) for x in examples):
+            return None
+        flat = [values.flatten_numbers(x, is_nested=fill.is_named) for x in samples]
+        found = [each for each in flat if each is not None]
+        if len(found) < len(flat) and not any(items for _, items in found):
+            return None
+        rank = max(len(shape) for shape, _ in found)
+        build = leaf.plan_converted(samples)
+    if fill.leaves is not None:
+        fill.leaves.append((keys, rank))
+    return build
+
+
+def _plan_leaf(kind: Any, samples: Sequence[Any], examples: Sequence[Any], leaf: Leaf) -> Build:
+    if kind is _TENSOR:
         return leaf.plan_tensors(samples)
-    if function in _NUMBER_FUNCTIONS:
-        return leaf.plan_numbers(samples, function)
-    if function is stock.collate_str_fn:
-        return lambda: samples
-    # PyTorch hands arrays on to whatever function tensors have.
-    if (
-        function is stock.collate_numpy_array_fn
-        and functions.get(Tensor) is stock.collate_tensor_fn
-    ):
-        return leaf.plan_arrays(samples)
-
-    def collate_tensors(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Tensor:
-        # The caller needs these at once, so they cannot wait for the batch's segment.
-        return leaf._replace(parcel=sending.parcel_if_in_worker()).plan_tensors(batch)()
-
-    ours = {
-        kind: collate_tensors if each is stock.collate_tensor_fn else each
-        for kind, each in functions.items()
-    }
-    collated = function(samples, collate_fn_map=ours)
+    if kind is _NUMBER:
+        return leaf.plan_numbers(samples)
+    if kind is _UNKNOWN:
+        raise TypeError(
+            f"{OP}: {name(0, leaf.path)} is {arguments.describe(samples[0])}; it must be a tensor, "
+            "a NumPy array, a number, a string, a mapping, a sequence, or of a type in "
+            "default_collate_fn_map"
+        )
+    if kind is _ARRAY:
+        # PyTorch hands arrays on to whatever function tensors have.
+        kind = stock.default_collate_fn_map.get(Tensor)
+        if kind is stock.collate_tensor_fn:
+            return leaf.plan_arrays(samples) if len(examples) == 1 else leaf.plan_converted(samples)
+        samples = values.as_tensors(samples, leaf.path, leaf.fill)
+    collated = kind(samples, collate_fn_map=_with_our_functions(leaf))
     return lambda: collated
 
 
-def _hold_numbers(samples: Sequence[Any]) -> bool:
-    """Judges by the first list that has items."""
-    items = next((x for x in samples if isinstance(x, list) and x), [])
-    return all(
-        issubclass(kind, numbers.Number)
-        or _registered_function(next(x for x in items if type(x) is kind)) in _NUMBER_FUNCTIONS
-        for kind in set(map(type, items))
-    )
+def _with_our_functions(leaf: Leaf) -> dict[Any, Callable[..., Any]]:
+    """The table for a user's function, which may hand the parts of its samples back."""
 
+    def collate_parts(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        fill = None if leaf.fill is None else Fill("pad", leaf.fill, is_named=False)
+        # The caller needs these at once, so they cannot wait for the batch's segment.
+        return plan(batch, (), leaf.path, fill, leaf.options, sending.parcel_if_in_worker())()
 
-def _columns_by_key(samples: Sequence[Any], keys: tuple[Any, ...], path: str) -> Sequence[Any]:
-    if not is_dynamo_compiling():
-        columns = direct.dict_columns(samples, keys)
-        if columns is not NotImplemented:
-            return columns
-    columns = [[] for _ in keys]
-    for position, sample in enumerate(samples):
-        for key, column in zip(keys, columns, strict=True):
-            try:
-                column.append(sample[key])
-            except KeyError as error:
-                raise KeyError(
-                    f"{OP}: {name(position, path)} lacks the key {key!r}, which {name(0, path)} has"
-                ) from error
-            except (IndexError, TypeError) as error:
-                errors.quote(error, position, path)
-                raise
-    return columns
-
-
-def _check_lengths(samples: Sequence[Any], path: str, may_be_longer: bool = False) -> None:
-    """PyTorch cuts later samples to a named tuple's length, and its constructor refuses less."""
-    length = len(samples[0])
-    for position, sample in enumerate(samples):
-        try:
-            own = len(sample)
-        except TypeError as error:
-            errors.quote(error, position, path)
-            raise
-        if own < length or (own > length and not may_be_longer):
-            hint = ". A list of numbers may differ if it is padded" * isinstance(sample, list)
-            raise (TypeError if may_be_longer else RuntimeError)(
-                f"{OP}: {name(position, path)} has length {own}; it must have length {length}, "
-                f"like {name(0, path)}{hint}"
-            )
-
-
-def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    """A copy keeps a mapping's other attributes. A type that cannot be rebuilt gives a dict."""
-    if type(model) is dict:
-        return items
-    try:
-        if not isinstance(model, MutableMapping):
-            return type(model)(items)  # type: ignore[call-arg]
-        result = copy.copy(model)
-        result.update(items)
-    except TypeError:
-        return items
-    return result
-
-
-def _like_sequence(model: Sequence[Any], items: list[Any]) -> Any:
-    """The same for a sequence. A tuple gives a list."""
-    if type(model) is list or isinstance(model, tuple):
-        return items
-    try:
-        if not isinstance(model, MutableSequence):
-            return type(model)(items)  # type: ignore[call-arg]
-        result = copy.copy(model)
-        for position, item in enumerate(items):
-            result[position] = item
-    except TypeError:
-        return items
-    return result
+    functions = stock.default_collate_fn_map.items()
+    return {kind: collate_parts if x in _KIND_OF_FUNCTION else x for kind, x in functions}

@@ -1,0 +1,155 @@
+"""Turns the numbers, lists and arrays of one field into tensors, whatever their order."""
+
+import functools
+import numbers
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext._native import direct
+from torch_ext.collation import errors
+from torch_ext.collation.errors import OP, name
+from torch_ext.ops.support.arguments import describe
+
+# By NumPy's one-letter codes, on 64-bit Linux.
+NUMPY_DTYPES = {
+    **{"?": torch.bool, "b": torch.int8, "h": torch.int16, "i": torch.int32},
+    **{"l": torch.int64, "q": torch.int64},
+    **{"B": torch.uint8, "H": torch.uint16, "I": torch.uint32},
+    **{"L": torch.uint64, "Q": torch.uint64},
+    **{"e": torch.half, "f": torch.float, "d": torch.double, "F": torch.cfloat, "D": torch.cdouble},
+}
+
+_PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.double, complex: torch.cdouble}
+
+
+def common_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    """Floats go first, because uint16 promotes with them but with no other integer."""
+    ordered = sorted(set(dtypes), key=lambda x: (not x.is_floating_point, str(x)))
+    return functools.reduce(torch.promote_types, ordered)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number) or is_numpy_scalar(value)
+
+
+def is_numpy_scalar(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, (numpy.bool_, numpy.number))
+
+
+def one_of_each_type(values: Sequence[Any]) -> list[Any]:
+    examples = NotImplemented if is_dynamo_compiling() else direct.one_of_each_type(values)
+    if examples is NotImplemented:
+        return list({type(value): value for value in values}.values())
+    return examples
+
+
+def check_not_masked(samples: Sequence[Any], path: str) -> None:
+    """PyTorch reads a NumPy masked array without its mask, and so takes hidden values for data."""
+    masked = sys.modules.get("numpy.ma")
+    for position, sample in enumerate(samples if masked else ()):
+        if masked and isinstance(sample, masked.MaskedArray) and masked.is_masked(sample):
+            raise ValueError(
+                f"{OP}: {name(position, path)} has masked elements, and a tensor has no mask; "
+                "use its filled(), and put numpy.ma.getmaskarray() of it in a field of its own"
+            )
+
+
+def flatten_numbers(sample: Any, *, is_nested: bool) -> tuple[list[int], Sequence[Any]] | None:
+    """The shape and the items of a list or a tuple of numbers, or None if it holds anything else.
+
+    If `is_nested`, it may hold further lists and tuples, and 0-dim tensors and arrays. A size is -1
+    where those differ in length.
+    """
+    shape, items = [len(sample)], sample
+    examples = one_of_each_type(items)
+    while is_nested and examples and all(isinstance(x, (list, tuple)) for x in examples):
+        lengths = set(map(len, items))
+        shape.append(lengths.pop() if len(lengths) == 1 else -1)
+        items = [item for row in items for item in row]
+        examples = one_of_each_type(items)
+    if all(map(is_number, examples)):
+        return shape, items
+    has_no_dims = is_nested and all(is_number(x) or getattr(x, "ndim", 1) == 0 for x in items)
+    return (shape, items) if has_no_dims else None
+
+
+def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
+    """Python's numbers count as bool, int64, float64 and complex128."""
+    examples = one_of_each_type(items)
+    if set(map(type, examples)) == {int, float}:  # the commonest mixture
+        return torch.tensor(items, dtype=torch.double)
+    dtypes = set(map(_dtype_of, examples))
+    dtype = common_dtype(dtypes)
+    if any(map(is_numpy_scalar, examples)):
+        items = [x.item() if is_numpy_scalar(x) else x for x in items]
+    tensor = torch.tensor(items, dtype=dtype)
+    if len(dtypes) > 1 and dtype.is_floating_point and dtype != torch.double:
+        # The float is a narrow one of NumPy's, which must not round an integer beside it.
+        wide = torch.tensor(items, dtype=torch.double)
+        if not torch.allclose(tensor.double(), wide, rtol=0, atol=0, equal_nan=True):
+            return wide
+    return tensor
+
+
+def _dtype_of(number: Any) -> torch.dtype:
+    if is_numpy_scalar(number):
+        dtype = NUMPY_DTYPES.get(number.dtype.char)
+    else:
+        dtype = next((x for kind, x in _PYTHON_DTYPES.items() if isinstance(number, kind)), None)
+    if dtype is None:
+        raise TypeError(
+            f"{describe(number)} is a {type(number).__name__}, which has no torch dtype"
+        )
+    return dtype
+
+
+def as_tensors(samples: Sequence[Any], path: str, fill: complex | None) -> list[Tensor]:
+    """An empty list has no dtype and no later dims of its own, so it gets those of the others."""
+    check_not_masked(samples, path)
+    tensors: list[Tensor | None] = []
+    for position, sample in enumerate(samples):
+        try:
+            tensors.append(_as_tensor(sample))
+        except errors.REFUSALS as error:
+            errors.quote(error, position, path)
+            raise
+    known = [x for x in tensors if x is not None]
+    known = known or [numbers_as_tensor([0 if fill is None else fill])]
+    model = max(known, key=lambda x: (x.dim(), x.numel() > 0))
+    return [
+        _like(model, sample) if x is None else x for x, sample in zip(tensors, samples, strict=True)
+    ]
+
+
+def _as_tensor(sample: Any) -> Tensor | None:
+    """None for lists that hold no number."""
+    if is_number(sample):
+        return numbers_as_tensor([sample]).reshape(())
+    if not isinstance(sample, (list, tuple)):
+        return torch.as_tensor(sample)
+    flat = flatten_numbers(sample, is_nested=True)
+    if flat is None:
+        raise TypeError("it must hold only numbers, all at one depth")
+    shape, items = flat
+    if -1 in shape:
+        raise RuntimeError("its inner lists differ in length; only its first dim can be padded")
+    if not items:
+        return None
+    if not all(map(is_number, one_of_each_type(items))):
+        masked = sys.modules.get("numpy.ma")
+        if masked and any(map(masked.is_masked, items)):
+            raise ValueError("it holds a masked element, and a tensor has no mask")
+        parts = [_as_tensor(x) for x in items]
+        return torch.stack([x for x in parts if x is not None]).view(shape)
+    return numbers_as_tensor(items).view(shape)
+
+
+def _like(model: Tensor, empty: Sequence[Any]) -> Tensor:
+    shape, _ = flatten_numbers(empty, is_nested=True) or ([0], ())
+    return model.new_empty(shape if len(shape) > 1 else [0, *model.shape[1:]])
