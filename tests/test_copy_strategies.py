@@ -7,7 +7,6 @@ less its slow-to-compile vector loops, and reports the choices for the same plan
 import itertools
 import platform
 import re
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -92,7 +91,7 @@ def declared_choices():
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy_strategies")
-    compiler = shlex.split(toolkit.host_compiler())
+    compiler = toolkit.host_compiler()
     flags = ["-std=c++20", "-DEXT_BASELINE_ONLY", f"-I{ROOT / 'csrc'}", *rules.include_flags(None)]
     isa = direct.cpu_isa()
     has_byte_shuffle = isa != "baseline" or platform.machine() == "aarch64"

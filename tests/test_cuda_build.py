@@ -52,9 +52,7 @@ def test_glue_compiles_with_cuda():
     uses_cuda = re.compile(r"cuda::|kHasCuda")
     sources = [x for x in CSRC.glob("**/*.cpp") if uses_cuda.search(x.read_text())]
     assert CSRC / "ops/support/device.cpp" in sources
-    in_parallel(
-        lambda source: run_tool(*shlex.split(toolkit.host_compiler()), *flags, source), sources
-    )
+    in_parallel(lambda source: run_tool(*toolkit.host_compiler(), *flags, source), sources)
 
 
 def test_cuda_kernels_are_registered_exactly_when_they_were_built():
@@ -92,6 +90,15 @@ def test_toolkit_is_where_nvcc_says(fake_toolkit):
     fake_toolkit(13, 2)
     cuda, _ = recipe.choose_toolkit()
     assert (cuda.includes, cuda.libraries) == (("/real home/include",), ("/real home/lib",))
+
+
+@pytest.mark.parametrize("setting", ["g++ -pthread", "env g++ -isystem /tmp -O2", "g++ '-DA=$b;c'"])
+def test_nvcc_gets_the_compiler_alone_and_ninja_gets_each_word(fake_toolkit, setting, monkeypatch):
+    fake_toolkit(13, 0)
+    monkeypatch.setenv("CXX", setting)
+    assert toolkit.find().nvcc[1:] == ("-ccbin", "g++")
+    first_line = rules.ninja_file([], None).splitlines()[0]
+    assert first_line == f"cxx = {setting}".replace("$", "$$")
 
 
 def test_reason_for_a_cpu_build_is_given(fake_toolkit, monkeypatch):

@@ -1,7 +1,6 @@
 """The real CUDA kernels and launchers, run on the host under ASan and UBSan; see cuda_on_host/."""
 
 import re
-import shlex
 
 import pytest
 
@@ -26,7 +25,7 @@ def run(*command):
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda_on_host")
-    compiler = shlex.split(toolkit.host_compiler())
+    compiler = toolkit.host_compiler()
     # main.cpp stands in for parallel.cpp, which needs torch's threads.
     oracle = [x for x in CSRC.glob("cpu/**/*.cpp") if x.name != "parallel.cpp"]
 

@@ -8,7 +8,7 @@ import torch
 
 import torch_ext
 
-pytestmark = pytest.mark.parametrize("name", torch_ext.__all__)
+pytestmark = pytest.mark.parametrize("name", [*torch_ext.__all__, "range"])
 
 
 def test_docstring_says_what_is_returned_and_raised(name):

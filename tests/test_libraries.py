@@ -1,7 +1,6 @@
 """The binary's two libraries: what they need and export, and their use of torch's threads."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def build_program(output, *sources):
     flags += [*rules.include_flags(None), f"-L{TORCH_FOLDER}", f"-Wl,-rpath,{TORCH_FOLDER}"]
     # As CMake's torch target does, since the library expects torch's others to be loaded.
     libraries = ["-Wl,--no-as-needed", "-ltorch", *rules.TORCH_LIBRARIES.split(), "-ldl"]
-    run_tool(*shlex.split(toolkit.host_compiler()), *flags, *sources, *libraries, "-o", output)
+    run_tool(*toolkit.host_compiler(), *flags, *sources, *libraries, "-o", output)
     return output
 
 

@@ -5,8 +5,9 @@ results with less overhead per call.
 """
 
 # ruff: noqa: E402
-from torch_ext import _reimport
+from torch_ext import _reimport, _run
 
+_run.restart_if_command_is_run()
 _reimport.restore_first_import()
 
 # Before the rest, so that a torch that is too old is named before any of its parts is missed.
@@ -21,7 +22,7 @@ from torch_ext.ops.array import array_read, array_read_rows, array_write, array_
 from torch_ext.ops.cat import cat
 from torch_ext.ops.gather import array_gather, array_scatter
 from torch_ext.ops.padding import row_ids, stack_padded, to_packed, to_padded
-from torch_ext.ops.range import range
+from torch_ext.ops.range import range as range
 from torch_ext.ops.ranges import ranges
 from torch_ext.ops.route import shard_route
 from torch_ext.ops.shard import shard_bounds, shard_index, shard_range
@@ -37,8 +38,9 @@ from torch_ext._integrations.export import decompositions
 
 _reimport.note_import_finished()
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
+# `range` is public too, but `from torch_ext import *` must not hide the builtin.
 __all__ = [
     "TensorArray",
     "TensorArrayModule",
@@ -53,7 +55,6 @@ __all__ = [
     "collate",
     "decompositions",
     "empty_cache",
-    "range",
     "ranges",
     "row_ids",
     "shard_bounds",

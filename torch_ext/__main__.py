@@ -9,7 +9,7 @@ import torch
 from torch_ext import __version__
 from torch_ext._build import recipe
 from torch_ext._native import HAS_KERNELS, WHY_NO_KERNELS, direct
-from torch_ext._run import run_script
+from torch_ext._run import run
 
 
 def operators_library() -> Path:
@@ -37,26 +37,20 @@ def report_installation() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["run"]:  # the rest is the program's to the letter, and not for argparse
+        return run(sys.argv[2:])
     parser = argparse.ArgumentParser(prog="python -m torch_ext", description=__doc__)
     parser.add_argument(
         "--library", action="store_true", help="print the path of the library for C++ programs"
     )
-    run = parser.add_subparsers(dest="command").add_parser(
-        "run", usage="%(prog)s script [arguments]", help="run a script, and count the calls served"
-    )
-    run.add_argument("script")
-    # The rest is the script's, to the letter: argparse would drop a "--".
-    args = parser.parse_args(sys.argv[1:3])
+    parser.add_subparsers().add_parser("run", help="run a program, and count the calls served")
+    args = parser.parse_args()
     if args.library and not HAS_KERNELS:
         parser.error(f"there is no library, because {WHY_NO_KERNELS}")
     elif args.library:
         print(operators_library())
-    elif args.command is None:
-        report_installation()
-    elif not Path(args.script).is_file():
-        run.error(f"script is {args.script!r}; it must be a file")
     else:
-        run_script(args.script, sys.argv[3:])
+        report_installation()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ import importlib.metadata
 import json
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
@@ -187,8 +186,8 @@ def _locked(workspace: Path) -> Iterator[int]:
 
 
 def _check_tools() -> None:
-    compiler = toolkit.host_compiler()
-    if shutil.which(shlex.split(compiler)[0]) is None:
+    compiler = toolkit.host_compiler()[0]
+    if shutil.which(compiler) is None:
         raise BuildError(
             f"torch_ext needs a C++20 compiler to build its kernels for torch {torch.__version__}, "
             f"and {compiler!r} was not found. Install g++, or set CXX, for example to clang++."

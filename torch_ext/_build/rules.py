@@ -127,7 +127,7 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
     compilers = {"compile": f"$cxx {COMPILE_FLAGS} {_quote(include_flags(cuda))}"}
     if cuda:
         compilers["nvcc"] = f"{_quote(cuda.nvcc)} {NVCC_FLAGS}"
-    lines = [f"cxx = {toolkit.host_compiler()}"]
+    lines = [f"cxx = {_quote(toolkit.host_compiler())}"]
     extra = "".join(f" {_quote([flag])}" for flag in shlex.split(extra_flags()))
     for rule, compiler in compilers.items():
         flags = "$flags" + extra * (rule == "compile")

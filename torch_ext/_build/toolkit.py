@@ -49,8 +49,15 @@ def architectures() -> str:
     return os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURES
 
 
-def host_compiler() -> str:
-    return os.environ.get("CXX") or "g++"
+def host_compiler() -> list[str]:
+    """The words of `CXX`, which may hold a launcher before the compiler and flags after it."""
+    return shlex.split(os.environ.get("CXX", "")) or ["g++"]
+
+
+def _host_compiler_program() -> str:
+    """nvcc takes the compiler alone: the last word of `CXX` that names a program."""
+    words = host_compiler()
+    return next(filter(shutil.which, reversed(words)), words[0])
 
 
 def why_unwanted() -> str | None:
@@ -86,7 +93,7 @@ def find() -> Toolkit:
 
 def probe(nvcc: str) -> Toolkit:
     """Asks nvcc itself where its toolkit is: the one on the PATH may be a wrapper outside it."""
-    command = (nvcc, "-ccbin", shlex.split(host_compiler())[-1])
+    command = (nvcc, "-ccbin", _host_compiler_program())
     try:
         # Preprocessing is enough for CUDA's headers to refuse a host compiler.
         trial = [*command, "-v", "-E", "-x", "cu", os.devnull, "-o", os.devnull]
