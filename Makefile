@@ -28,8 +28,9 @@ SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRE
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
 # The tests of what the package does, and not of the native library itself.
-PORTABLE_TESTS := tests/contract tests/ops tests/test_tensor_array*.py tests/test_collate.py \
-  tests/test_export.py tests/test_overlap.py
+PORTABLE_TESTS := tests/contract tests/ops tests/test_tensor_array*.py tests/test_collate*.py \
+  tests/test_export.py tests/test_overlap.py tests/test_compiled_mutations.py \
+  tests/test_dynamic_programs.py tests/test_forking.py
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 

@@ -75,16 +75,26 @@ def storage_bytes(tensor):
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def _copies_on(device, memories):
+    """Each in an allocation of its own. Small ones travel together, since a transfer waits."""
+    copies = {}
+    for source in {memory.device for memory in memories.values()}:
+        small = {k: x for k, x in memories.items() if x.device == source and len(x) < 1 << 20}
+        if small:
+            parts = torch.cat([*small.values()]).to(device).split([*map(len, small.values())])
+            copies |= {key: part.clone() for key, part in zip(small, parts, strict=True)}
+    return copies | {k: x.to(device, copy=True) for k, x in memories.items() if k not in copies}
+
+
 def moved(tree, device):
     """The same bytes on `device`, with the same offsets, strides, lazy bits and aliasing."""
-    copies = {}
+    memories = {x.untyped_storage()._cdata: storage_bytes(x) for x in tensors_in(tree)}
+    copies = _copies_on(device, memories)
 
     def move(tensor):
-        key = tensor.untyped_storage()._cdata
-        if key not in copies:
-            copies[key] = storage_bytes(tensor).to(device, copy=True).untyped_storage()
+        storage = copies[tensor.untyped_storage()._cdata].untyped_storage()
         result = torch.empty(0, dtype=tensor.dtype, device=device)
-        result.set_(copies[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        result.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
         result = result.conj() if tensor.is_conj() else result
         result = torch._neg_view(result) if tensor.is_neg() else result
         return result.requires_grad_(tensor.requires_grad)

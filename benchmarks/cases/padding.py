@@ -115,7 +115,10 @@ def pack_by_mask(padded: Tensor, lengths: Tensor, size: int | None, /) -> tuple[
 
 def pack_jagged(padded: Tensor, lengths: Tensor, size: int | None, /) -> tuple[Tensor, Tensor]:
     offsets = offsets_of(lengths)
-    return aten._padded_dense_to_jagged_forward.default(padded, [offsets], size), offsets
+    pack = aten._padded_dense_to_jagged_forward.default
+    if padded.is_cuda and padded.dim() == 2:  # the CUDA kernel takes exactly three dims
+        return pack(padded.unsqueeze(-1), [offsets], size).squeeze(-1), offsets
+    return pack(padded, [offsets], size), offsets
 
 
 def conversion_case(

@@ -6,6 +6,7 @@ from torch import tensor as t
 from torch.autograd import gradcheck
 
 import torch_ext
+from tests.entries import Sample
 from tests.helpers import LAYOUTS, assert_same_bits, moved, random_values, refusal, tensors_in
 from tests.opinfos import (
     each_family,
@@ -18,16 +19,16 @@ from tests.opinfos import (
 
 
 def assert_matches_reference(info, samples):
-    for sample in samples:
-        ours = sample.to("cuda").run(info.function)
-        assert all(tensor.is_cuda for tensor in tensors_in(ours))
-        assert_same_bits(ours, sample.run(info.reference))
+    """All samples go to the GPU in one transfer, and all that they give comes back in one."""
+    on_gpu = moved([(sample.args, sample.kwargs) for sample in samples], "cuda")
+    ours = [Sample(*arguments).run(info.function) for arguments in on_gpu]
+    assert all(tensor.is_cuda for tensor in tensors_in(ours))
+    assert_same_bits(moved(ours, "cpu"), [sample.run(info.reference) for sample in samples])
 
 
 @each_op_and_dtype
 def test_matches_reference_in_every_layout(info, dtype):
-    for layout in LAYOUTS:
-        assert_matches_reference(info, info.samples(dtype, layout))
+    assert_matches_reference(info, [x for layout in LAYOUTS for x in info.samples(dtype, layout)])
 
 
 @each_op
