@@ -167,6 +167,8 @@ def test_every_order_gives_the_same_rows_and_leaves_the_samples_alone():
         ([np.float32(0.5), 3], torch.float),
         ([np.float32(0.5), 1_700_000_001], torch.double),
         ([torch.tensor(0.5), 0.1], torch.double),
+        ([torch.tensor(0.5), 3], torch.float),
+        ([torch.tensor(0.5), 1_700_000_001], torch.double),
         ([np.array(1, np.uint16), np.array(2), np.array(0.5, np.float32)], torch.float),
     ],
 )

@@ -122,3 +122,14 @@ def test_zero_fill_may_come_from_a_module_a_dict_or_a_default():
     for module.fill, other in ((0.0, 0.0), (-0.0, 0.0), (-0.0, -0.0)):
         arguments = {torch.float: other, "unused": 0.0}, {torch.float}
         assert_same_bits(traced(*arguments), t([module.fill, 0.0, other]))
+
+
+@pytest.mark.slow
+def test_generated_code_never_reads_a_result_of_another_dtype():
+    def pad_chosen(ids, scores):
+        return pad_two(ids, scores[scores > 0])
+
+    traced = compiled(pad_chosen, "inductor")
+    assert_as_eager(traced, pad_chosen, t([1, 2]), t([0.5, -1]))
+    with pytest.raises(RuntimeError, match="an empty input would change the result's dtype"):
+        traced(t([1, 2]), t([-0.5, -1]))

@@ -190,6 +190,15 @@ def test_program_with_named_dims_drops_every_index_of_an_array_without_slots():
         assert_same_as_eager(model, swap, *inputs(*sizes))
 
 
+def test_empty_row_that_would_change_the_dtype_stops_the_run():
+    def pad(ids, scores):
+        return torch_ext.stack_padded([ids, scores])
+
+    model = model_of(pad, t([1, 2]), torch.ones(3), dynamic=True)
+    assert_same_as_eager(model, pad, t([1, 2, 3]), torch.ones(1))
+    assert "would change the result's dtype" in model.failed_check(t([1, 2]), torch.ones(0))
+
+
 def test_number_of_slices_is_checked():
     model = model_of(torch_ext.unbind_copy, torch.ones(2, 3), dynamic=True)
     assert model.failed_check(torch.ones(4, 3)).startswith("ext::unbind_copy: a size")

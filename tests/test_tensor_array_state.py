@@ -177,6 +177,12 @@ def test_module_saves_loads_and_converts_its_array(kind, count):
     assert module.to("meta").history.array.length.is_meta
 
 
+def assigned_from_a_cast_checkpoint(array):
+    module = TensorArrayModule(holding("fixed"))
+    module.load_state_dict(cast_floats(TensorArrayModule(array).state_dict()), assign=True)
+    return module.array
+
+
 def cast_floats(array):
     return pytree.tree_map(lambda x: x.double() if x.is_floating_point() else x, array)
 
@@ -187,6 +193,7 @@ def cast_floats(array):
         (lambda array: TensorArrayModule(array).double().array, [1]),
         (lambda array: TensorArrayModule(array).type(torch.half).array, [1]),
         (cast_floats, [1]),
+        (assigned_from_a_cast_checkpoint, [1]),
         (lambda array: TensorArrayModule(array).type(torch.float).array, [1, 2]),
         (lambda array: TensorArrayModule(array).share_memory().array, [1, 2]),
         (lambda array: pytree.tree_map(torch.Tensor.detach, array), [1, 2]),

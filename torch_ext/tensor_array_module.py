@@ -100,16 +100,18 @@ class TensorArrayModule(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         given = {key[len(prefix) :]: x for key, x in state_dict.items() if key.startswith(prefix)}
+        assigns = local_metadata.get("assign_to_params_buffers", False)
         try:
             names = self._names_to_load(given)
             if missing := [prefix + name for name in names if name not in given]:
                 missing_keys.extend(missing)
             elif self._growing is None:
                 self._check_fits(given["buffer"], given["length"])
+                if assigns:  # or it could share its length, but not a cast buffer, with the source
+                    state_dict = {prefix + name: given[name].clone() for name in names}
                 lists: Any = missing_keys, [], error_msgs
                 super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *lists)
             else:
-                assigns = local_metadata.get("assign_to_params_buffers", False)
                 _replace_elements(
                     self._growing, given["length"], [given[x] for x in names[1:]], assigns
                 )

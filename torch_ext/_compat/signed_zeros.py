@@ -56,7 +56,7 @@ def _guard_by_bits(zeros: Sequence[Any]) -> None:
     by_value = (GuardBuilder.CONSTANT_MATCH, GuardBuilder.EQUALS_MATCH)
     guarded = [x.originating_source for x in output.guards if x.create_fn in by_value]
     scopes = {"L": output.local_scope, "G": output.global_scope}
-    reading = scopes, dict(_get_closure_vars()), WeakKeyDictionary[Any, Any]()
+    reading: Any = scopes, dict(_get_closure_vars()), WeakKeyDictionary()
     origins = [x for x in guarded if _value_of(x.get_value(*reading)) == 0]
     for zero in (x.node for x in zeros if isinstance(x, torch.SymFloat)):
         for symbol in zero._expr.free_symbols:

@@ -7,6 +7,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from torch_ext._compat import marks
+from torch_ext.ops.support.registry import Kind, operators_of
 
 
 def refuse_written_state(program: ExportedProgram) -> None:
@@ -38,8 +39,8 @@ def _writes(node: Node, program: ExportedProgram) -> bool:
     if node.op == "get_attr":
         return marks.holds_our_writes(program.graph_module.get_submodule(str(node.target)))
     origin = node.meta.get("torch_fn", ("", ""))[1]
-    names = (op.__name__ for x in marks.TWIN_OF_OP.values() for op in (x.write, x.op))
-    return marks.is_our_write(node) or origin.removeprefix("OpOverload.") in names
+    writes = [*marks.TWIN_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_FORM))]
+    return marks.is_our_write(node) or any(origin == f"OpOverload.{op.__name__}" for op in writes)
 
 
 def _is_read(buffer: Node) -> bool:

@@ -92,9 +92,13 @@ def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
     if len(dtypes) > 1 and dtype.is_floating_point and dtype != torch.double:
         # The float is a narrow one of NumPy's, which must not round an integer beside it.
         wide = torch.tensor(items, dtype=torch.double)
-        if not torch.allclose(tensor.double(), wide, rtol=0, atol=0, equal_nan=True):
+        if _is_rounded_by(wide, dtype):
             return wide
     return tensor
+
+
+def _is_rounded_by(tensor: Tensor, dtype: torch.dtype) -> bool:
+    return not tensor.to(dtype).double().allclose(tensor.double(), 0, 0, equal_nan=True)
 
 
 def _dtype_of(number: Any) -> torch.dtype:
@@ -120,6 +124,14 @@ def as_tensors(samples: Sequence[Any], path: str, fill: complex | None) -> list[
             errors.quote(error, position, path)
             raise
     known = [x for x in tensors if x is not None]
+    floats = {x.dtype for x in known if x.is_floating_point() and x.numel() > 0}
+    if floats and torch.double not in floats:
+        # A narrow float in one sample must not round Python's ints in another.
+        for at, (tensor, sample) in enumerate(zip(tensors, samples, strict=True)):
+            if tensor is None or not isinstance(sample, (int, list, tuple)):
+                continue
+            if tensor.dtype == torch.int64 and all(_is_rounded_by(tensor, x) for x in floats):
+                tensors[at] = tensor.double()
     known = known or [numbers_as_tensor([0 if fill is None else fill])]
     model = max(known, key=lambda x: (x.dim(), x.numel() > 0))
     return [

@@ -210,18 +210,17 @@ def _stack_padded_meta(tensors: Sequence[Tensor], *args: Any, **options: Any) ->
 def _require_same_dtype(tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
     """Stops a graph where eager code would give another dtype, because some inputs are empty."""
 
-    def has_elements(kind: torch.dtype) -> Tensor:
-        count = sum(tensor.numel() for tensor in tensors if tensor.dtype == kind)
-        return torch.scalar_tensor(count, dtype=torch.int64, device=tensors[0].device) > 0
+    def elements_of(*kinds: torch.dtype) -> Tensor:
+        count = sum(tensor.numel() for tensor in tensors if tensor.dtype in kinds)
+        return torch.scalar_tensor(count, dtype=torch.int64, device=tensors[0].device)
 
     counted = {x.dtype: None for x in tensors if not guard_or_false(x.numel() == 0)}
     if len(counted) > 1:
         # One input of the result's dtype settles it. If there is none, every dtype may matter.
         needed = [dtype] if dtype in counted else counted
-        present = {kind: has_elements(kind) for kind in counted}
-        are_all_empty = ~torch.stack([*present.values()]).any()
+        are_all_empty = elements_of(*counted) == 0
         require(
-            torch.stack([present[kind] for kind in needed]).all() | are_all_empty,
+            (torch.stack([elements_of(kind) for kind in needed]) > 0) | are_all_empty,
             f"{_OP}: an empty input would change the result's dtype; give all inputs one dtype",
         )
 
@@ -268,12 +267,9 @@ def _decompose_stack_padded(
     stack = OPERATORS[torch.ops.ext.stack.default].decomposition
     if _dtype_depends_on_sizes(tensors):
         _require_same_dtype(tensors, dtype)
-    # An empty input may have a dtype that cannot be cast to the result's.
+    # Only an empty input can have a dtype that the result's does not hold.
     tensors = [
-        x.new_zeros(x.shape, dtype=dtype)
-        if x.dtype != dtype and guard_or_false(x.numel() == 0)
-        else x
-        for x in tensors
+        x if torch.can_cast(x.dtype, dtype) else x.new_zeros(x.shape, dtype=dtype) for x in tensors
     ]
 
     def pad(tensor: Tensor, shape: Sequence[Any], element: Any) -> Tensor:
@@ -296,9 +292,17 @@ def _decompose_stack_padded(
 
 
 def _fuses(node: Node, *, ask_consumers: bool) -> bool:
-    """Only where the kernel could return another dtype than generated code would read."""
+    """Only where the kernel could return another dtype than generated code would read.
+
+    `torch.compile` has a graph of its own for an input of size 0, unless that size depends on data.
+    AOTInductor, which sets `cpp_wrapper`, has one graph for all sizes.
+    """
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
     parts: Any = node.args[0]
-    return _dtype_depends_on_sizes([part.meta["val"] for part in parts])
+    tensors = [part.meta["val"] for part in parts]
+    may_be_empty = torch._inductor.config.cpp_wrapper or bool(free_unbacked_symbols(tensors))
+    return may_be_empty and _dtype_depends_on_sizes(tensors)
 
 
 def _vmap_stack_padded(
@@ -321,11 +325,12 @@ def _stack_padded_dtensor(tensors: Sequence[Any], *args: Any, **options: Any) ->
 
     from torch_ext.ops.support import sharding
 
-    sizes, _ = _check_inputs(tensors, *args, **options)
+    sizes, dtype = _check_inputs(tensors, *args, **options)
     leader = next(tensor for tensor in tensors if isinstance(tensor, DTensor))
     others = {dim: dim + 1 for dim in range(leader.dim()) if dim not in sizes}
     kept, placements = ragged.renumbered(leader.placements, others)
-    parts = [sharding.local_part(tensor, leader, kept) for tensor in tensors]
+    # They are cast first, because a rank's own parts may all be empty.
+    parts = [sharding.local_part(tensor, leader, kept).to(dtype) for tensor in tensors]
     padded, mask = torch.ops.ext.stack_padded.default(parts, *args, **options)
     shape = _padded_shape(tensors, sizes)
     return (
