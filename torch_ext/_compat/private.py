@@ -93,11 +93,9 @@ def _is_ours_or_builtin(owner: object) -> bool:
 
 
 def _is_from_torch(name: str) -> bool:
-    """Whether one of torch's modules has a global of that name, and none of ours has."""
-    modules = sys.modules.copy().items()
-    owners = {
-        x.partition(".")[0] for x, module in modules if name in getattr(module, "__dict__", ())
-    }
+    """Whether torch defines a function or a class of that name, and neither we nor Python do."""
+    found = [getattr(module, "__dict__", {}).get(name) for module in sys.modules.copy().values()]
+    owners = {str(getattr(x, "__module__", "")).partition(".")[0] for x in found if callable(x)}
     return "torch" in owners and owners.isdisjoint(("torch_ext", "builtins"))
 
 

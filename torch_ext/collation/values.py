@@ -24,6 +24,8 @@ NUMPY_DTYPES = {
     **{"e": torch.half, "f": torch.float, "d": torch.double, "F": torch.cfloat, "D": torch.cdouble},
 }
 
+_MOST_DIMS = 64
+
 _PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.double, complex: torch.cdouble}
 
 
@@ -69,6 +71,8 @@ def flatten_numbers(sample: Any, *, is_nested: bool) -> tuple[list[int], Sequenc
     shape, items = [len(sample)], sample
     examples = one_of_each_type(items)
     while is_nested and examples and all(isinstance(x, (list, tuple)) for x in examples):
+        if len(shape) == _MOST_DIMS:  # a list may hold itself
+            return None
         lengths = set(map(len, items))
         shape.append(lengths.pop() if len(lengths) == 1 else -1)
         items = [item for row in items for item in row]
