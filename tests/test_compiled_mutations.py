@@ -75,6 +75,23 @@ def permute_by_assignment(write, cache, backup, beams):
     cache[beams] = cache.clone()
 
 
+def reorder_through_a_view(write, cache, backup, beams):
+    write(cache)
+    flat = cache.view(-1)
+    flat.copy_(flat.flip(0))
+
+
+def shift_through_a_view(write, cache, backup, beams):
+    write(cache)
+    flat = cache.view(-1)
+    flat[2:] = (cache[:-1] + 1).view(-1)
+
+
+def permute_through_a_view(write, cache, backup, beams):
+    write(cache)
+    cache[beams] = (cache.view(-1) + 1).view(3, 2)
+
+
 def read_reversed_then_add(write, cache, backup, beams):
     write(cache)
     reversed_rows = cache.flip(0) * 2
@@ -120,6 +137,7 @@ def test_backup_from_before_a_write_keeps_the_old_values(write):
     "program",
     [
         *(back_up_between, swap, shift, permute_by_assignment),
+        *(reorder_through_a_view, shift_through_a_view, permute_through_a_view),
         *(read_reversed_then_add, return_a_row_of_a_copy),
     ],
 )
@@ -155,6 +173,16 @@ def test_step_that_also_scales_its_cache_allocates_no_copy_of_it(write):
     _, (code,) = run_and_get_code(by_inductor(step), cache, cursor, torch.zeros(7))
     assert cache[0, :3].tolist() == [2, 0, 2] and cursor == 2
     assert not re.search(r"empty_strided_cpu\(\(7, 33\)", code)
+
+
+def test_index_of_a_fused_write_may_be_computed_from_its_array():
+    def step(cache):
+        other = cache.flip(0)
+        torch_ext.array_write_rows(cache, other[:, 0] % 3, other[:, 1] + 1, out_of_range="drop")
+
+    ours, eager = (torch.arange(15).view(5, 3) * 7 for _ in range(2))
+    by_inductor(step)(ours), step(eager)
+    assert_same_bits(ours, eager)
 
 
 def test_returned_view_of_a_written_input_lies_at_its_offset():

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from torch_ext._compat import aliasing, dropped_copies, marks, outputs, private
+from torch_ext._compat import aliasing, dropped_copies, lazy_operands, marks, outputs, private
 from torch_ext._compat.twins import Twin, Window
 
 _COPIED = "compiled writes go through a copy of the array"
@@ -34,12 +34,16 @@ def prepare_graphs_for_mutation() -> None:
 
         def prepare_and_reinplace(*args: Any, **kwargs: Any) -> Any:
             (graph,) = (arg for arg in args if isinstance(arg, Graph))
-            if graph.owning_module and marks.holds_our_writes(graph.owning_module):
-                with private.or_refuse(marks.UNSAFE_WRITES):
-                    outputs.view_the_inputs_themselves(graph)
-                    dropped_copies.restore(graph, _bases, outputs.new_outputs(graph))
-                    aliasing.make_room(list(filter(marks.is_our_write, graph.nodes)), _bases)
-            return reinplace(*args, **kwargs)
+            if not (graph.owning_module and marks.holds_our_writes(graph.owning_module)):
+                return reinplace(*args, **kwargs)
+            with private.or_refuse(marks.UNSAFE_WRITES):
+                outputs.view_the_inputs_themselves(graph)
+                dropped_copies.restore(graph, _bases, outputs.new_outputs(graph))
+                aliasing.make_room(list(filter(marks.is_our_write, graph.nodes)), _bases)
+            result = reinplace(*args, **kwargs)
+            with private.or_refuse(marks.UNSAFE_WRITES):
+                lazy_operands.compute_before_mutations(graph, _bases)
+            return result
 
         post_grad.reinplace_inplaceable_ops = prepare_and_reinplace  # type: ignore[attr-defined]
 
