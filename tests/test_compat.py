@@ -144,7 +144,7 @@ def test_our_own_fault_is_not_blamed_on_torch(guard, fault, kind):
         fault()
 
 
-@pytest.mark.parametrize("change", [lambda: torch.fx.gone, lambda: torch.fx.Graph(gone=1)])
+@pytest.mark.parametrize("change", [lambda: torch.fx.gone, lambda: torch.fx.Tracer(gone=1)])
 def test_name_or_argument_that_is_gone_is_blamed_on_torch(change):
     with pytest.raises(RuntimeError, match="has changed a private API"), private.or_refuse("no"):
         change()
