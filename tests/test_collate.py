@@ -330,6 +330,18 @@ def test_a_registered_function_replaces_ours(kind, monkeypatch):
     assert_does_as_the_default([(torch.ones(2), np.ones(2), 1, True, [0.5])] * 3)
 
 
+@pytest.mark.parametrize("batch", [[1j, 2j], [1j, 2], [2, 1j]])
+def test_a_registered_function_need_not_be_hashable(batch, monkeypatch):
+    class Total:
+        __hash__ = None  # as in a dataclass that is not frozen
+
+        def __call__(self, batch, collate_fn_map):
+            return sum(batch)
+
+    monkeypatch.setitem(default_collate_fn_map, complex, Total())
+    assert torch_ext.collate(batch) == sum(batch)
+
+
 def test_a_registered_function_can_hand_its_parts_back(monkeypatch):
     def collate_parts(batch, collate_fn_map):
         parts = [sample.values for sample in batch]

@@ -21,13 +21,14 @@ from torch_ext.ops.support import arguments
 _NUMBER, _ARRAY, _TENSOR, _STRING = "a number", "a NumPy array", "a tensor", "a string"
 _MAPPING, _SEQUENCE, _UNKNOWN = "a mapping", "a sequence", "unknown"
 
-_KIND_OF_FUNCTION: dict[Any, str] = {
-    stock.collate_int_fn: _NUMBER,
-    stock.collate_float_fn: _NUMBER,
-    stock.collate_numpy_scalar_fn: _NUMBER,
-    stock.collate_numpy_array_fn: _ARRAY,
-    stock.collate_tensor_fn: _TENSOR,
-    stock.collate_str_fn: _STRING,
+# It is keyed by identity, since a user's function may be an object that cannot be hashed.
+_KIND_OF_FUNCTION = {
+    id(stock.collate_int_fn): _NUMBER,
+    id(stock.collate_float_fn): _NUMBER,
+    id(stock.collate_numpy_scalar_fn): _NUMBER,
+    id(stock.collate_numpy_array_fn): _ARRAY,
+    id(stock.collate_tensor_fn): _TENSOR,
+    id(stock.collate_str_fn): _STRING,
 }
 
 
@@ -103,7 +104,7 @@ def _kind_of(sample: Any) -> Any:
                 function = each
                 break
     if function is not None:
-        return _KIND_OF_FUNCTION.get(function, function)
+        return _KIND_OF_FUNCTION.get(id(function), function)
     if isinstance(sample, (dict, Mapping)):  # a dict is much quicker to check for
         return _MAPPING
     return _SEQUENCE if isinstance(sample, (list, tuple, Sequence)) else _UNKNOWN
@@ -113,15 +114,15 @@ def _common_kind(
     samples: Sequence[Any], examples: Sequence[Any], path: str, *, is_padded: bool
 ) -> Any:
     """For samples of several types. `examples` has one of each."""
-    kinds = set(map(_kind_of, examples))
-    functions = [kind for kind in kinds if not isinstance(kind, str)]
-    if len(kinds) == 1 or len(functions) == 1:
-        return functions[0] if functions else kinds.pop()
+    kinds = list(map(_kind_of, examples))
+    deciding = [kind for kind in kinds if not isinstance(kind, str)] or kinds
+    if deciding.count(deciding[0]) == len(deciding):
+        return deciding[0]
     if all(x is None or _kind_of(x) is _STRING for x in examples):
         return _STRING
     # Without padding a list is a container, so it cannot stand for an array.
-    convertible = {_NUMBER, _ARRAY, _TENSOR, *[_SEQUENCE] * is_padded}
-    if kinds <= convertible and kinds & {_ARRAY, _TENSOR}:
+    convertible = (_NUMBER, _ARRAY, _TENSOR, *[_SEQUENCE] * is_padded)
+    if all(kind in convertible for kind in kinds) and (_ARRAY in kinds or _TENSOR in kinds):
         return _ARRAY
 
     each = list(map(_kind_of, samples))
@@ -198,4 +199,4 @@ def _with_our_functions(leaf: Leaf) -> dict[Any, Callable[..., Any]]:
         return plan(batch, (), leaf.path, fill, leaf.options, sending.parcel_if_in_worker())()
 
     functions = stock.default_collate_fn_map.items()
-    return {kind: collate_parts if x in _KIND_OF_FUNCTION else x for kind, x in functions}
+    return {kind: collate_parts if id(x) in _KIND_OF_FUNCTION else x for kind, x in functions}
