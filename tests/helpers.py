@@ -67,6 +67,12 @@ def make(shape, dtype=torch.float, layout="contiguous", fill=random_bits):
     return fill(kept, dtype).expand(shape)
 
 
+def freed(tensor):
+    copy = tensor.clone()
+    copy.untyped_storage().resize_(0)
+    return copy
+
+
 def tensors_in(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 

@@ -9,6 +9,7 @@ import torch_ext
 from tests.helpers import (
     LAYOUTS,
     assert_same_bits,
+    freed,
     refusal,
     tensors_in,
 )
@@ -85,12 +86,6 @@ def as_operator_calls(table):
 def test_refuses_what_the_kernels_refuse(family):
     for op, args, kwargs in as_operator_calls([*family.bad_without_data(), *family.bad_values()]):
         assert refusal(without_a_kernel(op), args, kwargs) == refusal(op, args, kwargs)
-
-
-def freed(tensor):
-    copy = tensor.clone()
-    copy.untyped_storage().resize_(0)
-    return copy
 
 
 SPOILERS = [

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 import torch_ext
 from tests.entries import int_ones
-from tests.helpers import random_values, refusal, tensors_in
+from tests.helpers import freed, random_values, refusal, tensors_in
 from tests.opinfos import each_family, each_op, each_op_where
 from torch_ext import array_read, array_read_rows, ranges
 
@@ -33,12 +33,6 @@ def test_meta_kernels_refuse_in_the_same_words(family, device):
         with contextlib.nullcontext() if device == "meta" else FakeTensorMode():
             on_device = tree_map_only(torch.Tensor, without_data, (args, kwargs))
             assert refusal(function, *on_device, has_data=False) == expected
-
-
-def freed(tensor):
-    copy = tensor.clone()
-    copy.untyped_storage().resize_(0)
-    return copy
 
 
 UNREADABLE = {

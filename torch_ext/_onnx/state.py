@@ -6,7 +6,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from torch_ext._compat import marks
+from torch_ext._compat import aliasing, marks
 from torch_ext.ops.support.registry import Kind, operators_of
 
 
@@ -16,22 +16,14 @@ def refuse_written_state(program: ExportedProgram) -> None:
     for spec in signature.output_specs:
         if spec.target is None or spec.kind is OutputKind.USER_INPUT_MUTATION:
             continue
-        old, sources = inputs.get(spec.target), _sources_of(nodes[spec.arg.name])
+        old = inputs.get(spec.target)
+        sources = aliasing.needed_since(next(iter(program.graph.nodes)), nodes[spec.arg.name])
         if old is not None and _is_read(old) and any(_writes(x, program) for x in sources):
             raise RuntimeError(
                 f"torch_ext: the module writes its buffer '{spec.target}', but an ONNX model keeps "
                 "nothing from one run to the next; pass the array in as an input and return it as "
                 "an output"
             )
-
-
-def _sources_of(node: Node) -> set[Node]:
-    found, waiting = {node}, [node]
-    while waiting:
-        new = set(waiting.pop().all_input_nodes) - found
-        found |= new
-        waiting += new
-    return found
 
 
 def _writes(node: Node, program: ExportedProgram) -> bool:
