@@ -28,9 +28,9 @@ SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRE
   LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
 # The tests of what the package does, and not of the native library itself.
-PORTABLE_TESTS := tests/contract tests/ops tests/test_tensor_array*.py tests/test_collate*.py \
-  tests/test_export.py tests/test_overlap.py tests/test_compiled_mutations.py \
-  tests/test_dynamic_programs.py tests/test_forking.py
+PORTABLE_TESTS := tests/contract tests/ops tests/tensor_array tests/collation tests/stored \
+  tests/core/test_overlap.py tests/compiler/test_compiled_mutations.py \
+  tests/compiler/test_dynamic_programs.py tests/integrations/test_forking.py
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
@@ -59,7 +59,7 @@ fuzz: $(VENV)/.extra-test
 	$(if $(WITH_SANITIZERS),$(SANITIZED)) $(RUN) -m tests.fuzz $(ARGS)
 
 install-check: $(VENV)/.extra-test
-	$(RUN) -m pytest tests/installs.py $(ARGS)
+	$(RUN) -m pytest tests/building/installs.py $(ARGS)
 
 sweep: $(VENV)/.extra-bench
 	$(RUN) -m benchmarks.sweep $(ARGS)
@@ -83,6 +83,7 @@ lint: $(VENV)/.extra-lint
 	$(TOOLS) ruff check .
 	$(TOOLS) ruff format --check .
 	$(RUN) -m mypy
+	$(TOOLS) lint-imports --no-cache --no-logo
 	find csrc tests examples -regex '.*\.\(cpp\|h\|cu\|cuh\)' | $(TOOLS) xargs clang-format --dry-run --Werror
 
 # These install nothing, so they work offline. PYTHON needs torch, ninja, pytest, hypothesis and

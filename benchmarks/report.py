@@ -26,7 +26,7 @@ from benchmarks.harness import (
     Result,
     Run,
 )
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 
 _COLUMNS = {
     "vs torch": (DIRECT, EAGER),

@@ -4,9 +4,9 @@ import hypothesis
 import pytest
 import torch
 
-from tests.helpers import ROOT
-from tests.without_kernels import decompositions_as_cpu_kernels
-from torch_ext._native import HAS_KERNELS, direct
+from tests.support.helpers import ROOT
+from tests.support.without_kernels import decompositions_as_cpu_kernels
+from torch_ext._core.native import HAS_KERNELS, direct
 
 direct.set_always_parallel(True)  # the tests keep the cores busy, and must still reach the threads
 

@@ -8,8 +8,8 @@ import torch
 
 from torch_ext import __version__
 from torch_ext._build import recipe
-from torch_ext._native import HAS_KERNELS, WHY_NO_KERNELS, direct
-from torch_ext._run import run
+from torch_ext._core.native import HAS_KERNELS, WHY_NO_KERNELS, direct
+from torch_ext.acceleration.run import run
 
 
 def operators_library() -> Path:

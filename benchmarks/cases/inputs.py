@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_ext.ops.support.checks import dtype_name
+from torch_ext._core.checks import dtype_name
 
 # Inductor takes minutes over a graph with more operands, so it is no peer past this.
 MOST_COMPILED_OPERANDS = {"cpu": 256, "cuda": 8}

@@ -7,7 +7,7 @@ import torch
 
 import torch_ext
 from benchmarks import harness as h
-from torch_ext.ops.support.checks import dtype_name
+from torch_ext._core.checks import dtype_name
 
 
 def case(log_length: int, dtype: torch.dtype) -> h.Case:

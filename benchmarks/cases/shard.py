@@ -6,7 +6,7 @@ from torch import Tensor
 
 import torch_ext
 from benchmarks import harness as h
-from torch_ext.ops.support.checks import dtype_name
+from torch_ext._core.checks import dtype_name
 
 VOCABULARY, SHARDS, SHARD = 50_257, 4, 1
 START, END = torch_ext.shard_bounds(VOCABULARY, SHARDS, SHARD)

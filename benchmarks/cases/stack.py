@@ -11,7 +11,7 @@ from torch import bfloat16, float32, float64, uint8
 import torch_ext
 from benchmarks import harness as h
 from benchmarks.cases.inputs import MOST_COMPILED_OPERANDS, label, make
-from torch_ext.ops.support.checks import dtype_name
+from torch_ext._core.checks import dtype_name
 
 SUITE = "stack suite"
 STOCK_HAS_HUGE_PAGES = os.environ.get("THP_MEM_ALLOC_ENABLE") == "1"

@@ -20,7 +20,7 @@ from benchmarks.cases.inputs import label, make
 from benchmarks.report import table
 from benchmarks.sweep import draws
 from benchmarks.sweep.points import FIRST_ROUNDS, SECOND_ROUNDS
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 
 FLOORS = {"served": 0.95, "declined": 0.9}
 

@@ -10,7 +10,7 @@ import torch
 import torch_ext
 from benchmarks import harness as h
 from benchmarks.cases.inputs import make
-from torch_ext.ops.support.checks import dtype_name
+from torch_ext._core.checks import dtype_name
 
 STACK, UNBIND_COPY, CAT = "stack", "unbind_copy", "cat"
 LEAST_BYTES, MOST_BYTES = 64, 256 << 20

@@ -18,7 +18,7 @@ from benchmarks import harness as h
 from benchmarks import measure
 from benchmarks.report import table
 from benchmarks.sweep import draws
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 
 ROUNDS = 5
 

@@ -365,29 +365,13 @@ bool write_if_ordinary(const at::Tensor& array, int64_t slot, const at::Tensor& 
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "array_write(Tensor(a!) array, Tensor index, Tensor value, int dim=0, *, "
-         "str out_of_range=\"error\") -> ()");
-  define(
-      library,
-      "array_read(Tensor array, Tensor index, int dim=0, *, str out_of_range=\"error\") -> Tensor");
-  define(library,
-         "array_write_rows(Tensor(a!) array, Tensor index, Tensor value, int dim=1, *, "
-         "str out_of_range=\"error\") -> ()");
-  define(library,
-         "array_read_rows(Tensor array, Tensor index, int dim=1, *, "
-         "str out_of_range=\"error\") -> Tensor");
   implement<write>(library);
   implement<read>(library);
   implement<write_rows>(library);
   implement<read_rows>(library);
   pass_lazy_bits_through<write, read, write_rows, read_rows>(library);
 
-  define(library,
-         "_array_record(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor value) -> ()");
   implement<record>(library);
-  define(library,
-         "_array_splice(Tensor(a!) array, Tensor(b!) length, Tensor keep, Tensor values) -> ()");
   implement<splice>(library);
 }
 

@@ -181,10 +181,6 @@ at::Tensor& cat_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library, "cat(Tensor[] tensors, int dim=0) -> Tensor", {at::Tag::needs_exact_strides});
-  define(library, "cat.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)");
-  define(library, "_cat_into(Tensor[] tensors, int dim, Tensor(a!) out) -> ()");
-
   implement<cat>(library);
   implement<cat_into>(library);
   implement_out_form<cat_out>(library);

@@ -269,19 +269,10 @@ at::Tensor backward(const at::Tensor& grad, const at::Tensor& index, c10::SymInt
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "array_gather(Tensor array, Tensor index, int dim=0, *, str out_of_range=\"error\", "
-         "bool assume_unique=False) -> Tensor");
-  define(library,
-         "array_scatter(Tensor(a!) array, Tensor index, Tensor values, int dim=0, *, "
-         "str out_of_range=\"error\", bool assume_unique=False) -> ()");
   implement<gather>(library);
   implement<scatter>(library);
   pass_lazy_bits_through<gather, scatter>(library);
 
-  define(library,
-         "_array_gather_backward(Tensor grad, Tensor index, SymInt slots, int dim, "
-         "bool assume_unique) -> Tensor");
   implement<backward>(library);
 }
 

@@ -234,10 +234,6 @@ TensorPair stack_padded(at::TensorList tensors, const at::Scalar& fill, at::IntA
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  // AOTInductor miscounts a keyword-only number that is left at its default, so there is none.
-  define(library,
-         "stack_padded(Tensor[] tensors, Scalar fill=0, int[] dims=[0], SymInt[]? length=None, "
-         "SymInt multiple_of=1, *, str side=\"right\") -> (Tensor padded, Tensor mask)");
   implement<stack_padded>(library);
 }
 

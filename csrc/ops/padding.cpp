@@ -299,18 +299,6 @@ at::Tensor row_ids(const at::Tensor& offsets, std::optional<c10::SymInt> asked_s
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "to_padded(Tensor values, Tensor offsets, Scalar fill=0, *, SymInt? length=None, "
-         "str side=\"right\", str on_overflow=\"error\") -> (Tensor padded, Tensor mask)",
-         {at::Tag::dynamic_output_shape});
-  define(library,
-         "to_packed(Tensor padded, Tensor lengths, *, SymInt? output_size=None, "
-         "str side=\"right\") -> (Tensor values, Tensor offsets)",
-         {at::Tag::dynamic_output_shape});
-  // AOTInductor would miscount a keyword-only `fill` that is left at its default.
-  define(library, "row_ids(Tensor offsets, SymInt? output_size=None, SymInt fill=-1) -> Tensor",
-         {at::Tag::dynamic_output_shape});
-  define(library, "_from_padded(Tensor padded, Tensor offsets, SymInt size, str side) -> Tensor");
   implement<to_padded>(library);
   implement<to_packed>(library);
   implement<row_ids>(library);

@@ -82,10 +82,6 @@ at::Tensor range(const at::Tensor& start, const at::Tensor& end, const at::Tenso
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "range(Tensor start, Tensor end, Tensor step, *, ScalarType? dtype=None, "
-         "Device? device=None) -> Tensor",
-         {at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
   implement<range>(library);
 }
 

@@ -185,11 +185,6 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "ranges(Tensor starts, Tensor ends, Tensor? steps=None, *, SymInt? output_size=None, "
-         "Scalar fill=0, ScalarType? dtype=None, str on_overflow=\"error\") -> "
-         "(Tensor values, Tensor offsets)",
-         {at::Tag::dynamic_output_shape});
   implement<ranges>(library);
 }
 

@@ -45,10 +45,6 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> shard_route(
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "shard_route(Tensor input, SymInt index_num, SymInt nshards, *, str split=\"ceil\", "
-         "str out_of_range=\"error\") -> "
-         "(Tensor local, Tensor counts, Tensor order, Tensor inverse)");
   implement<shard_route>(library);
 }
 

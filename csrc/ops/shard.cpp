@@ -71,12 +71,6 @@ std::tuple<at::Tensor, at::Tensor> shard_range(const at::Tensor& input, int64_t 
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library,
-         "shard_index(Tensor input, SymInt index_num, SymInt nshards, SymInt shard_id, "
-         "int ignore_value=-1, *, str split=\"ceil\") -> Tensor");
-  define(library,
-         "shard_range(Tensor input, SymInt start, SymInt end, int fill=0) -> "
-         "(Tensor local, Tensor foreign)");
   implement<shard_index>(library);
   implement<shard_range>(library);
 }

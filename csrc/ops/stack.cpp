@@ -137,15 +137,6 @@ at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  // The common overload comes first: torch.ops tries them in this order.
-  define(library, "stack(Tensor[] tensors, int dim=0) -> Tensor");
-  define(library, "stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)");
-  define(library,
-         "stack.dtype_format(Tensor[] tensors, int dim=0, *, ScalarType? dtype=None, "
-         "MemoryFormat? memory_format=None) -> Tensor",
-         {at::Tag::needs_exact_strides});
-  define(library, "_stack_into(Tensor[] tensors, int dim, Tensor(a!) out) -> ()");
-
   implement<stack>(library);
   implement<stack_as>(library);
   implement<stack_into>(library);

@@ -73,9 +73,6 @@ std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
-  define(library, "unbind(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
-  define(library, "unbind_copy(Tensor self, int dim=0) -> Tensor[]");
-
   implement<unbind>(library);
   implement_at<unbind, unbind_decomposed>(library, c10::DispatchKey::Functionalize);
   implement<unbind_copy>(library);

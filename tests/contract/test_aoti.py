@@ -13,8 +13,9 @@ from torch import tensor as t
 from torch._inductor import aoti_compile_and_package, aoti_load_package
 
 import torch_ext
-from tests.entries import Sample
-from tests.helpers import (
+from tests.stored.save_release import DATA, DECOMPOSED, RESULTS
+from tests.support.entries import Sample
+from tests.support.helpers import (
     ROOT,
     assert_same_bits,
     make,
@@ -24,10 +25,9 @@ from tests.helpers import (
     run_tool,
     tensors_in,
 )
-from tests.many_calls import Case, ManyCalls, operators_called
-from tests.opinfos import FAMILIES, OPS
-from tests.save_release import DATA, DECOMPOSED, RESULTS
-from torch_ext.ops.support.fusing import SMALL_BYTES
+from tests.support.many_calls import Case, ManyCalls, operators_called
+from tests.support.opinfos import FAMILIES, OPS
+from torch_ext._core.rules.fusing import SMALL_BYTES
 
 # One worker, so that each graph is compiled once.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("generated C++")]
@@ -83,18 +83,18 @@ def fill_cases():
         yield Case(f"{info.name} with the fill {fill}", info.function, sample)
 
 
-def twin_cases():
+def variant_cases():
     """Inductor runs no write of complex numbers in place."""
     for info in OPS:
         if info.writes:
             sample = info.samples(torch.cfloat, "contiguous", random_values)[0]
-            yield Case(f"twin of {info.name}", info.function, sample)
+            yield Case(f"variant of {info.name}", info.function, sample)
 
     def write_a_layer(cache, index, value):
         torch_ext.array_write(cache[1].T, index, value)
 
     tensors = make((2, 3, 4), torch.cfloat), t(3), make((3,), torch.cfloat)
-    yield Case("twin with a window", write_a_layer, Sample(tensors), has_dynamic_sizes=True)
+    yield Case("variant with a window", write_a_layer, Sample(tensors), has_dynamic_sizes=True)
 
 
 def other_cases():
@@ -152,7 +152,7 @@ def _unoptimized_wrappers():
 
 @pytest.fixture(scope="module")
 def table():
-    return ManyCalls([*table_cases(), *fill_cases(), *twin_cases(), *other_cases()])
+    return ManyCalls([*table_cases(), *fill_cases(), *variant_cases(), *other_cases()])
 
 
 @pytest.fixture(scope="module")
@@ -190,7 +190,7 @@ def test_every_kernel_gives_eagers_bits_and_errors(route, table, request, capfd)
 
     with operators_called() as called:
         function(*table.inputs())
-    kernels = {op for family in FAMILIES for op in family.all_ops() - family.twins()}
+    kernels = {op for family in FAMILIES for op in family.all_ops() - family.variants()}
     # A view is traced as stock views, and an out form as its write.
     kernels -= {info.op for info in OPS if info.returns_views or info.traced_as}
     assert {op._schema.name for op in kernels} - called == set()
@@ -313,7 +313,7 @@ def test_every_operator_runs_without_python(run_in_cpp, table, table_folder):
 
 
 def test_programs_that_releases_saved_run_without_python(run_in_cpp, tmp_path):
-    """The first release's, with PyTorch's wrapper for a write, and the latest's, with the twins."""
+    """The first release's hold `auto_functionalized`, and the latest's our functional variants."""
     latest = max(DATA.glob(f"*/{RESULTS}")).with_name(DECOMPOSED)
     programs = {path: torch.export.load(path) for path in (*DATA.glob("0.1.0/*.pt2"), latest)}
     module = ManyCalls(

@@ -7,8 +7,8 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import torch_ext
-from tests.helpers import assert_same_bits, name_of, random_values, tensors_in
-from tests.opinfos import each_op_where
+from tests.support.helpers import assert_same_bits, name_of, random_values, tensors_in
+from tests.support.opinfos import each_op_where
 
 each_write = each_op_where(lambda info: info.writes)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import tensor as t
 
-from tests.helpers import (
+from tests.support.helpers import (
     LOOPS_CAN_WRITE,
     assert_same_bits,
     name_of,
@@ -14,7 +14,7 @@ from tests.helpers import (
     slow,
     tensors_in,
 )
-from tests.opinfos import each_op, each_op_where
+from tests.support.opinfos import each_op, each_op_where
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import torch_ext
-from tests.helpers import (
+from tests.support.helpers import (
     LAYOUTS,
     assert_same_bits,
     freed,
     refusal,
     tensors_in,
 )
-from tests.opinfos import (
+from tests.support.opinfos import (
     FAMILIES,
     each_family,
     each_op,
@@ -21,7 +21,7 @@ from tests.opinfos import (
     entry_for,
     with_lazy_bits,
 )
-from tests.without_kernels import without_a_kernel
+from tests.support.without_kernels import without_a_kernel
 from torch_ext._integrations import other_devices
 
 ext = torch.ops.ext
@@ -54,7 +54,7 @@ def test_honours_lazy_bits_on_every_device(info):
 
 
 def test_table_has_every_operator_that_a_program_can_name():
-    named = {op for family in FAMILIES for op in family.decomposed_ops() | family.twins()}
+    named = {op for family in FAMILIES for op in family.decomposed_ops() | family.variants()}
     assert set(torch_ext.decompositions()) == named
 
 

@@ -9,8 +9,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from tests.helpers import LAYOUTS, assert_same_bits, random_values, tensors_in
-from tests.opinfos import each_op, each_op_and_dtype, each_op_where, with_lazy_bits
+from tests.support.helpers import LAYOUTS, assert_same_bits, random_values, tensors_in
+from tests.support.opinfos import each_op, each_op_and_dtype, each_op_where, with_lazy_bits
 
 
 def assert_matches_reference(info, operator, samples):

@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.opinfos import FAMILIES, each_family, entry_for
+from tests.support.opinfos import FAMILIES, each_family, entry_for
 
 
 def test_entries_are_the_dispatchers_operators():

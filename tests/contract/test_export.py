@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import torch_ext
-from tests.entries import Sample
-from tests.helpers import assert_same_bits, slow
-from tests.opinfos import each_op
-from tests.tracing import assert_only_stock_operators
+from tests.support.entries import Sample
+from tests.support.helpers import assert_same_bits, slow
+from tests.support.opinfos import each_op
+from tests.support.tracing import assert_only_stock_operators
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 

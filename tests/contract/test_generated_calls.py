@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.fuzz.check import check_seeds
-from tests.opinfos import OPS, each_op
+from tests.support.opinfos import OPS, each_op
 
 pytestmark = pytest.mark.sanitized
 

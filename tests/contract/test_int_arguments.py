@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import tensor as t
 
-from tests.entries import Sample
-from tests.helpers import assert_same_bits
-from tests.opinfos import FAMILIES, each_op
-from tests.tracing import compiled
+from tests.support.entries import Sample
+from tests.support.helpers import assert_same_bits
+from tests.support.opinfos import FAMILIES, each_op
+from tests.support.tracing import compiled
 
 pytestmark = [
     pytest.mark.usefixtures("no_cached_graphs"),

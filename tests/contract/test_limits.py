@@ -13,18 +13,18 @@ import torch
 from torch import tensor as t
 
 import torch_ext
-from tests.entries import call
 from tests.fuzz.check import check_seeds
-from tests.helpers import assert_same_bits, make, run_python, tensors_in
-from tests.opinfos import FAMILIES, OPS, each_family
 from tests.ops.stack_entries import stack_oracle
+from tests.support.entries import call
+from tests.support.helpers import assert_same_bits, make, run_python, tensors_in
+from tests.support.opinfos import FAMILIES, OPS, each_family
 
 # Each call needs 2 GiB or more, and half a GiB is left.
 CAPPED = """
 import resource, pytest, torch, torch_ext
-from tests.entries import call
-from tests.helpers import tensors_in
-from tests.opinfos import FAMILIES
+from tests.support.entries import call
+from tests.support.helpers import tensors_in
+from tests.support.opinfos import FAMILIES
 def peak_mib(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 torch_ext.stack([torch.zeros(10**5)] * 2)  # starts the threads
 growing = torch_ext.TensorArray((), dtype=torch.int64)

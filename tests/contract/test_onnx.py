@@ -8,10 +8,10 @@ from onnx.utils import Extractor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from tests.contract.test_decompositions import as_operator_calls
-from tests.entries import Sample
-from tests.helpers import assert_same_bits, moved, name_of, tensors_in
-from tests.onnx_models import DTYPES, Model, model_of, to_onnx
-from tests.opinfos import FAMILIES, OPS, each_op
+from tests.support.entries import Sample
+from tests.support.helpers import assert_same_bits, moved, name_of, tensors_in
+from tests.support.onnx_models import DTYPES, Model, model_of, to_onnx
+from tests.support.opinfos import FAMILIES, OPS, each_op
 
 ENTRIES = {info.op: info for info in OPS}
 

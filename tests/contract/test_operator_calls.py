@@ -9,10 +9,11 @@ from torch import tensor as t
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.helpers import assert_same_bits, name_of
-from tests.opinfos import OPS
-from torch_ext._compat import operator_calls, private
-from torch_ext._native import direct
+from tests.support.helpers import assert_same_bits, name_of
+from tests.support.opinfos import OPS
+from torch_ext._core import private
+from torch_ext._core.native import direct
+from torch_ext._integrations import operator_calls
 
 pytestmark = pytest.mark.kernel_only
 

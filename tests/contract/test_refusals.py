@@ -13,9 +13,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 import torch_ext
-from tests.entries import int_ones
-from tests.helpers import freed, random_values, refusal, tensors_in
-from tests.opinfos import each_family, each_op, each_op_where
+from tests.support.entries import int_ones
+from tests.support.helpers import freed, random_values, refusal, tensors_in
+from tests.support.opinfos import each_family, each_op, each_op_where
 from torch_ext import array_read, array_read_rows, ranges
 
 pytestmark = pytest.mark.sanitized

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.helpers import assert_same_bits, name_of, stock_opinfo
-from tests.opinfos import OPS
+from tests.support.helpers import assert_same_bits, name_of, stock_opinfo
+from tests.support.opinfos import OPS
 
 LIKE_STOCK = [info for info in OPS if info.stock and not info.keywords]
 

@@ -11,9 +11,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import torch_ext
-from tests.helpers import assert_same_bits, make
-from tests.opinfos import each_op_where
 from tests.ops.stack_entries import stack_oracle
+from tests.support.helpers import assert_same_bits, make
+from tests.support.opinfos import each_op_where
 
 
 @pytest.fixture(autouse=True)

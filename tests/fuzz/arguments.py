@@ -5,7 +5,7 @@ import random
 
 import torch
 
-from tests.helpers import DENSE_DTYPES
+from tests.support.helpers import DENSE_DTYPES
 
 INT64_EDGES = (0, 1, -1, 2**31 - 1, 2**31, -(2**31) - 1, 2**53 + 1, 2**63 - 1, -(2**63))
 REAL_EDGES = (0.0, 0.1, 1e-320, 65520.0, 1e39, -1e308, 2.0**63, math.inf, math.nan)

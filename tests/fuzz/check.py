@@ -8,7 +8,7 @@ import torch
 
 from tests.fuzz.arguments import Arguments
 from tests.fuzz.validity import TooLargeToCheckError
-from tests.opinfos import OPS
+from tests.support.opinfos import OPS
 
 _MAY_BE_NONE = ("out", "dtype", "memory_format")
 

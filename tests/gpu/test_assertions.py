@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.helpers import run_python
-from tests.opinfos import FAMILIES
+from tests.support.helpers import run_python
+from tests.support.opinfos import FAMILIES
 
 PROGRAM = """
 import torch

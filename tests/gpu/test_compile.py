@@ -6,8 +6,8 @@ from torch import tensor as t
 from torch._dynamo.utils import counters
 
 import torch_ext
-from tests.helpers import LOOPS_CAN_WRITE, assert_same_bits
-from tests.opinfos import each_op
+from tests.support.helpers import LOOPS_CAN_WRITE, assert_same_bits
+from tests.support.opinfos import each_op
 
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 

@@ -6,9 +6,16 @@ from torch import tensor as t
 from torch.autograd import gradcheck
 
 import torch_ext
-from tests.entries import Sample
-from tests.helpers import LAYOUTS, assert_same_bits, moved, random_values, refusal, tensors_in
-from tests.opinfos import (
+from tests.support.entries import Sample
+from tests.support.helpers import (
+    LAYOUTS,
+    assert_same_bits,
+    moved,
+    random_values,
+    refusal,
+    tensors_in,
+)
+from tests.support.opinfos import (
     each_family,
     each_op,
     each_op_and_dtype,

@@ -9,8 +9,8 @@ import torch
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import assert_same_bits, storage_bytes, tensors_in
-from tests.opinfos import OPS, each_op, each_op_where
+from tests.support.helpers import assert_same_bits, storage_bytes, tensors_in
+from tests.support.opinfos import OPS, each_op, each_op_where
 
 SLEEP_CYCLES = 200_000_000  # about a tenth of a second
 

@@ -1,4 +1,4 @@
-"""cat, and stack's options, on DTensors; see tests/dtensor_checks.py."""
+"""cat, and stack's options, on DTensors; see tests/integrations/dtensor_checks.py."""
 
 import itertools
 
@@ -6,8 +6,8 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 import torch_ext
-from tests.dtensor_checks import check
-from tests.helpers import assert_same_bits
+from tests.integrations.dtensor_checks import check
+from tests.support.helpers import assert_same_bits
 
 
 def check_family(mesh):

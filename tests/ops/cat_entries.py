@@ -5,9 +5,18 @@ import functools
 import torch
 from torch import ones
 
-from tests.entries import SHAPES, Family, OpInfo, Sample, call, expanded_zeros, int_ones, writable
 from tests.fuzz.validity import overlaps_itself
-from tests.helpers import LAYOUTS, make
+from tests.support.entries import (
+    SHAPES,
+    Family,
+    OpInfo,
+    Sample,
+    call,
+    expanded_zeros,
+    int_ones,
+    writable,
+)
+from tests.support.helpers import LAYOUTS, make
 from torch_ext import cat
 
 ext = torch.ops.ext

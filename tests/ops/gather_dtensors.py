@@ -1,11 +1,11 @@
-"""Run on each rank by tests/dtensor_checks.py: many slots of a sharded cache, and gradients."""
+"""Run on each rank by `dtensor_checks.py`: many slots of a sharded cache, and gradients."""
 
 import pytest
 import torch
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
-from tests.helpers import assert_same_bits
+from tests.support.helpers import assert_same_bits
 from torch_ext import array_gather, array_read, array_read_rows, array_scatter
 
 INDEX = torch.tensor([[3, 0], [1, 1], [-1, 2]])

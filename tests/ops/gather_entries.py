@@ -7,7 +7,8 @@ import torch
 from torch import ones
 from torch import tensor as t
 
-from tests.entries import (
+from tests.fuzz.validity import overlaps_itself
+from tests.support.entries import (
     SHAPES,
     DeviceAssertion,
     Family,
@@ -19,8 +20,7 @@ from tests.entries import (
     int_ones,
     writable,
 )
-from tests.fuzz.validity import overlaps_itself
-from tests.helpers import INDEX_DTYPES, make
+from tests.support.helpers import INDEX_DTYPES, make
 from torch_ext import array_gather, array_scatter
 
 ext = torch.ops.ext

@@ -1,10 +1,10 @@
-"""Run on each rank by tests/dtensor_checks.py: items stay sharded, and rows are replicated."""
+"""Run on each rank by `dtensor_checks.py`: items stay sharded, and rows are replicated."""
 
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
-from tests.helpers import assert_same_bits
+from tests.support.helpers import assert_same_bits
 from torch_ext import row_ids, stack_padded, to_packed, to_padded
 
 OFFSETS = torch.tensor([1, 3, 3, 7])

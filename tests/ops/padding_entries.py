@@ -8,7 +8,8 @@ import torch
 from torch import ones
 from torch import tensor as t
 
-from tests.entries import (
+from tests.fuzz.validity import TooLargeToCheckError, is_possible
+from tests.support.entries import (
     DeviceAssertion,
     Family,
     OpInfo,
@@ -19,8 +20,7 @@ from tests.entries import (
     int_ones,
     writable,
 )
-from tests.fuzz.validity import TooLargeToCheckError, is_possible
-from tests.helpers import INDEX_DTYPES, LAYOUTS, make
+from tests.support.helpers import INDEX_DTYPES, LAYOUTS, make
 from torch_ext import row_ids, stack_padded, to_packed, to_padded
 
 ext = torch.ops.ext

@@ -8,10 +8,10 @@ import torch
 from torch import tensor as t
 
 import torch_ext
-from tests.entries import Family, OpInfo, Sample, call, int_ones
 from tests.fuzz.arguments import REAL_EDGES
 from tests.fuzz.validity import fits, is_possible
-from tests.helpers import make
+from tests.support.entries import Family, OpInfo, Sample, call, int_ones
+from tests.support.helpers import make
 
 ext = torch.ops.ext
 range_ = torch_ext.range

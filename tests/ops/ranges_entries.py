@@ -5,18 +5,7 @@ import math
 import torch
 from torch import tensor as t
 
-from tests.entries import (
-    DeviceAssertion,
-    Family,
-    OpInfo,
-    Sample,
-    call,
-    expanded_zeros,
-    int_ones,
-    writable,
-)
 from tests.fuzz.validity import MOST_CHECKED, TooLargeToCheckError, fits, is_possible
-from tests.helpers import make
 from tests.ops.range_entries import (
     BOUND_DTYPES,
     RANGE_DTYPES,
@@ -27,6 +16,17 @@ from tests.ops.range_entries import (
     row_length,
     with_tensor_bounds,
 )
+from tests.support.entries import (
+    DeviceAssertion,
+    Family,
+    OpInfo,
+    Sample,
+    call,
+    expanded_zeros,
+    int_ones,
+    writable,
+)
+from tests.support.helpers import make
 from torch_ext import ranges
 
 ext = torch.ops.ext

@@ -1,10 +1,10 @@
-"""Run by tests/dtensor_checks.py on each rank."""
+"""Run by tests/integrations/dtensor_checks.py on each rank."""
 
 import torch
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import torch_ext
-from tests.helpers import assert_same_bits
+from tests.support.helpers import assert_same_bits
 
 
 def check_family(mesh):

@@ -7,7 +7,9 @@ import math
 import torch
 from torch import tensor as t
 
-from tests.entries import (
+from tests.fuzz.validity import is_possible
+from tests.ops.shard_entries import IDS, SPLITS, TEN, draw_ids, shard_ends_oracle
+from tests.support.entries import (
     SHAPES,
     DeviceAssertion,
     Family,
@@ -17,9 +19,7 @@ from tests.entries import (
     expanded_zeros,
     int_ones,
 )
-from tests.fuzz.validity import is_possible
-from tests.helpers import INDEX_DTYPES, make, random_bits
-from tests.ops.shard_entries import IDS, SPLITS, TEN, draw_ids, shard_ends_oracle
+from tests.support.helpers import INDEX_DTYPES, make, random_bits
 from torch_ext import shard_route
 
 ext = torch.ops.ext

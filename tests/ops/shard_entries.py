@@ -7,7 +7,8 @@ from fractions import Fraction
 import torch
 from torch import tensor as t
 
-from tests.entries import (
+from tests.fuzz.validity import MOST_CHECKED, TooLargeToCheckError, fits
+from tests.support.entries import (
     SHAPES,
     DeviceAssertion,
     Family,
@@ -17,8 +18,7 @@ from tests.entries import (
     expanded_zeros,
     int_ones,
 )
-from tests.fuzz.validity import MOST_CHECKED, TooLargeToCheckError, fits
-from tests.helpers import INDEX_DTYPES, make, random_bits
+from tests.support.helpers import INDEX_DTYPES, make, random_bits
 from torch_ext import shard_bounds, shard_index, shard_range
 
 ext = torch.ops.ext

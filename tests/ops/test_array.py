@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import DENSE_DTYPES, assert_same_bits, make, name_of, refusal
 from tests.ops.array_entries import FAMILY, array_splice_oracle
+from tests.support.helpers import DENSE_DTYPES, assert_same_bits, make, name_of, refusal
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

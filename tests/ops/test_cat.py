@@ -11,7 +11,8 @@ from torch import ones
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import (
+from tests.ops.cat_entries import FAMILY, cat_oracle, cat_out_oracle, with_length
+from tests.support.helpers import (
     DTYPE_OF_WIDTH,
     LAYOUTS,
     PROMOTABLE,
@@ -22,7 +23,6 @@ from tests.helpers import (
     refusal,
     storage_bytes,
 )
-from tests.ops.cat_entries import FAMILY, cat_oracle, cat_out_oracle, with_length
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -7,7 +7,10 @@ import pytest
 import torch
 
 import torch_ext
-from tests.helpers import (
+from tests.ops.array_entries import array_read_rows_oracle, array_write_rows_oracle
+from tests.ops.stack_entries import stack_oracle
+from tests.ops.unbind_entries import unbind_copy_oracle, unbind_oracle
+from tests.support.helpers import (
     DTYPE_OF_WIDTH,
     LAYOUTS,
     PROMOTABLE,
@@ -17,9 +20,6 @@ from tests.helpers import (
     random_bits,
     random_shape,
 )
-from tests.ops.array_entries import array_read_rows_oracle, array_write_rows_oracle
-from tests.ops.stack_entries import stack_oracle
-from tests.ops.unbind_entries import unbind_copy_oracle, unbind_oracle
 
 pytestmark = pytest.mark.each_isa
 

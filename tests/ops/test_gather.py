@@ -12,8 +12,14 @@ from torch import tensor as t
 from torch._inductor.utils import run_and_get_code
 from torch.autograd import gradcheck, gradgradcheck
 
-from tests.entries import call
-from tests.helpers import (
+from tests.ops.gather_entries import (
+    DROP,
+    FAMILY,
+    backward_oracle,
+    sizes_with,
+)
+from tests.support.entries import call
+from tests.support.helpers import (
     INDEX_DTYPES,
     LAYOUTS,
     WRITABLE_LAYOUTS,
@@ -26,13 +32,7 @@ from tests.helpers import (
     stock_opinfo,
     storage_bytes,
 )
-from tests.ops.gather_entries import (
-    DROP,
-    FAMILY,
-    backward_oracle,
-    sizes_with,
-)
-from tests.tracing import TRACERS, compiled
+from tests.support.tracing import TRACERS, compiled
 from torch_ext import TensorArray, array_gather, array_read, array_read_rows, array_scatter
 
 pytestmark = pytest.mark.usefixtures("implementation")

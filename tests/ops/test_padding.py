@@ -13,7 +13,14 @@ from torch import ones
 from torch import tensor as t
 from torch.nn.utils.rnn import pad_sequence
 
-from tests.helpers import (
+from tests.ops.padding_entries import (
+    FAMILY,
+    SIDES,
+    from_padded_oracle,
+    offsets_of,
+    random_lengths,
+)
+from tests.support.helpers import (
     DTYPE_OF_WIDTH,
     INDEX_DTYPES,
     LAYOUTS,
@@ -25,16 +32,9 @@ from tests.helpers import (
     refusal,
     slow,
 )
-from tests.ops.padding_entries import (
-    FAMILY,
-    SIDES,
-    from_padded_oracle,
-    offsets_of,
-    random_lengths,
-)
-from tests.tracing import TRACERS, assert_only_stock_operators, compiled, exported
+from tests.support.tracing import TRACERS, assert_only_stock_operators, compiled, exported
 from torch_ext import decompositions, row_ids, stack_padded, to_packed, to_padded
-from torch_ext.ops.support.registry import OPERATORS
+from torch_ext._core.registry import OPERATORS
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import assert_same_bits, name_of, refusal, stock_opinfo
 from tests.ops.range_entries import (
     FAMILY,
     RANGE_DTYPES,
@@ -21,6 +20,7 @@ from tests.ops.range_entries import (
     range_oracle,
     range_tolerance,
 )
+from tests.support.helpers import assert_same_bits, name_of, refusal, stock_opinfo
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -13,12 +13,12 @@ from torch import tensor as t
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ext
-from tests.helpers import assert_same_bits, name_of
 from tests.ops.range_entries import range_length, range_tolerance
 from tests.ops.test_range import FINITE, INT64, REALS
-from tests.without_kernels import without_a_kernel
-from torch_ext.ops.support import range_lengths as lengths
-from torch_ext.ops.support.exact_reals import multiply_add
+from tests.support.helpers import assert_same_bits, name_of
+from tests.support.without_kernels import without_a_kernel
+from torch_ext.ops.ranges import range_lengths as lengths
+from torch_ext.ops.ranges.exact_floats import multiply_add
 
 pytestmark = pytest.mark.unsanitized  # what they test is Python
 

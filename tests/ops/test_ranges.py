@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import assert_same_bits, refusal
 from tests.ops.range_entries import RANGE_DTYPES
 from tests.ops.ranges_entries import FAMILY
+from tests.support.helpers import assert_same_bits, refusal
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -11,10 +11,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import tensor as t
 
-from tests.helpers import INDEX_DTYPES, LAYOUTS, assert_same_bits, name_of, refusal, slow
 from tests.ops.route_entries import FAMILY, random_ids, shard_route_oracle
 from tests.ops.shard_entries import SPLITS
-from tests.tracing import TRACERS, compiled, exported
+from tests.support.helpers import INDEX_DTYPES, LAYOUTS, assert_same_bits, name_of, refusal, slow
+from tests.support.tracing import TRACERS, compiled, exported
 from torch_ext import decompositions, shard_bounds, shard_index, shard_route
 
 pytestmark = pytest.mark.usefixtures("implementation")

@@ -13,13 +13,13 @@ from torch import tensor as t
 from torch.nested import nested_tensor_from_jagged
 
 import torch_ext
-from tests.helpers import LAYOUTS, assert_same_bits, make, refusal, slow
 from tests.ops.shard_entries import (
     FAMILY,
     shard_bounds_oracle,
     shard_index_oracle,
     shard_range_oracle,
 )
+from tests.support.helpers import LAYOUTS, assert_same_bits, make, refusal, slow
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -13,8 +13,8 @@ from torch import ones
 from torch import tensor as t
 
 import torch_ext
-from tests.helpers import DENSE_DTYPES, LAYOUTS, PROMOTABLE, assert_same_bits, make, refusal
 from tests.ops.stack_entries import FAMILY, stack_oracle
+from tests.support.helpers import DENSE_DTYPES, LAYOUTS, PROMOTABLE, assert_same_bits, make, refusal
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

@@ -8,8 +8,8 @@ import torch
 from expecttest import assert_expected_inline
 
 import torch_ext
-from tests.helpers import LAYOUTS, make, refusal, run_python
 from tests.ops.unbind_entries import FAMILY
+from tests.support.helpers import LAYOUTS, make, refusal, run_python
 
 pytestmark = pytest.mark.usefixtures("implementation")
 

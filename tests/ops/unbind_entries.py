@@ -3,8 +3,8 @@
 import torch
 from torch import ones
 
-from tests.entries import SHAPES, Family, OpInfo, Sample, call, expanded_zeros, int_ones
-from tests.helpers import make
+from tests.support.entries import SHAPES, Family, OpInfo, Sample, call, expanded_zeros, int_ones
+from tests.support.helpers import make
 from torch_ext import unbind, unbind_copy
 
 ext = torch.ops.ext

@@ -1,7 +1,6 @@
-"""Tells a file that is as it was written from one that was cut short or corrupted since.
+"""Tells whether a finished library is intact, since loading half of one kills the process.
 
-A file's checksum lies beside it, in the format of `sha256sum`, which writes those of ninja's
-outputs. ninja itself goes by times alone, and loading half a library kills the process.
+Its checksum lies beside it, in the format of `sha256sum`.
 """
 
 import hashlib

@@ -26,7 +26,6 @@ from . import checksums, rules, toolkit
 OPERATORS_LIBRARY, LIBRARY = rules.OPERATORS_LIBRARY, rules.LIBRARY
 LIBRARIES = (OPERATORS_LIBRARY, LIBRARY)  # together, a binary
 RECORD = "build.json"
-NINJA_STATE = (".ninja_log", ".ninja_deps")
 NO_GPUS = "none"
 OLDEST_TORCH = "2.11"
 CACHE_ADVICE = "Set TORCH_EXT_CACHE to a folder you can write to."
@@ -137,10 +136,11 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
             _write_if_changed(workspace / "csrc" / name, text)
         _check_tools()
         _write_if_changed(workspace / "build.ninja", rules.ninja_file(list(files), cuda).encode())
-        if not _update_outputs(workspace, lock):
+        if not _run_ninja(workspace, lock):
             raise BuildError(
                 f"torch_ext failed to build for torch {torch.__version__} in {workspace}; the "
-                "compiler's output is above. It needs g++ 11 or clang++ 14, or later."
+                "compiler's output is above. It needs g++ 11 or clang++ 14, or later. If a file "
+                "in that folder is damaged, delete the folder."
                 + " Set TORCH_EXT_CUDA=0 to build without the CUDA kernels."
                 * (cuda is not None)
             )
@@ -148,7 +148,7 @@ def build(sources: Path, destination: Path, cuda: toolkit.Toolkit | None) -> Non
 
 
 def _read_sources(sources: Path) -> dict[str, bytes]:
-    return read_files(sources, (".cpp", ".h", ".cu", ".cuh"))
+    return read_files(sources, (".cpp", ".h", ".cu", ".cuh", ".inc"))
 
 
 def read_files(folder: Path, suffixes: tuple[str, ...]) -> dict[str, bytes]:
@@ -210,34 +210,17 @@ def _find_ninja() -> str:
     raise BuildError("torch_ext needs ninja to build its kernels: run `pip install ninja`.")
 
 
-def _update_outputs(workspace: Path, lock: int) -> bool:
-    """Builds what is stale or damaged, and says whether that succeeded."""
-    for output in (*workspace.rglob("*.o"), *(workspace / name for name in LIBRARIES)):
-        if not checksums.is_intact(output):
-            output.unlink(missing_ok=True)
-
-    # A killed build leaves ninja's state without checksums. It is trusted only if it then works.
-    state = [workspace / name for name in NINJA_STATE]
-    suspects = [file for file in state if file.exists() and not checksums.is_intact(file)]
-    if suspects:
-        was_killed = not any(checksums.path_for(file).exists() for file in suspects)
-        if was_killed and _run_ninja(workspace, lock):
-            return True
-        for file in state:
-            file.unlink(missing_ok=True)
-    return _run_ninja(workspace, lock)
-
-
 def _run_ninja(workspace: Path, lock: int) -> bool:
-    state = [workspace / name for name in NINJA_STATE]
-    for file in state:
-        checksums.path_for(file).unlink(missing_ok=True)
+    """Builds what is stale, and says whether that succeeded."""
+    # ninja goes by times alone. Linking is quick, and a power cut can leave an object file empty,
+    # which the linker would accept.
+    empty_objects = [file for file in workspace.rglob("*.o") if file.stat().st_size == 0]
+    for file in (*empty_objects, *(workspace / name for name in LIBRARIES)):
+        file.unlink(missing_ok=True)
     jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
     # ninja inherits the lock: if only Python is killed, the next build waits for the orphan.
     # Its output goes to stderr, since the importing program owns stdout.
     finished = subprocess.run(
         [_find_ninja(), "-j", jobs], cwd=workspace, pass_fds=[lock], stdout=2, check=False
     )
-    for file in filter(Path.exists, state):
-        checksums.record(file)
     return finished.returncode == 0

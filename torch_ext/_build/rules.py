@@ -11,14 +11,11 @@ from typing import NamedTuple
 
 import torch
 
-from . import checksums, toolkit
+from . import toolkit
 
 # The operators need libtorch alone. The Python entries are a module on top of them.
 OPERATORS_LIBRARY, LIBRARY = "libtorch_ext.so", "_C.so"
 PYTHON_FOLDER = "python"
-
-# Part of each command, so that a build that is killed leaves its finished outputs usable.
-RECORD_CHECKSUM = f"sha256sum $out > $out{checksums.SUFFIX}"
 
 # Contraction is off so that no result depends on whether an instruction set has FMA.
 # The few exported functions are inlined and called directly, as the hidden ones are.
@@ -133,15 +130,14 @@ def ninja_file(files: Sequence[str], cuda: toolkit.Toolkit | None) -> str:
         flags = "$flags" + extra * (rule == "compile")
         lines += [
             f"rule {rule}",
-            f"  command = {compiler} {abi_flag()} -Icsrc {flags} -MMD -MF $out.d -c $in -o $out"
-            f" && {RECORD_CHECKSUM}",
+            f"  command = {compiler} {abi_flag()} -Icsrc {flags} -MMD -MF $out.d -c $in -o $out",
             "  depfile = $out.d",
             "  deps = gcc",
             "  description = $out",
         ]
     lines += [
         "rule link",
-        f"  command = $cxx -shared -pthread{extra} $in $flags -o $out && {RECORD_CHECKSUM}",
+        f"  command = $cxx -shared -pthread{extra} $in $flags -o $out",
         "  description = $out",
         # ninja starts jobs in this order. With the slow ones first, no core idles at the end.
         *(

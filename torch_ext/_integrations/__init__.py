@@ -4,13 +4,9 @@ Each module loops over the registry, and names no operator. None imports a part 
 leaves out: it waits until the program does.
 """
 
-from torch_ext._integrations import (  # noqa: F401
-    dtensor,
-    eager,
-    fusion,
-    jagged,
-    onnx,
-    other_devices,
-    tracing,
-    vmap,
-)
+from torch_ext._core.native import HAS_KERNELS
+from torch_ext._integrations import dtensor, eager, jagged, other_devices, tracing, vmap  # noqa: F401
+from torch_ext._integrations.onnx import registration  # noqa: F401
+
+if not HAS_KERNELS:
+    from torch_ext._integrations import portable  # noqa: F401

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from torch_ext._compat import private
-from torch_ext._compat.imports import when_imported
-from torch_ext.ops.support.registry import OPERATORS
+from torch_ext._core import private
+from torch_ext._core.imports import when_imported
+from torch_ext._core.registry import OPERATORS
 
 
 def _run(rule: Callable[..., Any], cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:

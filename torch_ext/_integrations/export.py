@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch_ext._compat.writes import TWINS
-from torch_ext.ops.support.registry import Kind, operators_of
+from torch_ext._compiler.functionalization import VARIANTS
+from torch_ext._core.registry import Kind, operators_of
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -27,4 +27,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         (True, False)
     """
     table = {x.op: x.decomposition for x in operators_of(Kind.FUNCTION, Kind.VIEW, Kind.WRITE)}
-    return table | {twin.op: partial(twin.run, table[twin.write]) for twin in TWINS}
+    return table | {variant.op: partial(variant.run, table[variant.write]) for variant in VARIANTS}

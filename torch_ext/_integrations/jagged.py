@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from torch_ext._compat import private
-from torch_ext._compat.imports import when_imported
-from torch_ext.ops.support.registry import OPERATORS, Kind, operators_of
+from torch_ext._core import private
+from torch_ext._core.imports import when_imported
+from torch_ext._core.registry import OPERATORS, Kind, operators_of
 
 _NOT_TAKEN = "its operators take no jagged tensors"
 
 
 def _map_values(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """The results have the very offsets of the first argument."""
-    with private.or_refuse(_NOT_TAKEN):
+    with private.or_raise(_NOT_TAKEN):
         from torch.nested._internal.ops import extract_kwargs
 
     jagged, *rest = args

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from torch_ext._compat import writes
-from torch_ext._compat.meta import readies_compiler
-from torch_ext._compat.twins import written_positions
-from torch_ext.ops.support.registry import OPERATORS, Kind, Operator
+from torch_ext._compiler import functionalization
+from torch_ext._compiler.preparation import prepares_compiler
+from torch_ext._compiler.writes.variants import written_positions
+from torch_ext._core.registry import OPERATORS, Kind, Operator
 
 
 def _meta_kernel_of_write(operator: Operator) -> Callable[..., None]:
     destination = written_positions(operator.op)[0]
 
     def meta(*args: Any, **kwargs: Any) -> None:
-        writes.check_traceable(args[destination])
+        functionalization.check_traceable(args[destination])
         operator.check(*args, **kwargs)
 
     return meta
@@ -25,14 +25,14 @@ def _register(operator: Operator) -> None:
     op, kind = operator.op, operator.kind
     if kind is Kind.OUT_FORM:
         torch.library.impl(op.name(), "CompositeImplicitAutograd", operator.decomposition)
-        writes.decompose_under_transforms(op, operator.decomposition)
+        functionalization.decompose_under_transforms(op, operator.decomposition)
     elif kind is Kind.WRITE:
-        torch.library.register_fake(op, readies_compiler(_meta_kernel_of_write(operator)))
-        writes.functionalize(op, operator.check)
+        torch.library.register_fake(op, prepares_compiler(_meta_kernel_of_write(operator)))
+        functionalization.functionalize(op, operator.check)
     else:
         assert operator.meta is not None, f"{op} returns tensors, so it needs a meta kernel"
         # A view is traced as stock views, which need nothing of the compiler.
-        meta = operator.meta if kind is Kind.VIEW else readies_compiler(operator.meta)
+        meta = operator.meta if kind is Kind.VIEW else prepares_compiler(operator.meta)
         torch.library.register_fake(op, meta)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ext.ops.support.registry import OPERATORS, Kind, operators_of
+from torch_ext._core.registry import OPERATORS, Kind, operators_of
 
 
 def _has_a_list_of_tensors(op: Any) -> bool:

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
+from torch_ext._core.arguments import describe
 from torch_ext.collation import sending, structure
 from torch_ext.collation.errors import OP
 from torch_ext.collation.options import Options, Pad
-from torch_ext.ops.support.arguments import describe
-from torch_ext.ops.support.ragged import Side
+from torch_ext.ops.padding.ragged import Side
 
 
 def collate(

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 from torch_ext.collation.errors import OP, name
 
 

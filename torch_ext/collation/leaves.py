@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils.data._utils import collate as stock
 
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 from torch_ext.collation import errors, values
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.options import Options
 from torch_ext.collation.sending import Parcel
-from torch_ext.ops.padded_stack import stack_padded
-from torch_ext.ops.stack import stack
+from torch_ext.ops.joining.stack import stack
+from torch_ext.ops.padding.stack_padded import stack_padded
 
 # Gives a part of the batch. It is called once all the parts have been planned.
 Build: TypeAlias = Callable[[], Any]

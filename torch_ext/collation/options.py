@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import torch
 
+from torch_ext._core import arguments, fills
 from torch_ext.collation.errors import OP
-from torch_ext.ops.support import arguments, fills, ragged
+from torch_ext.ops.padding import ragged
 
 Pad: TypeAlias = complex | Mapping[Any, "Pad"] | None
 

@@ -20,7 +20,7 @@ from torch import Tensor, UntypedStorage
 from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.data import get_worker_info
 
-from torch_ext._native import direct
+from torch_ext._core.native import direct
 
 # The pipe copies a leaf several times, but then it holds no segment and no file descriptor.
 _MOST_BYTES_THROUGH_PIPE = 64 << 10

@@ -10,11 +10,11 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data._utils import collate as stock  # what default_collate's docs point to
 
+from torch_ext._core import arguments
 from torch_ext.collation import containers, sending, values
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.leaves import Build, Leaf
 from torch_ext.collation.options import Fill, Options, Padding
-from torch_ext.ops.support import arguments
 
 # The kinds of value that a field can hold, as an error names them. They are no enum, whose members
 # are slow to look up. A type that a user has registered has its function for a kind.

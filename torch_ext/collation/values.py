@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext._native import direct
+from torch_ext._core.arguments import describe
+from torch_ext._core.native import direct
 from torch_ext.collation import errors
 from torch_ext.collation.errors import OP, name
-from torch_ext.ops.support.arguments import describe
 
 # By NumPy's one-letter codes, on 64-bit Linux.
 NUMPY_DTYPES = {

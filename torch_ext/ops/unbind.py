@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext._native import direct
-from torch_ext.ops.support import arguments, checks, fusing
-from torch_ext.ops.support.registry import register
+from torch_ext._core import arguments, checks
+from torch_ext._core.native import direct
+from torch_ext._core.registry import register
+from torch_ext._core.rules import fusing
 
 # About what a slice costs apart from its data, and the size below which any call is taken to fit.
 _BYTES_PER_SLICE, _LEAST_BYTES_TO_ASK_FOR = 600, 16 << 20
@@ -125,7 +126,7 @@ def _vmap_unbind(op: Any, info: Any, in_dims: Any, self: Tensor, dim: int = 0) -
 
 def _unbind_copy_dtensor(whole: Any, dim: int = 0) -> list[Tensor]:
     """By hand, since a sharding rule has a fixed number of outputs."""
-    from torch_ext.ops.support import sharding
+    from torch_ext._core.rules import sharding
 
     dim = checks.wrap_dim("ext::unbind_copy", dim, whole.dim())
     kept, renumbered = sharding.without_sharded_dim(whole.placements, dim)

@@ -1,28 +1,12 @@
-// What every family's registration has in common.
+// Helpers with which each family registers its kernels. The schemas are in ops/schemas.inc.
 #pragma once
 
 #include <torch/library.h>
-
-#include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "ops/support/device.h"
 #include "ops/table.h"
 
 namespace ext::ops {
-
-inline void define(torch::Library& library, const char* schema, std::vector<at::Tag> tags = {}) {
-  // PyTorch insists that the meta kernel is registered from the module named here.
-  library.set_python_module("torch_ext._integrations.tracing");
-  // The kernels read any strides, so Inductor need not copy an input into its eager layout, unless
-  // the result's strides depend on it.
-  if (std::ranges::count(tags, at::Tag::needs_exact_strides) == 0) {
-    tags.push_back(at::Tag::flexible_layout);
-  }
-  tags.push_back(at::Tag::pt2_compliant_tag);
-  library.def(schema, std::as_const(tags));
-}
 
 // Registers `kKernel` at one dispatch key, for the operator that `kFunction` implements.
 template <auto kFunction, auto kKernel = kFunction>
@@ -30,7 +14,7 @@ void implement_at(torch::Library& library, c10::DispatchKey key) {
   library.impl(kOperator<kFunction>.name, torch::dispatch(key, TORCH_FN(kKernel)));
 }
 
-// Has the dispatcher skip `key`.
+// Makes the dispatcher skip `key`.
 inline void fall_through(torch::Library& library, const char* name, c10::DispatchKey key) {
   library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
 }
@@ -46,14 +30,14 @@ void implement(torch::Library& library) {
   }
 }
 
-// Other backends reach the private write that does the work through the decomposition.
+// On other backends an `out=` overload is decomposed into a private in-place operator.
 template <auto kFunction>
 void implement_out_form(torch::Library& library) {
   implement_at<kFunction>(library, c10::DispatchKey::CPU);
   if (kHasCuda) implement_at<kFunction>(library, c10::DispatchKey::CUDA);
 }
 
-// For operators that handle the lazy conjugate and negative bits themselves. By default the
+// For operators that handle the conjugate and negative bits themselves. By default the
 // dispatcher would resolve the bits first, with a copy of the whole tensor.
 template <auto... kFunctions>
 void pass_lazy_bits_through(torch::Library& library) {

@@ -2,9 +2,9 @@
 
 import torch
 
-from tests.entries import Call, Sample
-from tests.helpers import assert_same_bits, moved, storage_bytes
-from tests.opinfos import entry_for
+from tests.support.entries import Call, Sample
+from tests.support.helpers import assert_same_bits, moved, storage_bytes
+from tests.support.opinfos import entry_for
 
 
 def assert_devices_agree(function, *args, **kwargs):

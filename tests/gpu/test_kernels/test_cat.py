@@ -5,8 +5,8 @@ import torch
 
 import torch_ext
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, make, random_shape
 from tests.ops.cat_entries import result_shape, with_length
+from tests.support.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, make, random_shape
 
 
 @pytest.mark.parametrize("seed", range(4))

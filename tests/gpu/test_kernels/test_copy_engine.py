@@ -5,7 +5,7 @@ import torch
 
 import torch_ext
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, make, random_shape
+from tests.support.helpers import DTYPE_OF_WIDTH, LAYOUTS, WRITABLE_LAYOUTS, make, random_shape
 
 
 @pytest.mark.parametrize("dtype", DTYPE_OF_WIDTH.values(), ids=DTYPE_OF_WIDTH)

@@ -3,7 +3,7 @@ import torch
 
 import torch_ext
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import WRITABLE_LAYOUTS, assert_same_bits, make, name_of
+from tests.support.helpers import WRITABLE_LAYOUTS, assert_same_bits, make, name_of
 
 
 @pytest.mark.parametrize("places", [1, 32, 33, 3000])

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import DTYPE_OF_WIDTH, INDEX_DTYPES, LAYOUTS, assert_same_bits, make
 from tests.ops.padding_entries import SIDES, offsets_of, random_lengths
+from tests.support.helpers import DTYPE_OF_WIDTH, INDEX_DTYPES, LAYOUTS, assert_same_bits, make
 from torch_ext import row_ids, stack_padded, to_packed, to_padded
 
 

@@ -3,8 +3,8 @@ import torch
 
 import torch_ext
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import INDEX_DTYPES, LAYOUTS
 from tests.ops.route_entries import random_ids
+from tests.support.helpers import INDEX_DTYPES, LAYOUTS
 
 
 @pytest.mark.parametrize("dtype", INDEX_DTYPES)

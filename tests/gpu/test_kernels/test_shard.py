@@ -3,7 +3,7 @@ import torch
 
 import torch_ext
 from tests.gpu.test_kernels import assert_devices_agree
-from tests.helpers import LAYOUTS, make
+from tests.support.helpers import LAYOUTS, make
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])

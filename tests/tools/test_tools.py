@@ -1,0 +1,212 @@
+"""The demo, the benchmark harness and the code in the docs."""
+
+import dataclasses
+import functools
+import importlib.util
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import __main__ as command
+from benchmarks import harness, measure, report, scaling
+from benchmarks.cases import CASES, array, gather, inputs, shard, stack, unbind
+from benchmarks.sweep import draws, points
+from benchmarks.sweep import report as sweep_report
+from tests.support.helpers import ROOT, run_python, run_tool, slow
+
+PAGES = [
+    x for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in x.read_text()
+]
+DEPLOYING = ROOT / "docs/deploying.md"
+
+
+@pytest.mark.slow
+def test_demo_agrees_with_stock():
+    assert "identical to stock" in run_python("examples/demo.py", PYTHONPATH=ROOT).stdout
+
+
+def snippets_of(page, language):
+    snippets = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    assert snippets
+    return "\n".join(snippets)
+
+
+@pytest.mark.parametrize(
+    "page", [slow(x) if x == DEPLOYING else x for x in PAGES], ids=lambda page: page.name
+)
+def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(snippets_of(page, "python"), {})
+
+
+@pytest.mark.slow
+def test_commands_for_deploying_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    finished = run_tool(
+        "bash", "-ec", snippets_of(DEPLOYING, "sh"), PATH=path, PYTHONPATH=str(ROOT)
+    )
+    assert "tensors are identical to eager's" in finished.stdout
+    assert "TORCH_EXT_NATIVE is 0" in finished.stderr
+
+
+def test_harness_refuses_to_time_different_results():
+    contest = harness.Contest(
+        {harness.DIRECT: lambda: torch.tensor(-0.0), harness.EAGER: lambda: torch.tensor(0.0)}
+    )
+    with pytest.raises(AssertionError, match="different results"):
+        harness.run_case(harness.Case("group", "name", lambda: contest), 2, compiled=False)
+
+
+def test_harness_sees_a_temporary():
+    megabytes = (
+        measure.peak_extra_bytes(lambda: torch.ones(64 << 20, dtype=torch.uint8).clone()) / 2**20
+    )
+    assert 56 < megabytes < 72
+
+
+def test_report_lists_a_missed_target():
+    case = harness.Case("group", "name", dict, (harness.Target(harness.DIRECT, harness.EAGER, 3),))
+    seconds = {harness.DIRECT: [1.0, 1.0], harness.EAGER: [2.0, 2.0]}
+    result = harness.Result(case, seconds, dict.fromkeys(seconds, 0))
+    assert "torch_ext is 2.00x torch, short of 3x" in report.markdown([result])
+
+
+def test_a_case_of_each_group_runs():
+    first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
+    results = [harness.run_case(case, 2, compiled=False) for case in first_of_group.values()]
+    assert all(f"### {group}" in report.markdown(results) for group in first_of_group)
+
+
+@pytest.fixture
+def small_and_untimed(monkeypatch):
+    """Leaves out what needs a GPU or takes long: the timers, Inductor and the size of inputs."""
+
+    def call_each(calls, rounds, device="cuda"):
+        for call in calls.values():
+            call()
+        return {name: [1.0] * rounds for name in calls}
+
+    def make_small(shape, *args):
+        return inputs.make([min(size, 8) for size in shape], *args)
+
+    monkeypatch.setattr(measure, "time_on_gpu", call_each)
+    monkeypatch.setattr(measure, "time_interleaved", call_each)
+    monkeypatch.setattr(measure, "peak_extra_gpu_bytes", lambda call: 0)
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    for family in (array, gather, stack, unbind):
+        monkeypatch.setattr(family, "make", make_small)
+    random_ids = shard.random_ids
+    monkeypatch.setattr(shard, "random_ids", lambda count, dtype: random_ids(64, dtype))
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.device == "cuda"], ids=str)
+def test_contenders_of_a_cuda_case_run_and_agree_on_the_cpu(case, small_and_untimed):
+    def prepare_on_cpu():
+        with torch.device("cpu"):
+            return case.prepare()
+
+    result = harness.run_case(dataclasses.replace(case, prepare=prepare_on_cpu), 2, compiled=True)
+    assert {name for x in case.targets for name in (x.ours, x.peer)} <= set(result.seconds)
+    assert f"| {case.name} |" in report.markdown([result])
+
+
+@pytest.mark.parametrize(
+    ("layout", "share"), [("", 1), ("transposed", 1), ("cropped", 1), ("every other", 1.5)]
+)
+def test_limit_counts_the_gaps_that_are_read(layout, share):
+    source = inputs.make((4, 64), torch.bfloat16, layout)
+    assert harness.equivalent_copy_bytes(source) == share * source.nbytes
+
+
+@pytest.fixture
+def run_benchmarks(tmp_path, monkeypatch):
+    """Runs the command on cases that call `before[name]` and then pass."""
+
+    def run(**before):
+        def prepare(name):
+            before[name]()
+            return harness.Contest(
+                dict.fromkeys([harness.DIRECT, harness.EAGER], torch.ones(1).neg)
+            )
+
+        cases = [harness.Case("group", name, functools.partial(prepare, name)) for name in before]
+        monkeypatch.setattr(command, "CASES", cases)
+        # The tests do not depend on matplotlib.
+        monkeypatch.setattr(report, "write_plot", lambda path, *_: path.touch())
+        return command.main(["--rounds", "2", "--out", str(tmp_path)])
+
+    return run
+
+
+def saved_names(folder):
+    saved = json.loads((folder / "results.json").read_text())
+    return [[case["name"] for case in saved[key]] for key in ("cases", "failed", "not_run")]
+
+
+def test_benchmarks_save_after_each_case_into_three_files(run_benchmarks, tmp_path):
+    seen = []
+    assert run_benchmarks(first=list, second=lambda: seen.extend(saved_names(tmp_path))) == 0
+    assert seen == [["first"], [], ["second"]]
+    assert {x.name for x in tmp_path.iterdir()} == {"results.md", "results.json", "speedup.png"}
+
+
+def test_benchmarks_list_an_error_and_go_on(run_benchmarks, tmp_path, capsys):
+    assert run_benchmarks(bad=lambda: 1 / 0, good=list) == 1
+    assert saved_names(tmp_path) == [["good"], ["bad"], []]
+    assert "- group, bad: ZeroDivisionError" in (tmp_path / "results.md").read_text()
+    assert capsys.readouterr().out.splitlines()[-1].startswith("1 of 2 cases timed, 1 failed")
+
+
+def test_interrupted_benchmarks_report_what_they_have(run_benchmarks, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    assert run_benchmarks(first=list, second=interrupt, third=list) == 1
+    assert saved_names(tmp_path) == [["first"], [], ["second", "third"]]
+    assert (tmp_path / "speedup.png").exists()
+
+
+def test_sweep_draws_the_same_cases_over_all_its_ranges():
+    cases = draws.draw_cases(0, 480)
+    assert cases == draws.draw_cases(0, 480) != draws.draw_cases(1, 480)
+    counts, sizes = sorted(x.count for x in cases), sorted(x.nbytes for x in cases)
+    assert counts[0] == 1 and 3000 < counts[-1] <= 4096
+    assert 64 <= sizes[0] < 128 and 128 << 20 < sizes[-1] <= 256 << 20
+    assert {x.family for x in cases} == set(draws.LAYOUTS)
+    assert {x.width for x in cases} == {1, 2, 4, 8, 16}
+    assert {len(x.dtypes) for x in cases} == {1, 2}
+
+
+def test_sweep_runs_and_lists_a_case_under_a_floor(set_threads):
+    cases = draws.draw_cases(0, 6, most_bytes=1 << 16)
+    measured = [point for draw in cases for point in points.measure_draw(draw, [1])]
+    slow = dataclasses.replace(measured[0], speedup=0.5)
+    assert f"| {cases[0]} | 1 | 0.50 |" in sweep_report.markdown([slow, *measured[1:]])
+
+
+@pytest.mark.parametrize("job", scaling.JOBS, ids=lambda job: job.name)
+def test_scaling_job_agrees_with_stock(job):
+    contest = job.prepare(50)
+    harness.check_equal(contest, contest.calls)
+    assert set(contest.calls) == {harness.DIRECT, harness.EAGER}
+
+
+def test_commands_in_the_docs_exist():
+    text = "".join(page.read_text() for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
+    targets = set(re.findall(r"(?:`|^)make ([a-z][\w-]*)", text, re.MULTILINE))
+    assert targets and targets <= set(
+        re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    )
+    modules = set(re.findall(r"python -m ([\w.]+)", text))
+    assert modules and all(map(importlib.util.find_spec, modules))
+    # A path with a <placeholder> or a * names no one file.
+    pattern = r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/](?![\w./]*[<*])"
+    paths = set(re.findall(pattern, text))
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []

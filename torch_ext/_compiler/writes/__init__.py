@@ -1,0 +1,1 @@
+"""How Inductor runs our in-place operators. docs/architecture.md lists the steps in order."""

@@ -1,0 +1,79 @@
+"""Checks that several meta kernels share, worded as in `csrc/ops/support/checks.h`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.types import IntLikeType
+
+from torch_ext._core.overlap import overlap_refusal
+
+OutOfRange = Literal["error", "drop"]
+
+_INTEGERS = (
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+)
+
+
+def holds_numbers(dtype: torch.dtype) -> bool:
+    """Whether each element is one integer or one floating-point number."""
+    return dtype in _INTEGERS or (dtype.is_floating_point and dtype != torch.float4_e2m1fn_x2)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_dense(op: str, name: str, tensor: Tensor) -> None:
+    if tensor is None:  # which torch.ops lets through
+        raise RuntimeError(f"{op}: {name} is None; it must be a tensor")
+    if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
+        kind = (
+            "quantized" if tensor.is_quantized else "nested" if tensor.is_nested else "not strided"
+        )
+        raise RuntimeError(f"{op}: {name} is {kind}; it must be a dense tensor")
+
+
+def check_same_device(op: str, name: str, tensor: Tensor, leader_name: str, leader: Tensor) -> None:
+    if tensor.device != leader.device:
+        raise RuntimeError(
+            f"{op}: {name} is on {tensor.device}; it must be on {leader.device}, like {leader_name}"
+        )
+
+
+def check_shape(
+    op: str, name: str, tensor: Tensor, shape: Sequence[IntLikeType], wanted: str
+) -> None:
+    """`wanted` ends the message, with {} for the shape. Sizes may depend on data."""
+
+    def message() -> str:
+        return f"{op}: {name} has shape {list(tensor.shape)}; it must {wanted.format(list(shape))}"
+
+    torch._check(tensor.dim() == len(shape), message)
+    for size, expected in zip(tensor.shape, shape, strict=True):
+        torch._check(size == expected, message)
+
+
+def check_writable(op: str, name: str, tensor: Tensor) -> None:
+    check_dense(op, name, tensor)
+    if refusal := overlap_refusal(tensor):
+        raise RuntimeError(f"{op}: {name} {refusal}")
+
+
+def wrap_dim(op: str, dim: int, rank: int) -> int:
+    if rank == 0:
+        raise IndexError(f"{op}: dim is {dim}, but a 0-dim tensor has no dims")
+    if not -rank <= dim < rank:
+        raise IndexError(f"{op}: dim is {dim}, outside [{-rank}, {rank})")
+    return dim % rank
+
+
+def without_dim(shape: Sequence[int], dim: int) -> list[int]:
+    return [*shape[:dim], *shape[dim + 1 :]]
+
+
+def check_drop(op: str, name: str, option: str) -> None:
+    if option not in ("error", "drop"):
+        raise ValueError(f"{op}: {name} is '{option}'; it must be 'error' or 'drop'")

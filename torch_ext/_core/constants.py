@@ -1,0 +1,36 @@
+"""Runs real code while tracing, on values that the tracer knows.
+
+A tracer that folds constants asks for the output's size, so that must not be left unknown.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from torch_ext._core import private
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant_while_tracing(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would take a second to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def evaluate_on_constants(function: Callable[..., int], fakes: Sequence[Tensor]) -> int | None:
+    """`function` of the real values, if the tracer knows them all."""
+    constants = [getattr(fake, "constant", None) for fake in fakes]
+    if any(constant is None for constant in constants):
+        return None
+    return evaluate_untraced(function, *constants)
+
+
+def evaluate_untraced(function: Callable[..., int], *args: Any) -> int | None:
+    with private.or_warn("the length of a range of constants is not known while tracing"):
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        with _disable_current_modes():
+            return function(*args)
+    return None

@@ -1,0 +1,1 @@
+"""Helpers for the rules that operators register: decomposition, fusion, vmap and DTensor."""

@@ -1,0 +1,36 @@
+"""Gives `torch.onnx.export` a translation of each operator, when a program first exports."""
+
+from functools import partial
+from typing import Any
+
+from torch_ext._compiler.functionalization import VARIANTS
+from torch_ext._core.registry import OPERATORS, Kind, Operator, operators_of
+from torch_ext._integrations.onnx import exporter
+
+
+def _run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    operator.check(*args, **kwargs)  # which relates the dynamic sizes to each other
+    return operator.decomposition(*args, **kwargs)
+
+
+def _register() -> None:
+    from torch_ext._integrations.onnx.arguments import refuse_complex
+    from torch_ext._integrations.onnx.state import refuse_written_state
+    from torch_ext._integrations.onnx.translation import translation
+    from torch_ext._integrations.onnx.writes import run_variant
+
+    # First, so that no write gets a translation if this hook is lost.
+    exporter.check_each_program(refuse_written_state)
+    # By the time of translation, views are stock's, and writes and out forms are twins.
+    entries = [(x.op, x.op, partial(_run, x)) for x in operators_of(Kind.FUNCTION)]
+    entries += [
+        (x.op, x.write, partial(run_variant, x, partial(_run, OPERATORS[x.write])))
+        for x in VARIANTS
+    ]
+    for op, called, run in entries:
+        name = OPERATORS[called].name_in_errors
+        exporter.add_translation(op, translation(name, op, run))
+        exporter.add_translation(op, partial(refuse_complex, name), of_complex=True)
+
+
+exporter.when_exporting(_register)

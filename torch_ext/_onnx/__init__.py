@@ -1,7 +1,0 @@
-"""Translates a call to ONNX, by running its decomposition on fake tensors and recording each step.
-
-The exporter could translate the stock operators itself, but it drops assertions, rounds Python
-floats to float32, and uses ONNX operators that lose bits or lack dtypes in ONNX Runtime.
-
-Only `torch.onnx.export` imports this, since it needs onnxscript.
-"""

@@ -1,0 +1,54 @@
+"""`accelerate`: our kernels behind PyTorch's own `stack`, `cat`, `index_select` and `clone`."""
+
+from typing import NamedTuple
+
+from torch_ext._core import arguments
+from torch_ext._core.native import direct
+
+
+class Counts(NamedTuple):
+    """The calls of one operator, and the bytes of their results."""
+
+    served_calls: int
+    served_bytes: int
+    declined_calls: int
+    declined_bytes: int
+
+
+class accelerate:
+    """Has our kernels serve `torch.stack`, `cat`, `index_select` and `contiguous` on the CPU.
+
+    It holds for the whole process, and so for libraries too. Bits, strides, gradients, errors and
+    warnings stay stock's. As a context manager it restores the previous setting.
+
+    Args:
+        enabled: `False` turns it off again.
+
+    Returns:
+        A context manager, which a plain call may ignore.
+
+    Raises:
+        RuntimeError: `enabled` is not a bool.
+
+    Example:
+        >>> with torch_ext.accelerate():
+        ...     torch.cat([torch.tensor([1, 2]), torch.tensor([3])])
+        tensor([1, 2, 3])
+    """
+
+    def __init__(self, enabled: bool = True) -> None:
+        if not isinstance(enabled, bool):
+            described = arguments.describe(enabled)
+            raise RuntimeError(f"torch_ext.accelerate: enabled is {described}; it must be a bool")
+        self._previous: bool = direct.set_accelerated(enabled)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        direct.set_accelerated(self._previous)
+
+    @staticmethod
+    def counts() -> dict[str, Counts]:
+        """For each operator, what this process has served and declined while it was on."""
+        return {name: Counts(*numbers) for name, *numbers in direct.acceleration_counts()}

@@ -1,0 +1,226 @@
+"""`cat` and its `out=` form."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext._core import arguments, checks
+from torch_ext._core.native import direct
+from torch_ext._core.registry import register
+from torch_ext._core.rules import fusing
+from torch_ext._core.rules.batching import batch_first, written_batch_first
+from torch_ext._core.symbols import guard_or_false
+from torch_ext.ops.joining import joining
+
+_OP = "ext::cat"
+
+
+def cat(
+    tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int | None = None
+) -> Tensor:
+    """Joins tensors along a dim that they have, with `torch.cat`'s values, promotion and strides.
+
+    Types with a `__torch_function__` of their own, such as TensorDict, are handed to `torch.cat`.
+
+    Args:
+        tensors: One or more dense tensors on one device, with any strides, whose shapes differ
+            only along `dim`. One of shape `(0,)` counts for the dtype, and not for the shape.
+        dim: The dim to join along.
+        out: Receives the result and is returned. It may be strided and may overlap an input.
+            It is resized only if it is empty, and gives no gradient.
+        axis: Another name for `dim`.
+
+    Returns:
+        `out`, or else a new tensor: channels-last if every input is, and otherwise contiguous.
+
+    Raises:
+        IndexError: The inputs have no such `dim`.
+        RuntimeError: There are no tensors, one has no dims, they differ in device or along another
+            dim, or `out` does not suit the result.
+
+    Example:
+        >>> torch_ext.cat([torch.tensor([[1, 2], [3, 4]]), torch.tensor([[5], [6]])], dim=1)
+        tensor([[1, 2, 5],
+                [3, 4, 6]])
+    """
+    if axis is None and not is_dynamo_compiling():
+        result = direct.cat(tensors, dim) if out is None else direct.cat_out(tensors, dim, out)
+        if result is not NotImplemented:
+            return result
+    tensors, dim = arguments.as_tensor_list(_OP, tensors), arguments.as_dim(_OP, dim, axis)
+    if joining.has_foreign_argument(_OP, tensors, out):
+        return joining.call_stock(torch.cat, tensors, dim, out)
+    ext = torch.ops.ext
+    if out is None:
+        return ext.cat.default(tensors, dim)
+    return joining.call_out_form(ext.cat.out, ext._cat_into.default, tensors, dim, out)
+
+
+# Checks and the meta kernel
+
+
+def _is_placeholder(shape: Sequence[int]) -> bool:
+    """`torch.cat` lets a tensor of shape `(0,)` stand beside those of any other shape."""
+    return len(shape) == 1 and guard_or_false(shape[0] == 0)
+
+
+def _check_like_model(tensors: Sequence[Tensor], position: int, model: int, dim: int) -> None:
+    shape, wanted = tensors[position].shape, tensors[model].shape
+
+    def message() -> str:
+        return (
+            f"{_OP}: tensors[{position}] has shape {list(shape)}; apart from dim {dim} it must "
+            f"have shape {list(wanted)}, like tensors[{model}]"
+        )
+
+    torch._check(len(shape) == len(wanted), message)
+    for other in range(len(shape)):
+        if other != dim:
+            torch._check(shape[other] == wanted[other], message)
+
+
+def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
+    """Validates the inputs, and returns the result's shape and dtype."""
+    joining.check_first_input(_OP, tensors)
+    model, lengths = None, []  # the model is the first input that is no placeholder
+    for position, tensor in enumerate(tensors):
+        joining.check_later_input(_OP, tensors, position)
+        if _is_placeholder(tensor.shape):
+            continue
+        if tensor.dim() == 0:
+            raise RuntimeError(f"{_OP}: tensors[{position}] has no dims; it must have at least one")
+        if model is None:
+            model, dim = position, checks.wrap_dim(_OP, dim, tensor.dim())
+        _check_like_model(tensors, position, model, dim)
+        lengths.append(tensor.shape[dim])
+    dtype = joining.promote_inputs(_OP, tensors)
+    if model is None:
+        return [0], dtype
+    shape = list(tensors[model].shape)
+    shape[dim] = torch.sym_sum(lengths)
+    if isinstance(shape[dim], int) and shape[dim] >= 2**63:
+        raise RuntimeError(
+            f"{_OP}: cannot join inputs whose sizes along dim {dim} add up to 2^63 or more"
+        )
+    return shape, dtype
+
+
+def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
+    """Validates the inputs and `out`, and returns the result's shape."""
+    shape, dtype = _check_inputs(tensors, dim)
+    joining.check_out(_OP, tensors[0], shape, dtype, out)
+    return shape
+
+
+def _cat_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    shape, dtype = _check_inputs(tensors, dim)
+    memory_format = joining.common_memory_format(tensors)
+    return torch.empty(shape, dtype=dtype, device=tensors[0].device, memory_format=memory_format)
+
+
+# Decompositions
+
+
+def _cat_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
+    parts = [tensor for tensor in tensors if not _is_placeholder(tensor.shape)]
+    if not parts:
+        return joining.join_as(dtype, torch.cat, tensors, 0)
+    no_data = list(parts[0].shape)
+    no_data[dim] = 0
+    # A placeholder that needs a gradient must stay in the graph.
+    parts += [x.view(no_data) for x in tensors if x.requires_grad and _is_placeholder(x.shape)]
+    return joining.join_as(dtype, torch.cat, parts, dim)
+
+
+def _decompose_cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    joined = _cat_as(joining.common_dtype(tensors), tensors, dim)
+    return joining.in_format(joined, joining.common_memory_format(tensors))
+
+
+def _decompose_cat_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    out.copy_(_cat_as(out.dtype, tensors, dim))
+
+
+def _decompose_cat_out(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+    """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
+    shape = _check_out(tensors, dim, out)
+    if joining.must_be_resized(out, shape):
+        tensors = [tensor.clone() if tensor is out else tensor for tensor in tensors]
+        out.resize_(shape, memory_format=joining.common_memory_format(tensors))
+    torch.ops.ext._cat_into(tensors, dim, out)
+    return out
+
+
+# Rules for vmap and DTensor
+
+
+def _batched_inputs(
+    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int
+) -> tuple[list[Tensor], int]:
+    parts = [batch_first(info, *each) for each in zip(tensors, in_dims[0], strict=True)]
+    model = next((part for part in parts if not _is_placeholder(part.shape[1:])), None)
+    if model is None:
+        return parts, 1
+    parts = [part.flatten() if _is_placeholder(part.shape[1:]) else part for part in parts]
+    return parts, 1 + checks.wrap_dim(_OP, dim, model.dim() - 1)
+
+
+def _vmap_cat(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) -> Any:
+    return torch.ops.ext.cat(*_batched_inputs(info, in_dims, tensors, dim)), 0
+
+
+def _vmap_cat_into(
+    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
+) -> tuple[None, None]:
+    whole = written_batch_first(_OP, "out", out, in_dims[2])
+    torch.ops.ext._cat_into(*_batched_inputs(info, in_dims, tensors, dim), whole)
+    return None, None
+
+
+def _cat_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
+    """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
+    from torch.distributed.tensor import Replicate, Shard
+
+    rank = max(spec.ndim for spec in tensors)
+    return joining.unsharded_rules(tensors) + [
+        ([Shard(d)], [Shard(d) if spec.ndim == rank else Replicate() for spec in tensors])
+        for d in range(rank)
+        if d != dim % rank
+    ]
+
+
+_cat_out_dtensor = partial(joining.join_into_dtensor, _OP, _check_out, torch.ops.ext.cat)
+
+
+def _cat_into_dtensor(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    _cat_out_dtensor(tensors, dim, out=out)
+
+
+register(
+    torch.ops.ext.cat.default,
+    check=_check_inputs,
+    meta=_cat_meta,
+    decomposition=_decompose_cat,
+    fuses=fusing.many_to_one_fuses,
+    gradient="decomposition",
+    vmap=_vmap_cat,
+    sharding=_cat_sharding,
+)
+register(
+    torch.ops.ext._cat_into.default,
+    check=_check_out,
+    decomposition=_decompose_cat_into,
+    speaks_as=_OP,
+    vmap=_vmap_cat_into,
+    on_dtensor=_cat_into_dtensor,
+)
+register(
+    torch.ops.ext.cat.out,
+    check=lambda tensors, dim=0, *, out: _check_out(tensors, dim, out),
+    decomposition=_decompose_cat_out,
+    on_dtensor=_cat_out_dtensor,
+)

@@ -1,0 +1,165 @@
+"""What `stack` and `cat` share. The checks are worded as in `csrc/ops/support/joining.cpp`."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext._core import arguments, checks
+from torch_ext._core.rules.decomposing import dense
+from torch_ext._core.symbols import guard_or_false
+
+# The rank that each channels-last format is for.
+RANK_OF_FORMAT = {torch.channels_last: 4, torch.channels_last_3d: 5}
+
+
+# Calls that the direct entry has declined
+
+
+def has_foreign_argument(op: str, tensors: Sequence[Tensor], out: Tensor | None) -> bool:
+    """Refuses an `out` that is no tensor, and says whether the stock function gets the call."""
+    parts = tensors if isinstance(tensors, (list, tuple)) else ()
+    if out is not None:
+        arguments.check_tensor(op, "out", out)
+    return any(arguments.is_foreign(part) for part in (*parts, out))
+
+
+def call_stock(stock: Any, tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:
+    # A handler need not know the keyword.
+    return stock(tensors, dim) if out is None else stock(tensors, dim, out=out)
+
+
+def call_out_form(
+    out_form: Any, write: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
+) -> Tensor:
+    if is_dynamo_compiling() and not out.is_contiguous():
+        # Dynamo refuses a strided `out=` for any operator. It is not empty, so needs no resizing.
+        write(tensors, dim, out)
+        return out
+    return out_form(tensors, dim, out=out)
+
+
+# Checks
+
+
+def check_first_input(op: str, tensors: Sequence[Tensor]) -> None:
+    if not tensors:
+        raise RuntimeError(f"{op}: tensors is empty; it must hold at least one tensor")
+    checks.check_dense(op, "tensors[0]", tensors[0])
+
+
+def check_later_input(op: str, tensors: Sequence[Tensor], position: int) -> None:
+    name = f"tensors[{position}]"
+    checks.check_dense(op, name, tensors[position])
+    checks.check_same_device(op, name, tensors[position], "tensors[0]", tensors[0])
+
+
+def promote_inputs(
+    op: str, tensors: Sequence[Tensor], counted: Sequence[bool] | None = None
+) -> torch.dtype:
+    """`counted` says which inputs take part. By default all do."""
+    inputs = [each for each in enumerate(tensors) if counted is None or counted[each[0]]]
+    dtype = inputs[0][1].dtype
+    for position, tensor in inputs:
+        try:
+            dtype = torch.promote_types(dtype, tensor.dtype) if tensor.dtype != dtype else dtype
+        except RuntimeError:
+            raise RuntimeError(
+                f"{op}: tensors[{position}] is {checks.dtype_name(tensor.dtype)}, "
+                f"which has no common dtype with {checks.dtype_name(dtype)}"
+            ) from None
+    return dtype
+
+
+def check_out(
+    op: str, first: Tensor, shape: Sequence[int], dtype: torch.dtype, out: Tensor
+) -> None:
+    checks.check_dense(op, "out", out)
+    checks.check_same_device(op, "out", out, "tensors[0]", first)
+    if not torch.can_cast(dtype, out.dtype):
+        raise RuntimeError(
+            f"{op}: out is {checks.dtype_name(out.dtype)}, "
+            f"which the result's {checks.dtype_name(dtype)} cannot be cast to"
+        )
+    if not guard_or_false(out.numel() == 0):
+        checks.check_shape(op, "out", out, shape, "have shape {} or be empty")
+    checks.check_writable(op, "out", out)
+
+
+def must_be_resized(out: Tensor, shape: Sequence[int]) -> bool:
+    return guard_or_false(out.numel() == 0) and list(out.shape) != list(shape)
+
+
+# Layouts
+
+
+def common_memory_format(tensors: Sequence[Tensor]) -> torch.memory_format:
+    """That of `torch.cat`'s result: a channels-last format if every input suggests it."""
+    for memory_format, rank in RANK_OF_FORMAT.items():
+        if all(tensor.dim() == rank and _suggests_channels_last(tensor) for tensor in tensors):
+            return memory_format
+    return torch.contiguous_format
+
+
+def _suggests_channels_last(tensor: Tensor) -> bool:
+    """ATen's rule, which only C++ can ask for. Where a size is unknown, the usual case holds."""
+    sizes, strides = tensor.shape, tensor.stride()
+    if guard_or_false(strides[1] == 0):
+        return False
+    least = 0
+    for dim in (1, *reversed(range(2, tensor.dim())), 0):  # innermost first
+        if guard_or_false(sizes[dim] == 0) or not guard_or_false(strides[dim] >= least):
+            return False
+        if dim == 0 and guard_or_false(least == strides[1]):
+            return False  # one element to an image, which suits either format
+        least = strides[dim] * sizes[dim]
+    return True
+
+
+def in_format(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
+    """`dense`, in any format but `preserve_format`. Dims before those of the format stay first."""
+    if memory_format not in RANK_OF_FORMAT:
+        return dense(tensor)
+    channels = 1 - RANK_OF_FORMAT[memory_format]
+    return dense(tensor.movedim(channels, -1)).movedim(-1, channels)
+
+
+# Decompositions and rules
+
+
+def common_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
+    return functools.reduce(torch.promote_types, {tensor.dtype: None for tensor in tensors})
+
+
+def join_as(dtype: torch.dtype, stock: Any, tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Calls `torch.stack` or `torch.cat` on inputs that are cast straight to `dtype`."""
+    kind = tensors[0].device.type
+    # Autocast would promote halves, or refuse them.
+    is_casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    with torch.autocast(kind, enabled=False) if is_casting else contextlib.nullcontext():
+        return stock([tensor.to(dtype) for tensor in tensors], dim)
+
+
+def unsharded_rules(specs: Sequence[Any], dtype: torch.dtype | None = None) -> list[Any]:
+    """For one dim of a mesh: the placements that DTensor's inputs and result can all have."""
+    from torch.distributed.tensor import Partial, Replicate
+
+    placements: list[Any] = [Replicate()]
+    dtypes = {spec.tensor_meta.dtype for spec in specs}
+    if len(dtypes) == 1 and dtype in (None, *dtypes):  # a cast does not commute with a sum
+        placements += [Partial("sum"), Partial("avg")]
+    return [([each], [each] * len(specs)) for each in placements]
+
+
+def join_into_dtensor(
+    op: str, check: Any, join: Any, tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor
+) -> Tensor:
+    """`out` keeps its placements."""
+    from torch_ext._core.rules import sharding
+
+    check(tensors, dim, sharding.check_is_distributed(op, "out", out))
+    return out.copy_(join([tensor.to(out.dtype) for tensor in tensors], dim))

@@ -1,0 +1,1 @@
+"""`stack_padded`, and the conversions between padded and packed rows."""

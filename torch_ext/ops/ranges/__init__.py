@@ -1,0 +1,1 @@
+"""`range`, and its batched form `ranges`."""

@@ -1,0 +1,1 @@
+"""The operators that map ids to the shards of a vocabulary or an embedding table."""

@@ -1,0 +1,73 @@
+"""What the shard operators and `shard_route` share. The checks are worded as in `splits.cpp`."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from torch_ext._core import arguments, checks
+from torch_ext._core.rules.decomposing import outside, require
+from torch_ext._core.symbols import guard_or_false
+
+Split = Literal["ceil", "floor", "balanced"]
+
+
+def as_ints(op: str, **named: Any) -> list[Any]:
+    return [arguments.as_int(op, name, value) for name, value in named.items()]
+
+
+def check_ids(op: str, input: Tensor) -> None:
+    checks.check_dense(op, "input", input)
+    if input.dtype not in (torch.int32, torch.int64):
+        dtype = checks.dtype_name(input.dtype)
+        raise RuntimeError(f"{op}: input is {dtype}; it must be int32 or int64")
+
+
+def check_split(op: str, index_num: int, nshards: int, split: str) -> None:
+    if split not in ("ceil", "floor", "balanced"):
+        raise ValueError(f"{op}: split is '{split}'; it must be 'ceil', 'floor' or 'balanced'")
+    # A value that depends on data cannot be guarded on; the kernel checks it when the graph runs.
+    if guard_or_false(index_num <= 0):
+        raise RuntimeError(f"{op}: index_num is {index_num}; it must be positive")
+    if guard_or_false(nshards <= 0):
+        raise RuntimeError(f"{op}: nshards is {nshards}; it must be positive")
+    if split == "floor" and guard_or_false(nshards > index_num):
+        raise RuntimeError(
+            f"{op}: nshards is {nshards}; "
+            f"with split 'floor' it must be at most index_num, {index_num}"
+        )
+
+
+def check_counts(index_num: int, nshards: int, split: str) -> None:
+    """For decompositions, since a meta kernel cannot check counts that depend on data."""
+    torch._check(index_num > 0)
+    torch._check(nshards > 0)
+    if split == "floor":
+        torch._check(nshards <= index_num)
+
+
+def require_in_range(op: str, input: Tensor, index_num: int) -> None:
+    ids = input.long()  # compared with int32 ids, a large bound would wrap
+    message = f"{op}: an id is outside [0, index_num)"
+    require((ids >= 0) & (ids < index_num), message, outside(op, "input", ids, index_num))
+
+
+def largest_shard(index_num: int, nshards: int) -> int:
+    """For the splits that leave no id over. No step of it overflows int64 in generated code."""
+    return (index_num - 1) // nshards + 1
+
+
+def shard_start(index_num: int, nshards: int, shard: Any, split: Split) -> Any:
+    """The first id of a shard, or of each in a tensor of shards."""
+    if split == "floor":
+        return shard * (index_num // nshards)
+    if split == "balanced":
+        return shard * (index_num // nshards) + _lesser(shard, index_num % nshards)
+    return _lesser(shard * largest_shard(index_num, nshards), index_num)
+
+
+def _lesser(a: Any, b: Any) -> Any:
+    """Sizes are tensors under `jit.trace`, and symbols under the other tracers."""
+    if isinstance(a, Tensor):
+        return a.clamp(max=b)
+    return b.clamp(max=a) if isinstance(b, Tensor) else torch.sym_min(a, b)

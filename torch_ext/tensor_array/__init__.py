@@ -1,0 +1,371 @@
+"""`TensorArray`: a list of tensors that tensors can index, and that compiled code can change.
+
+Its methods only pick a store, which holds the elements, and hand it the call. See `stores.py`.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext._compiler.patches import control_flow
+from torch_ext._core.arguments import as_dim
+from torch_ext.tensor_array import arguments, pickling, stores
+from torch_ext.tensor_array.arguments import Index, Values
+from torch_ext.tensor_array.fixed import FixedStore
+from torch_ext.tensor_array.locks import assign_lock
+from torch_ext.tensor_array.origin import CROSSING, refuse
+
+
+class TensorArray(control_flow.Operand):
+    """Slots of one dtype and device. Values are copied on their way in and out.
+
+    With a `capacity` the slots are one buffer that never moves, and the length is a tensor beside
+    it, so the array suits compiled loops, exported programs and CUDA graphs. Without one it grows,
+    for which the host must read each index, and gradients flow through it.
+
+    A call that fails leaves the array as it was. A slot that was skipped or freed reads as zero.
+    Each eager call is atomic, so threads may share an array as they may a list.
+
+    Args:
+        element_shape: The shape of every element. `None` stands for any size or, in place of the
+            whole, for any shape. Such an array has no capacity, and cannot skip a slot.
+        capacity: The number of slots. An index past it is an error.
+        dtype, device: As for `torch.zeros`. If the shape is open, those of the first value.
+
+    Raises:
+        RuntimeError: A size or the capacity is negative or no int, or an open shape has a capacity.
+
+    Example:
+        >>> history = torch_ext.TensorArray((2,), capacity=8)
+        >>> history.append(torch.tensor([1.0, 2.0]))
+        >>> history.write(torch.tensor(2), history.read(0) * 2)
+        >>> history.stack().tolist()
+        [[1.0, 2.0], [0.0, 0.0], [2.0, 4.0]]
+    """
+
+    _store: stores.Store
+
+    def __init__(
+        self,
+        element_shape: Sequence[int | None] | None,
+        capacity: int | None = None,
+        *,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | int | None = None,
+    ) -> None:
+        self._store = stores.new_store(element_shape, capacity, dtype, device)
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, capacity: int | None = None) -> "TensorArray":
+        """An array that holds a copy of each slice of `tensor` along dim 0.
+
+        Raises:
+            RuntimeError: `tensor` has no dims or, with a `capacity`, exceeds it or needs gradients.
+        """
+        op = "TensorArray.from_tensor"
+        arguments.check_has_slices(op, "tensor", tensor)
+        array = cls(tensor.shape[1:], capacity, dtype=tensor.dtype, device=tensor.device)
+        _check_capacity_holds(op, capacity, tensor.shape[0])
+        if isinstance(array._store, FixedStore):
+            array._store.fill(op, tensor)
+        else:
+            array._extend(op, tensor)
+        return array
+
+    @classmethod
+    def from_list(cls, values: Iterable[Tensor], capacity: int | None = None) -> "TensorArray":
+        """An array that holds a copy of each of `values`.
+
+        It takes elements of any shape or, with a `capacity`, of the first value's.
+
+        Raises:
+            RuntimeError: The values differ in dtype or device. With a `capacity`: there are none or
+                too many, they differ in shape, or one needs a gradient.
+        """
+        op = "TensorArray.from_list"
+        listed = arguments.as_values(op, values)
+        if isinstance(listed, Tensor):
+            raise RuntimeError(f"{op}: values is one tensor; use from_tensor for its slices")
+        if capacity is None:
+            array = cls(None)
+        elif listed:
+            first = listed[0]
+            array = cls(first.shape, capacity, dtype=first.dtype, device=first.device)
+            _check_capacity_holds(op, capacity, len(listed))
+        else:
+            raise RuntimeError(f"{op}: values is empty; with a capacity it must give the shape")
+        array._extend(op, listed)
+        return array
+
+    # Properties
+
+    @property
+    def buffer(self) -> Tensor:
+        """The array's own memory: all the slots, written or not. Growing replaces it.
+
+        An array of an open shape has none. While one records gradients, this is `stack()`.
+        """
+        with self._lock():
+            return self._store.buffer
+
+    @property
+    def length(self) -> Tensor:
+        """One past the highest slot in use, as a new int64 tensor on the array's device."""
+        with self._lock():
+            return self._store.new_length()
+
+    @property
+    def capacity(self) -> int | None:
+        """The number of slots, or None for an array that grows."""
+        return self._store.buffer.shape[0] if isinstance(self._store, FixedStore) else None
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        """The elements' dtype, or None while it is left to the first value."""
+        return self._store.dtype
+
+    @property
+    def device(self) -> torch.device | None:
+        """The elements' device, or None while it is left to the first value."""
+        return self._store.device
+
+    # Writing
+
+    def write(self, index: Index, value: Tensor) -> None:
+        """Copies `value` into a slot.
+
+        Raises:
+            IndexError: `index` is negative, is not below the capacity, or skips a slot of an array
+                whose shape is open.
+            RuntimeError: `value` does not have the elements' shape, dtype and device, or needs a
+                gradient from an array with a capacity.
+        """
+        if is_dynamo_compiling():
+            return self._write("TensorArray.write", index, value)
+        # A `with` statement would cost half as much as the write of a small element.
+        lock = self._store.lock or assign_lock(self._store)
+        try:
+            lock.acquire()
+            if not self._store.try_write(index, value):
+                self._write("TensorArray.write", index, value)
+        finally:
+            lock.release()
+
+    def append(self, value: Tensor) -> None:
+        """Writes at `length`, in amortised constant time. It raises what `write` raises."""
+        if is_dynamo_compiling():
+            return self._append("TensorArray.append", value)
+        lock = self._store.lock or assign_lock(self._store)
+        try:
+            lock.acquire()
+            if not self._store.try_append(value):
+                self._append("TensorArray.append", value)
+        finally:
+            lock.release()
+
+    def extend(self, values: Tensor | Iterable[Tensor]) -> None:
+        """Appends all of a sequence's tensors, or of a tensor's slices along dim 0, or else none.
+
+        It raises what `write` raises.
+        """
+        op = "TensorArray.extend"
+        self._extend(op, arguments.as_values(op, values))
+
+    def __setitem__(self, index: Index, value: Tensor) -> None:
+        """Writes one of the first `length` slots. A negative int counts from the end."""
+        op = "TensorArray.__setitem__"
+        with self._lock():
+            store = self._store
+            if isinstance(store, FixedStore):
+                slot = store.locate(op, index)
+            else:
+                slot = arguments.locate(op, index, store.count())
+            if is_dynamo_compiling() or not store.try_write(slot, value):
+                self._write(op, slot, value)
+
+    # Shortening. With a capacity, none of these waits for the GPU.
+
+    def pop(self) -> Tensor:
+        """Removes the last element, and returns it.
+
+        Raises:
+            IndexError: The array is empty.
+        """
+        with self._lock():
+            value = self._store.pop("TensorArray.pop")
+            self._adopt(stores.after_shortening(self._store))
+        return value
+
+    def truncate(self, n: Index) -> None:
+        """Keeps the first `n` elements, or all if there are fewer.
+
+        Raises:
+            IndexError: `n` is negative.
+        """
+        self._truncate("TensorArray.truncate", n)
+
+    def clear(self) -> None:
+        """Removes every element. The dtype, the device and any buffer stay."""
+        self._truncate("TensorArray.clear", 0)
+
+    # Reading
+
+    def read(self, index: Index) -> Tensor:
+        """A copy of a slot.
+
+        Raises:
+            IndexError: `index` is negative, or not below the capacity or, without one, `length`.
+            RuntimeError: The array has a capacity, and its `buffer` needs a gradient.
+        """
+        with self._lock():
+            return self._store.read("TensorArray.read", index)
+
+    @overload
+    def __getitem__(self, index: Index) -> Tensor: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensor]: ...
+
+    def __getitem__(self, index: Index | slice) -> Tensor | list[Tensor]:
+        """Copies from the first `length` slots. A negative int counts from the end."""
+        with self._lock():
+            op, store = "TensorArray.__getitem__", self._store
+            if isinstance(index, slice):
+                return store.copies(op, arguments.slots_of(op, index, store.count()))
+            return store.read(op, store.locate(op, index))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        slot = 0
+        while True:
+            with self._lock():
+                if slot >= self._store.count():  # as a list does, it sees what changes meanwhile
+                    return
+                element = self._store.read("TensorArray.__iter__", slot)
+            yield element
+            slot += 1
+
+    def __len__(self) -> int:
+        """`length` as an int. With a capacity, this and `if array:` wait for the GPU."""
+        return self._store.count()
+
+    def stack(self, dim: int = 0, *, axis: int | None = None) -> Tensor:
+        """A new, contiguous tensor of the elements, along a new `dim`, for which `axis` may stand.
+
+        With a capacity, this waits for the GPU.
+
+        Raises:
+            IndexError: The result has no such `dim`.
+            RuntimeError: The elements differ in shape, or there are none and the shape is open.
+        """
+        op = "TensorArray.stack"
+        with self._lock():
+            return self._store.stack(op, as_dim(op, dim, axis))
+
+    def concat(self, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, Tensor]:
+        """The elements joined along a `dim` that they have, and each one's size there, as int64.
+
+        Both are new tensors. It takes `axis` and waits as `stack` does, and raises the same.
+        """
+        op = "TensorArray.concat"
+        with self._lock():
+            return self._store.concat(op, as_dim(op, dim, axis))
+
+    # Copying
+
+    def to(self, *args: Any, **kwargs: Any) -> "TensorArray":
+        """Takes the arguments of `Tensor.to`. Like it, returns `self` if nothing is to be done."""
+        with self._lock():
+            try:
+                store = stores.converted(self._store, *args, **kwargs)
+            except (RuntimeError, TypeError) as error:
+                raise type(error)(f"TensorArray.to: {error}") from None
+            return self if store is self._store else self._like_self(store)
+
+    def __copy__(self) -> "TensorArray":
+        """With a capacity it shares both contents and length, and without one neither."""
+        with self._lock():
+            store = self._store
+            return self._like_self(store if isinstance(store, FixedStore) else store.copy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "_store"}
+        with self._lock():
+            return others | pickling.state_of(self._store)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        others = dict(state)
+        self._store = pickling.take_store(others)
+        vars(self).update(others)
+
+    def __repr__(self) -> str:
+        device = None if self.device is None else f"'{self.device}'"
+        shape = self._store.shape
+        return f"TensorArray({shape}, {self.capacity}, dtype={self.dtype}, device={device})"
+
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        """Arrays that share their state share their lock. A graph cannot hold one."""
+        if is_dynamo_compiling():
+            return contextlib.nullcontext()
+        return self._store.lock or assign_lock(self._store)
+
+    def _write(self, op: str, index: Index, value: Tensor) -> None:
+        arguments.check_is_tensor(op, "value", value)
+        store = stores.suited_to(op, self._store, value)
+        store.write(op, index, value)
+        self._adopt(store)
+
+    def _append(self, op: str, value: Tensor) -> None:
+        arguments.check_is_tensor(op, "value", value)
+        store = stores.suited_to(op, self._store, value)
+        store.append(op, value)
+        self._adopt(store)
+
+    def _extend(self, op: str, values: Values) -> None:
+        with self._lock():
+            store = stores.suited_to(op, self._store, values)
+            store.extend(op, values)
+            self._adopt(store)
+
+    def _truncate(self, op: str, n: Index) -> None:
+        with self._lock():
+            self._store.truncate(op, n)
+            self._adopt(stores.after_shortening(self._store))
+
+    def _adopt(self, store: stores.Store) -> None:
+        if store is not self._store:  # a traced loop's body may not assign, even the same object
+            self._store = store
+
+    def _to_tensors(self) -> tuple[Tensor, Tensor]:
+        store = self._store
+        if not isinstance(store, FixedStore):
+            refuse("TensorArray", CROSSING)
+        return store.buffer, store.length
+
+    @staticmethod
+    def _from_tensors(*tensors: Tensor) -> "TensorArray":
+        """Returns an array with a capacity, whose buffer and length are these very tensors."""
+        array = object.__new__(TensorArray)
+        array._store = FixedStore(*tensors)
+        return array
+
+    def _like_self(self, store: stores.Store) -> "TensorArray":
+        array = object.__new__(type(self))
+        # A subclass needs its attributes, though the Dynamo of torch 2.11 cannot list them.
+        if type(self) is not TensorArray or not is_dynamo_compiling():
+            for name, value in vars(self).items():
+                setattr(array, name, value)
+        array._store = store
+        return array
+
+
+def _check_capacity_holds(op: str, capacity: int | None, count: int) -> None:
+    if capacity is not None and capacity < count:
+        raise RuntimeError(f"{op}: capacity is {capacity}; it must be at least {count}")
+
+
+# Listed with its name, it outlasts a user's own `with safe_globals([TensorArray])`.
+torch.serialization.add_safe_globals([(TensorArray, f"{__name__}.TensorArray")])

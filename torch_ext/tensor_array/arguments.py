@@ -1,0 +1,211 @@
+"""Checks the arguments of `TensorArray`'s members, and puts the member's name in each error."""
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from torch_ext._core import arguments, checks
+from torch_ext._core.symbols import guard_or_false
+
+Index = Tensor | int
+
+# Many elements: a list of them, or a tensor whose slices along dim 0 they are.
+Values = Tensor | list[Tensor]
+
+# None stands for any size or, in place of the whole, for any shape.
+ElementShape = tuple[int | None, ...] | None
+
+
+def call(op: str, function: Callable[..., Any], *args: Any, if_no_slot: str = "") -> Any:
+    """Calls an operator. Its errors start with `op`, and an `IndexError` with `if_no_slot` too."""
+    if torch.compiler.is_dynamo_compiling():
+        return function(*args)
+    try:
+        return function(*args)
+    except (IndexError, RuntimeError) as error:
+        name, _, cause = str(error).partition(": ")
+        if not name.startswith("ext::"):
+            raise
+        if if_no_slot and isinstance(error, IndexError):
+            cause = f"{if_no_slot}: {cause}"
+        raise type(error)(f"{op}: {cause}") from None
+
+
+# Ints and indices
+
+
+def is_int(value: Any) -> bool:
+    if arguments.is_numpy(value) and torch.compiler.is_dynamo_compiling():
+        return value.ndim == 0 and not torch.as_tensor(value).is_floating_point()
+    if isinstance(value, Tensor):
+        return torch.jit.is_tracing() and value.dtype == torch.int64  # a traced size
+    return isinstance(value, (int, torch.SymInt, numbers.Integral)) and not isinstance(value, bool)
+
+
+def is_size(value: Any) -> bool:
+    return is_int(value) and as_size(value) >= 0
+
+
+def as_size(value: Any) -> int:
+    return arguments.as_int("TensorArray", "a size", value)
+
+
+def check_index_tensor(op: str, name: str, index: Tensor) -> None:
+    checks.check_dense(op, name, index)
+    if index.numel() != 1 or index.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError(
+            f"{op}: {name} is {checks.dtype_name(index.dtype)} with {index.numel()} element(s) "
+            f"in shape {list(index.shape)}; it must hold one int32 or int64 element"
+        )
+
+
+def read_index(op: str, index: Index, name: str = "index") -> int:
+    """The index as an int. That waits, if it is on the GPU."""
+    if type(index) is int and not torch.compiler.is_compiling() and -(2**63) <= index < 2**63 - 1:
+        return index
+    if isinstance(index, Tensor):
+        check_index_tensor(op, name, index)
+        return index.item()  # type: ignore[return-value]
+    if not is_int(index):
+        raise RuntimeError(f"{op}: {name} is {index!r}; it must be an int or a tensor")
+    if not torch.compiler.is_compiling() and not -(2**63) <= index < 2**63 - 1:
+        raise IndexError(f"{op}: {name} is {index}, outside what any array can hold")
+    return arguments.as_int(op, name, index)
+
+
+def read_count(op: str, index: Index, name: str = "index") -> int:
+    """The same, for one that must not be negative."""
+    count = read_index(op, index, name)
+    if count < 0:
+        raise IndexError(f"{op}: {name} is {count}; it must not be negative")
+    return count
+
+
+def index_tensor(op: str, index: Index, buffer: Tensor) -> Tensor:
+    """The index as an operator on `buffer` takes it."""
+    if isinstance(index, Tensor):
+        return index
+    # On the CPU it is checked at once, but there it would keep a graph from being captured.
+    home = buffer.device if torch.compiler.is_compiling() else "cpu"
+    return torch.scalar_tensor(read_index(op, index), dtype=torch.int64, device=home)
+
+
+def locate(op: str, index: Index, length: int, *, from_end: bool = True) -> int:
+    """The slot among the first `length`. Only an int can count from the end."""
+    asked = read_index(op, index)
+    lowest = -length if from_end and not isinstance(index, Tensor) else 0
+    if not lowest <= asked < length:
+        raise IndexError(f"{op}: index is {asked}, outside [{lowest}, {length})")
+    return asked + length if asked < 0 else asked
+
+
+def slots_of(op: str, part: slice, length: int) -> range:
+    try:
+        return range(length)[part]
+    except (TypeError, ValueError) as error:
+        raise RuntimeError(f"{op}: index is {part}; {error}") from None
+
+
+def wrap_dim(op: str, dim: int, rank: int) -> int:
+    return checks.wrap_dim(op, arguments.as_fixed_int(op, "dim", dim), rank)
+
+
+# Values
+
+
+def check_is_tensor(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise RuntimeError(f"{op}: {name} is {arguments.describe(value)}; it must be a tensor")
+
+
+def check_has_slices(op: str, name: str, tensor: Tensor) -> None:
+    check_is_tensor(op, name, tensor)
+    checks.check_dense(op, name, tensor)
+    if tensor.dim() == 0:
+        raise RuntimeError(f"{op}: {name} has shape []; it must have at least one dim")
+
+
+def as_values(op: str, values: Tensor | Iterable[Tensor]) -> Values:
+    if isinstance(values, Tensor):
+        check_has_slices(op, "values", values)
+        return values
+    if not isinstance(values, (list, tuple)) and not hasattr(values, "__iter__"):
+        raise RuntimeError(
+            f"{op}: values is {arguments.describe(values)}; "
+            "it must be a tensor or a sequence of tensors"
+        )
+    listed = list(values)
+    for position, value in enumerate(listed):
+        if not isinstance(value, Tensor):
+            check_is_tensor(op, f"values[{position}]", value)
+    return listed
+
+
+def count_of(values: Values) -> int:
+    """Unlike `len`, it leaves a tensor's symbolic size free."""
+    return values.shape[0] if isinstance(values, Tensor) else len(values)
+
+
+def check_element(
+    op: str,
+    name: str,
+    value: Tensor,
+    shape: ElementShape,
+    dtype: torch.dtype,
+    device: torch.device,
+    *,
+    sliced: bool = False,
+) -> None:
+    """Refuses a `value` that cannot be an element or, if it is `sliced`, whose slices cannot."""
+    checks.check_dense(op, name, value)
+    if value.device != device:
+        raise RuntimeError(
+            f"{op}: {name} is on {value.device}; it must be on {device}, like the array"
+        )
+    if value.dtype != dtype:
+        raise RuntimeError(
+            f"{op}: {name} is {checks.dtype_name(value.dtype)}; "
+            f"it must be {checks.dtype_name(dtype)}, like the array"
+        )
+    if shape is not None and not _fits(value.shape[1:] if sliced else value.shape, shape):
+        raise RuntimeError(
+            f"{op}: {name} has shape {list(value.shape)}; {'its slices' if sliced else 'it'} "
+            f"must have the elements' shape, {list(shape)}"
+        )
+
+
+def check_values(
+    op: str, values: Values, shape: ElementShape, dtype: torch.dtype, device: torch.device
+) -> None:
+    if isinstance(values, Tensor):
+        check_element(op, "values", values, shape, dtype, device, sliced=True)
+        return
+    for position, value in enumerate(values):
+        check_element(op, f"values[{position}]", value, shape, dtype, device)
+
+
+def _fits(sizes: Sequence[int], shape: Sequence[int | None]) -> bool:
+    if len(sizes) != len(shape):
+        return False
+    for size, wanted in zip(sizes, shape, strict=True):
+        if wanted is None:
+            continue
+        differs = size != wanted
+        if differs if isinstance(differs, Tensor) else guard_or_false(differs):  # as in jit.trace
+            return False
+        if differs is not False and not isinstance(differs, Tensor):
+            torch._check(size == wanted)  # it may depend on data
+    return True
+
+
+def carries_gradient(values: Values) -> bool:
+    """Whether a copy that autograd does not see would lose a gradient or a tangent."""
+    if not isinstance(values, Tensor):
+        return any(carries_gradient(value) for value in values)
+    if values.requires_grad and torch.is_grad_enabled():
+        return True
+    return not torch.compiler.is_compiling() and unpack_dual(values).tangent is not None

@@ -1,0 +1,134 @@
+"""The store of an array with a capacity. All of its state is in two tensors that never move."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torch_ext._compiler.patches import control_flow
+from torch_ext._core.native import direct
+from torch_ext._core.symbols import is_plain_number
+from torch_ext.ops.joining.stack import stack
+from torch_ext.ops.slots.array import array_read, array_record, array_splice
+from torch_ext.tensor_array import arguments
+from torch_ext.tensor_array.arguments import Index, Values
+from torch_ext.tensor_array.buffered import BufferedStore, copy_into
+
+
+class FixedStore(BufferedStore):
+    """Each change is one operator, so that no error in a graph can part contents and length."""
+
+    def __init__(self, buffer: Tensor, length: Tensor) -> None:
+        self.buffer = buffer
+        self.length = length  # 0-dim int64, on the buffer's device
+        control_flow.prepare()
+
+    def count(self) -> int:
+        length = self.length.item()
+        if not is_plain_number(length):  # a compiler cannot know this of a value it has not seen
+            torch._check(length >= 0)
+            torch._check(length <= self.buffer.shape[0])
+        return length  # type: ignore[return-value]
+
+    def new_length(self) -> Tensor:
+        # Not a clone, which Inductor would drop, and then have to keep the length unwritten.
+        return self.length.clamp(min=0)
+
+    def written(self) -> Tensor:
+        if torch.jit.is_tracing():
+            return self.buffer[: self.new_length()]  # a number would be frozen
+        return self.buffer[: self.count()]
+
+    def locate(self, op: str, index: Index) -> Index:
+        """As `arguments.locate`. Where that would wait, a bad index becomes a negative tensor."""
+        if _is_at_hand(self.length) and (not isinstance(index, Tensor) or _is_at_hand(index)):
+            return arguments.locate(op, index, self.count())
+        if isinstance(index, Tensor):
+            arguments.check_index_tensor(op, "index", index)
+            slot = index.reshape(())
+        else:
+            asked = arguments.read_index(op, index)
+            slot = self.length + asked if asked < 0 else torch.full_like(self.length, asked)
+        return torch.where(slot < self.length, slot, -1)
+
+    def read(self, op: str, index: Index) -> Tensor:
+        if self.buffer.requires_grad:
+            _refuse_gradient(op, "buffer", self.buffer)
+        slot = arguments.index_tensor(op, index, self.buffer)
+        return arguments.call(op, array_read, self.buffer, slot)
+
+    def try_write(self, index: Index, value: Tensor) -> bool:
+        if direct.try_array_write(self.buffer, self.length, index, value):
+            return True
+        try:
+            return direct.array_record(self.buffer, self.length, index, value) is None
+        except (IndexError, RuntimeError):
+            return False  # `write` words the error
+
+    def try_append(self, value: Tensor) -> bool:
+        return self.try_write(self.length, value)
+
+    def write(self, op: str, index: Index, value: Tensor) -> None:
+        _refuse_gradient(op, "value", value)
+        slot = arguments.index_tensor(op, index, self.buffer)
+        arguments.call(op, array_record, self.buffer, self.length, slot, value)
+
+    def append(self, op: str, value: Tensor) -> None:
+        _refuse_gradient(op, "value", value)
+        state = self.buffer, self.length
+        arguments.call(op, array_record, *state, self.length, value, if_no_slot="the array is full")
+
+    def extend(self, op: str, values: Values) -> None:
+        self._check_values(op, values)
+        _refuse_gradient(op, "values", values)
+        if not isinstance(values, Tensor):
+            if not values:
+                return
+            values = arguments.call(op, stack, values)
+        arguments.call(op, array_splice, self.buffer, self.length, self.length, values)
+
+    def fill(self, op: str, tensor: Tensor) -> None:
+        """`extend` for a new array, whose length is known."""
+        _refuse_gradient(op, "tensor", tensor)
+        arguments.call(op, copy_into, self.buffer[: tensor.shape[0]], tensor)
+        self.length.fill_(tensor.shape[0])
+
+    def truncate(self, op: str, n: Index) -> None:
+        if isinstance(n, Tensor) and not _is_at_hand(n):
+            arguments.check_index_tensor(op, "n", n)
+        else:
+            n = arguments.read_count(op, n, "n")
+        self._keep(op, arguments.index_tensor(op, n, self.buffer))
+
+    def pop(self, op: str) -> Tensor:
+        _refuse_gradient(op, "buffer", self.buffer)
+        last = self.length - 1
+        value = arguments.call(op, array_read, self.buffer, last, if_no_slot="the array is empty")
+        self._keep(op, last)
+        return value
+
+    def map(self, convert: Callable[[Tensor], Tensor]) -> "FixedStore":
+        buffer = convert(self.buffer)
+        if buffer is self.buffer:
+            return self
+        return FixedStore(buffer, self.length.to(buffer.device, copy=True))
+
+    def _keep(self, op: str, count: Tensor) -> None:
+        nothing = self.buffer.new_empty((0, *self.shape))
+        arguments.call(op, array_splice, self.buffer, self.length, count, nothing)
+
+
+def _is_at_hand(tensor: Tensor) -> bool:
+    """Whether reading it neither waits for a device nor freezes a value in a trace."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
+        return False
+    return tensor.is_cpu and torch.func.debug_unwrap(tensor) is tensor  # so it is no batch of vmap
+
+
+def _refuse_gradient(op: str, name: str, values: Values) -> None:
+    if arguments.carries_gradient(values):
+        raise RuntimeError(
+            f"{op}: {name} requires grad or has a tangent, but an array with a capacity is not "
+            "differentiable; make the array without a capacity to get gradients, or else detach "
+            f"{name} or use torch.no_grad()"
+        )

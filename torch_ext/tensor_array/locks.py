@@ -1,0 +1,31 @@
+"""The locks that make each call on a `TensorArray` atomic among threads.
+
+A store gets its lock from a table at its first eager call, because Dynamo cannot make a lock, and
+because stores that stand for the same array must get the same one.
+"""
+
+import os
+from threading import RLock
+
+from torch_ext.tensor_array.fixed import FixedStore
+from torch_ext.tensor_array.stores import Store
+
+# Two arrays that hash to one lock take turns needlessly. A prime spreads aligned addresses.
+_LOCKS = [RLock() for _ in range(509)]
+
+
+def assign_lock(store: Store) -> RLock:
+    # A growing array changes its store as gradients come and go, and keeps its origin.
+    shared = store.length if isinstance(store, FixedStore) else store.origin
+    store.lock = lock = _LOCKS[id(shared) % len(_LOCKS)]
+    return lock
+
+
+def _release_all() -> None:
+    """The threads that held locks in the parent do not exist in a forked child."""
+    for lock in _LOCKS:
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_all)
