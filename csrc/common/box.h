@@ -1,4 +1,5 @@
-// The loops of a strided copy, reordered and merged on the host for a CPU or CUDA kernel.
+// The nested loops of a strided copy. The host sorts and merges them, so that a CPU or CUDA kernel
+// runs as few loops as possible around as long a contiguous run of bytes as possible.
 #pragma once
 
 #include <algorithm>
@@ -7,13 +8,14 @@
 
 namespace ext {
 
-// A rectangular piece of a copy: nested loops, outermost first, around a run of adjacent bytes.
+// A rectangular piece of a copy: nested loops, outermost first, around a run of `run` bytes that
+// are contiguous in both the source and the destination.
 struct Box {
   int rank = 0;
   Axis axes[kMaxRank];
   int64_t run;
 
-  // Inserts an axis, keeping the axes sorted by falling destination stride.
+  // Inserts an axis, keeping the axes sorted from the largest destination stride to the smallest.
   void add(Axis axis) {
     if (axis.size == 1) return;
     int at = rank++;
@@ -21,7 +23,8 @@ struct Box {
     axes[at] = axis;
   }
 
-  // Joins axes that are adjacent on both sides, and grows the run as far as it goes.
+  // Coalesces neighbouring axes where both the source and the destination allow it. If the
+  // innermost axis is then contiguous in both, it becomes part of the run.
   void merge() {
     int kept = 0;
     for (int d = 0; d < rank; ++d) {
@@ -45,7 +48,7 @@ struct Box {
     return axis;
   }
 
-  // With no axis left, returns a loop of one step.
+  // Removes the innermost axis and returns it. If there is none, returns an axis of size 1.
   Axis take_innermost() { return rank > 0 ? axes[--rank] : Axis{1, 0, 0}; }
 
   // Calls visit(dst, src) at each step of the loops.

@@ -1,4 +1,5 @@
-// Division by a value that is fixed for a whole kernel.
+// Integer division by a value that is fixed for a whole kernel. The host precomputes a multiplier
+// and a shift, so that the kernel needs no division instruction.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace ext {
 
-// Divides by multiplying. Needs both operands under half the range of Index.
+// The divisor and every dividend must be less than half the range of the unsigned type Index.
 template <class Index>
 struct Divisor {
   using Wide = std::conditional_t<sizeof(Index) == 4, uint64_t, __uint128_t>;

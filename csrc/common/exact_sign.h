@@ -1,4 +1,10 @@
-// The sign of a sum of products, without rounding and without an array, which a GPU would spill.
+// Computes the sign of a sum of products of doubles, with no rounding error. The usual method keeps
+// an array of partial sums, which a GPU would spill from its registers.
+//
+// Here each product is split by an fma into two doubles whose sum is exact, and these terms are
+// read as numbers in base 2^40. One pass over the products adds up one digit of every term,
+// starting from the most significant. The passes stop once the remaining digits cannot change the
+// sign.
 #pragma once
 
 #include <cmath>
@@ -7,13 +13,14 @@
 
 namespace ext {
 
-// Adds up the products one 40-bit digit at a time, from the most significant, until the digits
-// still to come cannot change the sign. `total_` is the sum so far, in units of the current digit.
+// The state of such a sum. `scale_` moves the current digit to the units place, and `total_` is the
+// sum so far, in units of that digit.
 class SumDigit {
  public:
   static constexpr double kBase = 0x1p40;
 
-  // The sum must have fewer products than this. The later digits then add less than twice this.
+  // The sum must have fewer products than this. Each product is two terms, and the remaining digits
+  // of a term add less than 1, so together they change `total_` by less than twice this number.
   static constexpr double kMostProducts = 32;
 
   EXT_PORTABLE void add(double a, double b) {
@@ -21,8 +28,8 @@ class SumDigit {
     total_ += digit_of(high) + digit_of(std::fma(scaled, b, -high));
   }
 
-  // add_products(digit) calls digit.add(a, b) for each product. They must be below 2^80 and have
-  // no bit below 2^-560.
+  // add_products(digit) must call digit.add(a, b) for each product a * b. Every product must be
+  // less than 2^80 in magnitude, and a multiple of 2^-560.
   template <class AddProducts>
   EXT_PORTABLE static bool is_sum_positive(const AddProducts& add_products) {
     SumDigit digit;

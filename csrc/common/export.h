@@ -1,6 +1,8 @@
-// Marks a function of libtorch_ext.so that the Python entries in _C.so call. All else is hidden.
+// EXT_EXPORT marks a function of libtorch_ext.so that the Python bindings in _C.so call. All other
+// symbols are hidden.
 //
-// A hidden static in a header exists once in each library. So state belongs in a .cpp file.
+// A static variable defined in a header is hidden too, so each of the two libraries gets its own
+// copy. State that they share must therefore be defined in a .cpp file.
 #pragma once
 
 #define EXT_EXPORT __attribute__((visibility("default")))

@@ -1,12 +1,13 @@
-// Small helpers that host and device share, and the macro that marks such a function.
+// EXT_PORTABLE, which marks a function that both host and device code call, and a few such helpers.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
 
-// Forced inline: an out-of-line copy built for AVX-512 must never be linked into baseline code.
-// EXT_INLINED does the same for a lambda.
+// These functions are always inlined. Otherwise the linker could pick an out-of-line copy that was
+// compiled for AVX-512, and call it on a CPU without AVX-512. EXT_INLINED does the same for
+// lambdas.
 #define EXT_INLINED __attribute__((always_inline))
 #ifdef __CUDACC__
 #define EXT_PORTABLE __host__ __device__ __forceinline__
@@ -16,7 +17,8 @@
 
 namespace ext {
 
-// A CPU tensor may start at any byte of a buffer; a GPU tensor is aligned to its dtype.
+// Uses memcpy on the host, because a CPU tensor's data may be misaligned. A GPU tensor's data is
+// always aligned to its dtype.
 template <class T>
 EXT_PORTABLE T load_element(const char* address) {
 #ifdef __CUDA_ARCH__
@@ -28,7 +30,7 @@ EXT_PORTABLE T load_element(const char* address) {
 #endif
 }
 
-// std::min, for device code too, and always inlined.
+// Like std::min, but callable from device code, and always inlined.
 template <class A, class B>
 EXT_PORTABLE constexpr std::common_type_t<A, B> lesser(A a, B b) {
   return a < b ? a : b;

@@ -1,4 +1,5 @@
-// The value of one element of a range, and its cast to each output type.
+// Computes one element of a range, start + index * step, in int64 or double, and casts it to the
+// output dtype. The CPU and CUDA kernels share this code, so that their results have the same bits.
 #pragma once
 
 #include <cfloat>
@@ -20,8 +21,9 @@ EXT_PORTABLE To bits_as(From value) {
   return result;
 }
 
-// The 16-bit floats as bit patterns. Elements are never NaN, so rounding needs no branch and
-// vectorises. Both round to nearest, ties to even.
+// float16 and bfloat16, held as bit patterns. The two conversions below round to nearest, ties to
+// even. An element of a range is never NaN, so they need no branch, and the compiler vectorises
+// them.
 enum class HalfBits : uint16_t {};
 enum class BFloat16Bits : uint16_t {};
 
@@ -30,14 +32,15 @@ EXT_PORTABLE BFloat16Bits round_to_bfloat16(float value) {
   return static_cast<BFloat16Bits>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
-// Needs a value that rounds to a finite half.
+// `value` must not overflow float16.
 EXT_PORTABLE HalfBits round_to_half(float value) {
   constexpr uint32_t kExponentShift = (127 - 15) << 23;
   constexpr uint32_t kSmallestNormal = kExponentShift + (1 << 23);
   const uint32_t bits = bits_as<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7FFFFFFF;
   const uint32_t normal = (magnitude - kExponentShift + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
-  // Floats near 0.5 are as far apart as subnormal halves, so the addition does the rounding.
+  // Floats just above 0.5 have the same spacing as float16 subnormals, so adding 0.5 does the
+  // rounding.
   const uint32_t subnormal =
       bits_as<uint32_t>(bits_as<float>(magnitude) + 0.5f) - bits_as<uint32_t>(0.5f);
   const uint32_t is_subnormal = -static_cast<uint32_t>(magnitude < kSmallestNormal);
@@ -45,7 +48,8 @@ EXT_PORTABLE HalfBits round_to_half(float value) {
   return static_cast<HalfBits>(((bits >> 16) & 0x8000) | rounded);
 }
 
-// Converts to the 16-bit floats by way of float, as the contract says.
+// A cast to float16 or bfloat16 goes through float32, and so rounds twice, as docs/operators.md
+// specifies.
 template <class Out, class In>
 EXT_PORTABLE Out cast_element(In value) {
   if constexpr (std::is_same_v<Out, HalfBits>) {
@@ -61,11 +65,12 @@ EXT_PORTABLE bool is_finite(double value) {
   return std::fabs(value) <= DBL_MAX;
 }
 
-// Whether cast_element gives a finite element near `value`.
+// Whether `value` can be cast to `type` without overflow.
 template <class Value>
 EXT_PORTABLE bool fits(Value value, RangeType type) {
   if (type == RangeType::kInt32) return INT32_MIN <= value && value < int64_t{1} << 31;
-  // Each limit is halfway from the type's largest value to the next power of two.
+  // The limits for float16 and bfloat16 are where rounding starts to give infinity: halfway between
+  // the type's largest value and the next power of two.
   if (type == RangeType::kHalf) return std::fabs(static_cast<float>(value)) < 65520.0f;
   if constexpr (std::is_floating_point_v<Value>) {
     if (type == RangeType::kInt64) return -0x1p63 <= value && value < 0x1p63;
@@ -76,7 +81,7 @@ EXT_PORTABLE bool fits(Value value, RangeType type) {
   }
 }
 
-// Unsigned, since `index * step` may overflow even though the element fits.
+// Uses unsigned arithmetic, because `index * step` may overflow int64 even though the element fits.
 EXT_PORTABLE int64_t integer_element(int64_t start, int64_t step, int64_t index) {
   return static_cast<int64_t>(start + static_cast<uint64_t>(index) * static_cast<uint64_t>(step));
 }

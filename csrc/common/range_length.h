@@ -1,4 +1,11 @@
-// How many elements a range has. Uses only int64 and double, so a device gets the same answer.
+// Computes the length of a range. It uses only int64 and double arithmetic, so that the CPU and the
+// GPU get the same answer.
+//
+// With floating-point bounds the length is ceil(q), where q = (end - start) / step. But the bounds
+// were rounded before the call: in float32, 0.3 / 0.1 is slightly more than 3, which would give
+// four elements. So a q that is within the bounds' rounding error of a positive integer counts as
+// that integer. docs/operators.md defines the tolerance. Plain double arithmetic decides most
+// cases, and those at the very edge of the tolerance are decided exactly, with exact_sign.h.
 #pragma once
 
 #include <cmath>
@@ -9,7 +16,7 @@
 
 namespace ext {
 
-// Past this, an index is no longer exact in float64. No machine holds so many elements.
+// A larger index would not be exact in float64. No machine has memory for so many elements.
 inline constexpr uint64_t kMaxRangeLength = uint64_t{1} << 53;
 
 // Python's len(range(start, end, step)), for a step other than 0.
@@ -21,13 +28,15 @@ EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t s
                   : (-distance - 1) / -static_cast<uint64_t>(step) + 1;
 }
 
-// A bound's exact value, `high + low`, and the spacing of its own type around that value.
+// A bound of a floating-point range. Its exact value is `high + low`, and `ulp` is the distance
+// between neighbouring values of its original dtype at that magnitude.
 struct RealBound {
   double high;  // the nearest double
   double low;   // nonzero only for an integer that a double cannot hold
   double ulp;   // 0 for a whole number, which is taken to be exact
 };
 
+// The TwoSum algorithm: `high` is a + b rounded, and `low` is the rounding error.
 EXT_PORTABLE RealBound exact_sum(double a, double b) {
   const double sum = a + b;
   const double b_kept = sum - a;
@@ -39,7 +48,7 @@ EXT_PORTABLE RealBound integer_bound(int64_t value) {
   return exact_sum(static_cast<double>(value - low_bits), static_cast<double>(low_bits));
 }
 
-// `digits` and `min_exponent` describe the bound's own type, as std::numeric_limits does.
+// `digits` and `min_exponent` are those of std::numeric_limits for the bound's original dtype.
 EXT_PORTABLE RealBound floating_bound(double value, int digits, int min_exponent) {
   if (value == std::floor(value)) return {value, 0, 0};
   const int exponent = std::ilogb(value) + 1;
@@ -50,8 +59,9 @@ EXT_PORTABLE bool is_less(const RealBound& a, const RealBound& b) {
   return a.high < b.high || (a.high == b.high && a.low < b.low);
 }
 
-// Multiplies by sign * 2^exponent. Beside a step near 1, a bound under kTiny can only break a tie,
-// so it is raised to kTiny, which keeps its sign where it would underflow to 0.
+// Multiplies a bound by sign * 2^exponent, which the caller chooses to bring the step into [1, 2).
+// A nonzero result smaller than kTiny can then only break a tie, so only its sign matters. It is
+// replaced by +-kTiny, because it might otherwise underflow to 0.
 EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent) {
   constexpr double kTiny = 0x1p-400;
   const double high = sign * std::ldexp(bound.high, exponent);
@@ -59,9 +69,10 @@ EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent)
   return {high, sign * std::ldexp(bound.low, exponent), std::ldexp(bound.ulp, exponent)};
 }
 
-// Whether (end - start) / step > integer + fraction, exactly. With `allows_ulps`, the bounds'
-// rounding errors are added to the right side. To avoid division, both sides are multiplied by
-// step * step.high; a step with an ulp has no `low`.
+// Whether (end - start) / step > integer + fraction, computed exactly. With `allows_ulps`, the
+// error that the bounds' rounding may cause in the quotient is added to the right side. To avoid
+// division, both sides are multiplied by step * step.high. This relies on `step.low` being 0
+// whenever `step.ulp` is not.
 EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
                                    const RealBound& step, double integer, double fraction,
                                    bool allows_ulps) {
@@ -89,13 +100,14 @@ EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
   });
 }
 
-// ceil((end - start) / step), except that a quotient within the bounds' own rounding error of a
-// positive whole number is that number. Needs finite bounds and a step other than 0. Any length
-// above kMaxRangeLength comes back as kMaxRangeLength + 1.
+// The length of a floating-point range, as the top of this file defines it. The bounds must be
+// finite, and the step must not be 0. Returns kMaxRangeLength + 1 for any length above
+// kMaxRangeLength.
 EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBound step) {
   if (!(step.high > 0 ? is_less(start, end) : is_less(end, start))) return 0;
 
-  // With the step in [1, 2), only an impossible length overflows.
+  // Scale the bounds so that the step is in [1, 2). The arithmetic below can then overflow only if
+  // the range is too long anyway.
   const double sign = step.high > 0 ? 1 : -1;
   const int exponent = -std::ilogb(step.high);
   start = scaled(start, sign, exponent);
@@ -110,8 +122,9 @@ EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBoun
     return std::fma(-integer, step.high, distance.high) + (distance.low - integer * step.low);
   };
 
-  // The tolerance is at most 1/4, so only the nearest whole number can be within it. Past 2^50
-  // the division's own error can pick the wrong one, which the remainder corrects.
+  // The tolerance is at most 1/4, so only the nearest integer can be within it. Above 2^50, the
+  // rounding error of the division can give the wrong integer, so the remainder is used to correct
+  // it.
   double nearest = std::round(quotient);
   if (nearest < 1) return 1;
   if (nearest > 0x1p50) nearest += std::round(excess_over(nearest) / step.high);

@@ -1,4 +1,5 @@
-// The bounds of one row of `ranges`, and whether they make a range. Shared by host and device.
+// Loads the start, end and step of one row of `ranges`, validates them, and computes the row's
+// length. The CPU and CUDA kernels share this code.
 #pragma once
 
 #include "common/range_element.h"
@@ -7,7 +8,8 @@
 
 namespace ext {
 
-// The length of an invalid or too long row. Sums of lengths saturate at it, and so never overflow.
+// Stands for the length of a row that is invalid or too long. Sums of lengths saturate at this
+// value, so they never overflow, and one bad row shows in the total.
 inline constexpr uint64_t kImpossibleLength = kMaxRangeLength + 1;
 
 EXT_PORTABLE uint64_t clamp_length(uint64_t length) {
@@ -18,7 +20,7 @@ EXT_PORTABLE const char* bound_address(const BoundColumn& column, int64_t row) {
   return column.data ? column.data + row * column.stride : column.constant;
 }
 
-// Needs a column of integers.
+// The column must have an integer type.
 EXT_PORTABLE int64_t load_integer(const BoundColumn& column, int64_t row) {
   const char* address = bound_address(column, row);
   return column.type == BoundType::kInt32 ? load_element<int32_t>(address)
@@ -31,7 +33,7 @@ EXT_PORTABLE double load_real(const BoundColumn& column, int64_t row) {
   return static_cast<double>(load_integer(column, row));
 }
 
-// False if the bound is not finite, or is a uint64 that does not fit int64.
+// Returns false if the bound is not finite, or is a uint64 that does not fit int64.
 EXT_PORTABLE bool load_bound(const BoundColumn& column, int64_t row, RealBound& bound) {
   if (column.type == BoundType::kFloat || column.type == BoundType::kDouble) {
     const double value = load_real(column, row);
@@ -55,7 +57,8 @@ EXT_PORTABLE RowLength faulty(RowFault fault) {
   return {kImpossibleLength, fault};
 }
 
-// Checks a row's length, and that its elements fit `type`. They are monotonic, so the ends suffice.
+// Checks a row's length, and that its elements fit `type`. A range is monotonic, so it is enough to
+// check the first and the last element.
 template <class Value>
 EXT_PORTABLE RowLength checked_length(uint64_t length, Value first, Value last, RangeType type) {
   if (length > kMaxRangeLength) return faulty(RowFault::kTooLong);

@@ -1,7 +1,12 @@
-// The key by which shard_route sorts an id: its owner in the high bits, and its offset in that
-// shard in the low `local_bits`. An id with no owner belongs to a shard after the last.
+// The key by which shard_route sorts an id. The high bits hold the id's owner, which is the shard
+// that contains it, and the low `local_bits` bits hold its offset in that shard. An id with no
+// owner gets the shard number `nshards`, and so sorts last.
 //
-// The sort reads only keys, so ids that another thread changes cannot send it out of bounds.
+// For example, shards of 3 ids need 2 local bits, which leaves a gap of one unused key per shard.
+// Id 7 is at offset 1 of shard 2, so its key is 2 << 2 | 1 = 9, which is also id + owner * gap.
+//
+// The sort reads only keys, never the ids again. So it stays in bounds even if another thread
+// changes the ids meanwhile.
 #pragma once
 
 #include <bit>
@@ -12,7 +17,8 @@
 
 namespace ext {
 
-// 2^local_bits is 1, or at most twice index_num / nshards, so every key fits 64 bits.
+// Turns ids into keys. Every key fits 64 bits, because 2^local_bits is either 1 or at most 2 *
+// index_num / nshards. For long and short shards, see ShardSizes.
 struct KeyRule {
   Divisor<uint64_t> by_size, by_long_size;
   uint64_t long_shards, owned, nshards;
@@ -28,12 +34,13 @@ struct KeyRule {
         local_bits(std::bit_width(by_long_size.value - 1)),
         gap((uint64_t{1} << local_bits) - by_size.value) {}
 
-  // Takes any id. Without kMayBeUneven, `long_shards` must be 0.
+  // Accepts any id, even one out of range. If kMayBeUneven is false, `long_shards` must be 0.
   template <bool kMayBeUneven = true>
   EXT_PORTABLE uint64_t key(uint64_t id) const {
     uint64_t key = id + by_long_size.quotient(id) * gap;
     if constexpr (kMayBeUneven) {
-      // A long shard leaves one key fewer unused. After them, their extra ids do not count.
+      // A long shard's gap is smaller by one. For an id after the long shards, subtracting their
+      // extra ids gives the id that it would have if all shards were short.
       const uint64_t if_long = by_long_size.quotient(id), rest = id - long_shards;
       key = if_long < long_shards ? key - if_long : rest + by_size.quotient(rest) * gap;
     }

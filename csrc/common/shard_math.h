@@ -1,4 +1,4 @@
-// Which ids a shard owns, and the mapping of one id.
+// How the ids [0, index_num) are split among shards, and how an id maps to its offset in a shard.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +9,18 @@ namespace ext {
 
 enum class Split { kCeil, kFloor, kBalanced };
 
-// Every split in one form: the first `long_shards` shards have `size + 1` ids and the others
-// `size`, until the `owned` ids run out.
+// Describes any Split. The first `long_shards` shards have `size + 1` ids each and the others have
+// `size`, except that ids from `owned` on belong to no shard. For 10 ids and 4 shards:
+//
+//     kCeil      {3, 0, 10}   shards of 3, 3, 3, 1
+//     kFloor     {2, 0, 8}    shards of 2, 2, 2, 2
+//     kBalanced  {2, 2, 10}   shards of 3, 3, 2, 2
 struct ShardSizes {
   int64_t size, long_shards, owned;
 };
 
-// Needs both counts positive, and for kFloor no more shards than ids. `size` is then positive.
+// Both counts must be positive, and kFloor needs nshards <= index_num. The resulting `size` is then
+// positive.
 inline ShardSizes shard_sizes(int64_t index_num, int64_t nshards, Split split) {
   const int64_t size = index_num / nshards, left_over = index_num % nshards;
   if (split == Split::kFloor) return {size, 0, index_num - left_over};
@@ -23,14 +28,15 @@ inline ShardSizes shard_sizes(int64_t index_num, int64_t nshards, Split split) {
   return {size + (left_over > 0), 0, index_num};
 }
 
-// Needs shard <= nshards. Shard s ends where shard s + 1 starts.
+// The first id of `shard`, which may be as large as nshards: shard s ends where shard s + 1 starts.
 inline uint64_t shard_start(const ShardSizes& sizes, uint64_t shard) {
-  // Less than index_num + nshards, which fits 64 bits only unsigned.
+  // This is less than index_num + nshards, which may overflow int64 but fits uint64.
   const uint64_t start = shard * sizes.size + lesser<uint64_t, uint64_t>(shard, sizes.long_shards);
   return lesser<uint64_t, uint64_t>(start, sizes.owned);
 }
 
-// Unsigned, so that one comparison tests both ends of the shard.
+// The offset of `id` in the shard [start, start + size), or `fill` if it is outside. Unsigned
+// arithmetic lets one comparison test both ends.
 template <class Unsigned>
 EXT_PORTABLE Unsigned local_id(Unsigned id, Unsigned start, Unsigned size, Unsigned fill) {
   const Unsigned local = id - start;

@@ -1,5 +1,12 @@
-// cat of unequal parts. A batch of parts is one segment copy, whose map travels in the kernel's
-// arguments. Parts that are large, or fit no batch, are each copied as a stack of one.
+// cat of inputs (parts) of unequal lengths.
+//
+// Many parts are copied in one launch, as a segment copy (see plans/segments.h) whose grid is the
+// output. The parts' ends, addresses and strides are passed as kernel arguments, in batches of as
+// many as fit. Each thread finds its part by a binary search of the ends: with lengths 2, 1 and 3
+// the ends are 2, 3 and 6, so place 4 is element 1 of part 2.
+//
+// If the parts are large, or a batch cannot describe the layout, each part gets its own launch
+// instead, as a stack of one tensor.
 #include "cuda/copy/segments.cuh"
 #include "cuda/copy/slices.cuh"
 #include "plans/cat.h"
@@ -7,18 +14,22 @@
 namespace ext::cuda {
 namespace {
 
-// Parts of this size repay a launch each, with the best kernel for each, unless their runs in the
-// whole are so short that neighbours would write the same sectors.
+// Parts that average at least kOwnLaunchPartBytes get one launch each, so that each can use the
+// kernel that suits its layout. They are still batched if their contiguous runs in the output
+// average less than kOwnLaunchRunBytes, because separate launches would then write to the same
+// 32-byte sectors.
 constexpr int64_t kOwnLaunchPartBytes = 1 << 20, kOwnLaunchRunBytes = 512;
 
-// The map of a batch. A row is an index of the dims outside `dim`, and a place one of the rest.
+// The segment map of a batch of parts. A row of the grid is a flat index over the dims before
+// `dim`, and a place is a flat index over `dim` and the dims after it.
 struct PartBatch {
-  // Together these keep the arguments within the 4 KiB that launch fastest.
+  // These limits keep the kernel's arguments within 4 KiB. A larger launch is expected to cost
+  // more.
   static constexpr int kRank = 6, kWords = 420;
 
   int rank, dim, count;
   Divisor<uint64_t> sizes[kRank];
-  int64_t words[kWords];  // each part's last place + 1; then each one's address and strides
+  int64_t words[kWords];  // the end of each part, in places; then each part's address and strides
 
   __device__ __forceinline__ Segment segment_at(int64_t row, int64_t place, int64_t& hint) const {
     const int part = find_stretch([this](int64_t i) { return words[i]; }, count, place, hint);
@@ -35,7 +46,7 @@ struct PartBatch {
   }
 };
 
-// Whether the whole's rows are evenly spaced, and so are the places within a row.
+// Whether one stride steps from row to row of the output, and one from place to place within a row.
 bool is_a_grid(const CatPlan& plan) {
   for (int d = 1; d < plan.shape.rank; ++d) {
     const int64_t* strides = plan.whole_strides;
@@ -55,7 +66,8 @@ char* start_in_whole(const CatPlan& plan, int64_t part) {
   return plan.whole + plan.start_of(part) * plan.whole_strides[plan.dim];
 }
 
-// How many elements along the last dim can move as one, in the parts [first, end).
+// How many neighbouring elements of the last dim one aligned access can move, in all of the parts
+// [first, end).
 int64_t count_elements_in_unit(const CatPlan& plan, int64_t first, int64_t end) {
   const int last = plan.shape.rank - 1;
   bool has_runs = true;

@@ -1,4 +1,5 @@
-// Device assertions whose message includes the offending value.
+// Device-side asserts whose message includes the offending value. assert() takes only a fixed text,
+// so the first thread to fail formats the message into a global buffer, and calls __assert_fail.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -25,8 +26,9 @@ __device__ inline char* append_number(char* text, int64_t number) {
   return text;
 }
 
-// Asserts with `pattern`, in which $0, $1 and $2 stand for the numbers. Only the first thread to
-// fail reports; the others return, and must then skip their access.
+// Asserts with the message `pattern`, in which $0, $1 and $2 stand for the three numbers. Only the
+// first thread to fail asserts. In the other threads the call returns, so the caller must still
+// skip the invalid access.
 __device__ __noinline__ void fail(const char* pattern, int64_t first, int64_t second,
                                   int64_t third) {
   if (atomicExch(&has_failed, 1u) != 0) return;
@@ -42,7 +44,7 @@ __device__ __noinline__ void fail(const char* pattern, int64_t first, int64_t se
   *text = 0;
   __threadfence_system();
   __assert_fail(failure_text, "torch_ext", 0, "kernel");
-  has_failed = 0;  // reached only where an assertion returns, as on the host in tests
+  has_failed = 0;  // reached only in tests on the host, where __assert_fail returns
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ namespace ext::cuda {
 
 inline constexpr int kThreads = 256;
 
-// Items of work for each thread, whose loads are in flight together. More hide latency better;
-// fewer leave more threads resident.
+// How many work items each thread handles. Their loads are in flight together, so more items hide
+// more latency, but they need more registers, which leaves fewer threads resident.
 inline constexpr int kItems = 4;
 
 inline constexpr int kBlockItems = kThreads * kItems;
@@ -28,7 +28,7 @@ inline const char* advice_for(cudaError_t error) {
   return "";
 }
 
-// Arguments travel by value, so a captured graph holds no pointer into host memory.
+// Arguments are passed by value, so a captured CUDA graph holds no pointer into host memory.
 template <class... Params, class... Args>
 void launch(Queue queue, void (*kernel)(Params...), int64_t blocks, const Args&... args) {
   cudaLaunchConfig_t config = {};

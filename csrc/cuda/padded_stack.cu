@@ -1,14 +1,21 @@
-// stack_padded: a direct copy over the result, in which each thread finds its unit in its part.
-// The parts' addresses, sizes and strides travel in the kernel's arguments, a batch at a time.
+// stack_padded, as a direct copy (see copy/direct_copy.cuh) over the output. Each thread splits its
+// offset into the number of an input (a part) and coordinates within that part's slice. If the
+// coordinates lie inside the part, the thread copies from there. Otherwise it writes the fill, so
+// the output is written only once.
+//
+// The parts' addresses, sizes and strides are passed as kernel arguments, with one launch for each
+// batch of as many parts as fit.
 #include "cuda/copy/segments.cuh"
 #include "plans/padded_stack.h"
 
 namespace ext::cuda {
 namespace {
 
-// The Ends of a batch of parts, and the segment map of its mask.
+// A batch of parts. It is both the Ends of the copy (see copy_units) and the segment map of the
+// mask.
 struct PaddedParts {
-  // A launch takes longer with more bytes of arguments. These hold 341 parts of one dim.
+  // A larger table needs fewer launches, but each launch has more bytes of arguments to pass. This
+  // size holds 341 one-dimensional parts.
   static constexpr int kWords = 1024;
 
   Fill fill;
@@ -28,7 +35,8 @@ struct PaddedParts {
     std::copy(plan.part(first).words, plan.part(first + count).words, words);
   }
 
-  // The address of an element of a slice within its part, or null if it is padding.
+  // The source address for flat index `element` of slice `index`, or null if that element is
+  // padding.
   __device__ __forceinline__ char* locate(int index, uint64_t element) const {
     const int first = index * PaddedPart::count_words(rank);
     int64_t address = words[first];
@@ -44,7 +52,7 @@ struct PaddedParts {
     return reinterpret_cast<char*>(address);
   }
 
-  // `place.src` is the offset within the slice.
+  // `place.src` is the byte offset within the output's slice.
   __device__ __forceinline__ Addresses resolve(const Place<uint64_t>& place) const {
     return {whole + place.dst, locate(static_cast<int>(place.selected), place.src >> width_shift)};
   }
@@ -54,7 +62,8 @@ struct PaddedParts {
   }
 };
 
-// A unit is wider than an element only if none can cross the end of a row, or of a row's data.
+// The bytes that a thread moves in one access. This exceeds one element only if no access can then
+// cross the end of the last dim, or the boundary between data and padding.
 int widest_unit(const PaddedStackPlan& plan, int64_t first, int64_t count) {
   const int last = plan.shape.rank - 1;
   uint64_t bits = address_bits(plan.whole) | plan.shape.sizes[last] * plan.width;
@@ -68,7 +77,7 @@ int widest_unit(const PaddedStackPlan& plan, int64_t first, int64_t count) {
   return widest_access(bits);
 }
 
-// Calls visit(first part, count).
+// Calls visit(first, count) for each batch, which is the parts [first, first + count).
 template <class Visit>
 void for_each_batch(const PaddedStackPlan& plan, const Visit& visit) {
   const int64_t most = PaddedParts::kWords / PaddedPart::count_words(plan.shape.rank);

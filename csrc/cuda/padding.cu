@@ -1,5 +1,13 @@
-// to_padded, to_packed and row_ids. The copies are segment copies, which are safe with any offsets.
-// Kernels of their own check the offsets and sum the lengths, with a block for each chunk of rows.
+// to_padded, to_packed and row_ids.
+//
+// The copies are segment copies (see plans/segments.h), which stay in bounds whatever the offsets
+// hold. Separate kernels prepare the offsets, with one block for each chunk of rows:
+//
+//   measure_offsets   validates given offsets, and finds the length of each chunk's longest row
+//   total_chunks      validates given lengths, and sums them within each chunk
+//   scan_lengths      turns the lengths into offsets, starting from the earlier chunks' totals
+//
+// row_ids finds the row of each output element by a binary search of the offsets.
 #include "cuda/copy/segments.cuh"
 #include "cuda/fail.cuh"
 #include "cuda/scan.cuh"
@@ -10,7 +18,7 @@ namespace {
 
 static_assert(kScannedAtOnce == kBlockItems, "one block scans the totals of all chunks");
 
-// The rows of this block.
+// The rows [begin, end) that this block handles.
 struct Chunk {
   int64_t begin, end;
 
@@ -18,7 +26,8 @@ struct Chunk {
       : begin(int64_t{blockIdx.x} << shift), end(lesser(begin + (int64_t{1} << shift), rows)) {}
 };
 
-// Combines a value from each thread. Only thread 0 gets the result.
+// Reduces one value from each thread of the block. The result is kBadRows if any value is, and is
+// valid only in thread 0.
 template <class Combine>
 __device__ __forceinline__ int64_t reduce_block(int64_t own, const Combine& combine) {
   __shared__ int64_t values[kThreads];
@@ -61,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
                     bool is_for_ids) {
   const Chunk chunk(check.rows.count, shift);
   int64_t longest = 0, bad_index = -1;
-  // A chunk checks the end of each of its rows, and the first chunk the first offset too.
+  // Each block checks the end offset of each of its rows. The first block also checks offsets[0].
   for (int64_t i = chunk.begin + (blockIdx.x > 0) + threadIdx.x; i <= chunk.end; i += kThreads) {
     const int64_t before = check.before(i), offset = check.rows.offsets[i];
     if (check.fault(before, offset) != OffsetFault::kNone) {
@@ -110,7 +119,8 @@ __device__ __forceinline__ void store_integer(char* vector, bool is_int32, int64
   }
 }
 
-// Each block adds up the chunks before its own, and then scans its rows.
+// Each block adds up the totals of the earlier chunks, and then scans its own rows. The last block
+// also writes the final offset, and checks it.
 __global__ void __launch_bounds__(kThreads)
     scan_lengths(const __grid_constant__ LengthsPlan plan, int shift, const int64_t* totals) {
   const Chunk chunk(plan.rows, shift);

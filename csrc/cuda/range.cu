@@ -1,4 +1,9 @@
-// Fills a range, and packs its bounds so that one transfer brings them to the host.
+// range. Each element is computed from its index alone, as start + index * step, so threads need
+// not communicate. A thread computes 16 bytes of neighbouring elements at a time, and stores them
+// as one vector. A partial vector at the end is stored element by element.
+//
+// The host needs the bounds to size the output. copy_bounds gathers those that are on the GPU into
+// one buffer, so that they take a single transfer.
 #include "common/range_element.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/launch.cuh"
@@ -18,7 +23,8 @@ __global__ void __launch_bounds__(kThreads) fill_range(const __grid_constant__ R
       if constexpr (kIntegral) {
         return cast_element<Out>(integer_element(plan.integer_start, plan.integer_step, first + i));
       } else {
-        // Converts `first` once for the vector: int64 to double is far slower than an addition.
+        // Converts `first`, not `first + i`, so that a vector needs only one conversion from int64
+        // to double, which is expected to cost more than an addition.
         const double index = static_cast<double>(first) + i;
         return cast_element<Out>(real_element(plan.real_start, plan.real_step, index));
       }

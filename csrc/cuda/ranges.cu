@@ -1,5 +1,14 @@
-// ranges, in two launches and with no atomics. The first scans the rows' lengths within chunks.
-// Each block of the second scans the few chunk totals for itself, and fills a span of the output.
+// ranges, a batched arange, in two launches and with no atomics. The rows are split into at most
+// 1,024 chunks.
+//
+//   scan_chunks   One block per chunk computes the rows' lengths. It stores each row's offset
+//                 within the chunk, and the chunk's total.
+//   fill_rows     Each block scans the chunks' totals for itself, which saves a third launch, and
+//                 then fills an equal span of the output.
+//
+// A thread of fill_rows finds the row of each element by searching the offsets. With lengths 2, 0
+// and 3 the offsets are 0, 2, 2 and 5, so output element 3 is element 1 of row 2. The fill is split
+// by elements and not by rows, so one long row is spread over as many threads as many short ones.
 #include "common/range_rows.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/fail.cuh"
@@ -10,11 +19,12 @@
 namespace ext::cuda {
 namespace {
 
-// Each block of the fill repeats a scan and a search, so fewer blocks do less work. This many still
-// keep a GPU busy to the end.
+// Every block of fill_rows repeats the scan of the totals and a first search, so fewer blocks do
+// less redundant work. This limit is meant to leave enough blocks to keep a GPU busy to the end.
 constexpr int64_t kMostFillBlocks = 2048;
 
-// The scratch: a total for each chunk of rows, then each row's offset within its chunk.
+// The layout of the scratch buffer: each chunk's total length, then each row's offset within its
+// chunk.
 struct Chunks {
   int shift, count;
   uint64_t* totals;
@@ -74,8 +84,9 @@ __global__ void __launch_bounds__(kThreads)
   if (asserts && fault != RowFault::kNone) fail(describe(fault), bad_row, kMaxRangeLength, 0);
 }
 
-// Finds the row that holds an element. A thread's elements only increase, so each search gallops
-// forward from the row found last.
+// Finds the row that holds an output element. A thread visits its elements in increasing order, so
+// each search is an exponential search forward from the previous row. After seek(), `row` holds the
+// output elements [begin, end).
 class RowFinder {
  public:
   __device__ __forceinline__ RowFinder(const Chunks& chunks, const uint64_t* chunk_offsets,
@@ -89,7 +100,7 @@ class RowFinder {
     return chunk_offsets_[chunk] + (opens_chunk ? 0 : chunks_.inner_offsets[row]);
   }
 
-  // Needs an element below the total, and not before `end`.
+  // `element` must be less than the total length, and at least `end`.
   __device__ __forceinline__ void seek(int64_t element) {
     int64_t stride = 1;
     if (row < 0) {
@@ -123,7 +134,7 @@ class RowFinder {
   int64_t rows_, total_;
 };
 
-// What a thread of the fill stores at a time.
+// The elements that a thread of fill_rows stores in one access.
 template <class Out>
 using StoredVector = Vector<Out, sizeof(Out) == 8 ? 2 : 4>;
 

@@ -1,9 +1,18 @@
-// A stable radix sort of ids by owner, with no atomics. Up to 1,023 shards take one pass, which is
-// a counting sort, and each 10 more bits of their number another. A pass is three launches:
+// shard_route, as a stable radix sort of the ids by their owner, with no atomics.
+// common/route_keys.h describes the keys.
 //
-//   rank_tiles     sorts each tile by the pass's digit, and counts each bucket's ids in it
-//   scan_buckets   sums each bucket's counts, tile by tile
-//   move_tiles     moves an id past the lower buckets, and past its own in the earlier tiles
+// Each pass sorts by one digit of the owner, of up to 10 bits, starting with the least significant.
+// So up to 1,023 shards take a single pass, which is a counting sort. A bucket is the ids that have
+// the same digit, and a tile is the 1,024 consecutive ids that one block handles. A pass is three
+// launches:
+//
+//   rank_tiles     ranks each id among those of its bucket in its tile, and counts each bucket's
+//                  ids in the tile
+//   scan_buckets   computes, for each bucket, the prefix sums of those counts over the tiles
+//   move_tiles     moves each id to: the number of ids in lower buckets + the number in its own
+//                  bucket in earlier tiles + its rank
+//
+// With tiles of three ids and the digits 1 0 1 | 0 1 0, the fifth id goes to index 3 + 2 + 0 = 5.
 #include "common/route_keys.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/copy/walk.cuh"
@@ -15,28 +24,30 @@ namespace {
 
 static_assert(1 << kTileBits == kBlockItems);
 
-// A word about one id of a tile has its index in the tile in these bits.
+// The low bits of a word in `Pass::ranked` or in sort_tile hold the id's index within its tile.
 constexpr uint32_t kIndexMask = kBlockItems - 1;
 
-// Ids in the order of the passes so far.
+// The ids, as the passes so far have ordered them.
 struct Sequence {
   uint64_t* keys;
-  int64_t* positions;  // in the input; null for the input's own order
+  int64_t* positions;  // each id's position in the input; null before the first pass
 };
 
 struct Pass {
   int64_t count, tiles;
   int shift, digit_bits, buckets;
   uint64_t* totals;  // of each bucket
-  uint64_t* table;   // [bucket][tile]: a count, and after the scan the sum of those before it
-  uint32_t* ranked;  // each tile's ids, sorted: rank in the bucket << kTileBits | index
+  uint64_t* table;   // [bucket][tile]: a count of ids; after scan_buckets, its prefix sum
+  uint32_t* ranked;  // each tile's ids in sorted order, as rank << kTileBits | index in tile
 
   __device__ __forceinline__ uint32_t digit(uint64_t key) const {
     return static_cast<uint32_t>(key >> shift) & ((1u << digit_bits) - 1);
   }
 };
 
-// The first pass makes the keys. This and StoredKeys give those of `first + k * kThreads`.
+// The source of keys for the first pass: it validates the ids, computes their keys and stores them.
+// Later passes use StoredKeys. In both, read() sets `result[k]` to the key at
+// `first + k * kThreads`.
 template <class Index, int kRank>
 struct NewKeys {
   Walk<Index, kRank> walk;
@@ -81,7 +92,7 @@ struct StoredKeys {
   }
 };
 
-// Needs `values` partitioned by that comparison.
+// How many of `values` are less than `bound`, by binary search. All such values must come first.
 template <class Value, class Index>
 __device__ __forceinline__ Index count_below(const Value* values, Index count, Value bound) {
   Index low = 0;
@@ -92,8 +103,9 @@ __device__ __forceinline__ Index count_below(const Value* values, Index count, V
   return low;
 }
 
-// Sorts a tile's words stably by the `bits` above their index, two bits at a time: one scan keeps
-// the running counts of all four values, in 16 bits each. Every thread of the block must call it.
+// Stably sorts a tile's words by the `bits` bits above the index. This is itself a radix sort, of
+// two bits per step. A uint64 packs a 16-bit counter for each of the four values of those bits, so
+// one scan updates all four. Every thread of the block must call this function.
 __device__ __forceinline__ void sort_tile(uint32_t* words, int bits) {
   for (int shift = kTileBits; shift < kTileBits + bits; shift += 2) {
     uint32_t own[kItems];
@@ -104,7 +116,7 @@ __device__ __forceinline__ void sort_tile(uint32_t* words, int bits) {
       own[k] = words[threadIdx.x * kItems + k];
       before[k] = uint64_t{1} << field(own[k]);
     }
-    // The product adds each field to all the higher ones.
+    // The multiplication adds each counter to all higher ones, which gives where each value starts.
     const uint64_t starts = scan_block(before) * 0x0001'0001'0001'0000;
 #pragma unroll
     for (int k = 0; k < kItems; ++k) words[(starts + before[k]) >> field(own[k]) & 0xFFFF] = own[k];
@@ -116,7 +128,7 @@ template <class Keys>
 __global__ void __launch_bounds__(kThreads)
     rank_tiles(const __grid_constant__ Pass pass, const __grid_constant__ Keys source) {
   __shared__ uint32_t words[kBlockItems];  // digit << kTileBits | index
-  __shared__ int starts[kBlockItems + 1];  // of each bucket, among the sorted words
+  __shared__ int starts[kBlockItems + 1];  // where each bucket starts among the sorted words
   const int64_t first = int64_t{blockIdx.x} * kBlockItems;
   const int size = static_cast<int>(lesser(pass.count - first, kBlockItems));
   uint64_t keys[kItems] = {};
@@ -124,7 +136,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const int index = threadIdx.x + k * kThreads;
-    // What fills up the last tile stays at its end, in the last bucket.
+    // Pad a partial tile with words of the last bucket, which the stable sort leaves at the end.
     words[index] = (index < size ? pass.digit(keys[k]) : pass.buckets - 1) << kTileBits | index;
   }
   __syncthreads();
@@ -143,7 +155,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A block for each bucket. In a sort of one pass the buckets are the shards, and `counts` is set.
+// Runs one block per bucket. If the sort has a single pass, the buckets are the shards, so their
+// totals also go to `counts`, except the last, which is of the ids with no owner. Otherwise
+// `counts` is null.
 __global__ void __launch_bounds__(kThreads)
     scan_buckets(const __grid_constant__ Pass pass, int64_t* counts) {
   uint64_t* const row = pass.table + blockIdx.x * pass.tiles;
@@ -165,7 +179,7 @@ __global__ void __launch_bounds__(kThreads)
   if (counts && blockIdx.x + 1 < gridDim.x) counts[blockIdx.x] = total;
 }
 
-// What the last pass writes beside `order`. For the others, `local` is null.
+// The outputs that the last pass writes in addition to `order`. In earlier passes `local` is null.
 struct Results {
   char* local;
   int64_t width;
@@ -173,12 +187,13 @@ struct Results {
   KeyRule rule;
 };
 
-// Neighbouring threads take neighbours in the sorted tile, so their stores mostly coalesce.
-// `from.keys` may be `results.inverse` if `from` is in the input's order; `to.keys` may be null.
+// Neighbouring threads take neighbouring ids of the sorted tile, so their stores mostly coalesce.
+// In the first pass `from.keys` may alias `results.inverse`. `to.keys` is null if the sorted keys
+// are not needed.
 __global__ void __launch_bounds__(kThreads)
     move_tiles(const __grid_constant__ Pass pass, Sequence from, Sequence to,
                const __grid_constant__ Results results) {
-  __shared__ uint64_t starts[kBlockItems];  // of this tile's ids in each bucket
+  __shared__ uint64_t starts[kBlockItems];  // where this tile's first id of each bucket goes
   uint64_t sums[kItems];
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
@@ -213,7 +228,8 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A thread for each shard finds its ids among the sorted keys.
+// Computes `counts` after a sort of several passes, or of no ids. One thread per shard searches the
+// sorted keys for the shard's start and end.
 __global__ void __launch_bounds__(kThreads)
     count_shards(const uint64_t* keys, int64_t count, const __grid_constant__ KeyRule rule,
                  int64_t* counts) {
@@ -244,6 +260,7 @@ void route(const RoutePlan& plan, uint64_t* scratch, Queue queue) {
             layout.buckets, scratch,      table,           reinterpret_cast<uint32_t*>(ranked)};
   const bool is_one_pass = layout.passes == 1;
 
+  // The first pass keeps its keys in `inverse`, which is not written until the last pass.
   Sequence from{reinterpret_cast<uint64_t*>(plan.inverse), nullptr};
   for (int left = layout.passes - 1; left >= 0 && count > 0; --left) {
     if (from.positions) {
@@ -253,7 +270,8 @@ void route(const RoutePlan& plan, uint64_t* scratch, Queue queue) {
                 [&](const auto& walk) { rank_ids(plan, pass, walk, from.keys, queue); });
     }
     launch(queue, scan_buckets, pass.buckets, pass, is_one_pass ? plan.counts : nullptr);
-    // Two sequences take turns, so that the last pass fills `order`.
+    // The passes alternate between two buffers, in such an order that the last pass writes to
+    // `order`.
     const Sequence to =
         left % 2 == 0 ? Sequence{is_one_pass ? nullptr : spare, plan.order}
                       : Sequence{spare + count, reinterpret_cast<int64_t*>(spare + 2 * count)};

@@ -1,4 +1,5 @@
-// Prefix sums within a block.
+// Prefix sums within a block. Each thread adds up its own values, each warp scans those sums with
+// shuffles, and the warps exchange their totals through shared memory.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -7,8 +8,9 @@ namespace ext::cuda {
 
 inline constexpr int kWarp = 32;
 
-// An exclusive scan in place, where each thread holds kItems neighbouring lengths. Returns their
-// total. Every thread of the block must call it.
+// Replaces the block's values by their exclusive prefix sums, and returns their total. Thread t
+// holds the kItems values that start at t * kItems. Every thread of the block must call this
+// function.
 __device__ __forceinline__ uint64_t scan_block(uint64_t (&lengths)[kItems]) {
   __shared__ uint64_t warp_totals[kThreads / kWarp];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;

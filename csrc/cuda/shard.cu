@@ -1,4 +1,9 @@
-// Maps ids to a shard, and in the same pass validates them or marks the foreign ones.
+// shard_index and shard_range, which are elementwise: an id in [start, start + size) becomes id -
+// start, and any other becomes the fill. In the same pass, shard_index asserts that each id is
+// valid, and shard_range writes the mask `foreign` of the ids outside the shard.
+//
+// Contiguous ids are mapped 16 bytes at a time, and the first block maps the few that are left
+// over. Strided ids are located one by one, with a Walk.
 #include "common/shard_math.h"
 #include "cuda/copy/vector.cuh"
 #include "cuda/copy/walk.cuh"
@@ -36,7 +41,7 @@ struct Sharding {
   }
 };
 
-// The output is aligned; the input need not be.
+// The output is aligned to 16 bytes, but the input may not be.
 template <class Id>
 __global__ void __launch_bounds__(kThreads)
     shard_contiguous(const __grid_constant__ Sharding<Id> sharding, int64_t count) {

@@ -1,3 +1,4 @@
+// stack copies each input into its slice of the output. copy/slices.cu has the algorithm.
 #include "cuda/copy/slices.cuh"
 #include "plans/stack.h"
 

@@ -1,3 +1,4 @@
+// unbind_copy copies each slice of the input into an output. copy/slices.cu has the algorithm.
 #include "cuda/copy/slices.cuh"
 #include "plans/unbind.h"
 

@@ -1,4 +1,6 @@
-// Sends a little host data to the device as kernel arguments.
+// Copies a small amount of host data, such as an index, to the device. The bytes are passed by
+// value as a kernel's argument, and each thread stores one of them. Unlike cudaMemcpyAsync, this
+// leaves no host address in a captured CUDA graph.
 #include <cstring>
 
 #include "cuda/launch.cuh"
@@ -6,8 +8,8 @@
 namespace ext::cuda {
 namespace {
 
-// The bytes of one launch: enough for 500 indices, and within the 4 KiB of arguments that launch
-// fastest.
+// The bytes that one launch carries: enough for 500 int64 indices, while keeping the kernel's
+// arguments within 4 KiB. A larger launch is expected to cost more.
 struct Parcel {
   static constexpr int kBytes = 4000;
   char bytes[kBytes];
@@ -30,12 +32,14 @@ void upload(char* dst, const char* src, int64_t bytes, Queue queue) {
   }
 }
 
-// A pinned copy replaces several launches, which could fill the driver's queue and block the host.
-// Not during capture: a graph keeps only the pinned address, and a replay would read stale memory.
+// Data that needs several launches is better copied from pinned memory, because many launches could
+// fill the driver's queue and block the host. That is unsafe during graph capture: the graph would
+// keep only the pinned address, and a replay would read stale memory.
 bool prefers_pinned_copy(int64_t bytes, Queue queue) {
   if (bytes <= Parcel::kBytes) return false;
   cudaStreamCaptureStatus status;
-  // After an error, upload's launch fails too, and names the operator.
+  // If this query fails, the caller uses upload, whose launch then fails too and names the
+  // operator.
   return cudaStreamIsCapturing(static_cast<cudaStream_t>(queue.stream), &status) == cudaSuccess &&
          status == cudaStreamCaptureStatusNone;
 }

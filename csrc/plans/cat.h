@@ -1,4 +1,5 @@
-// The plan of cat, for parts of unequal lengths. Equal ones are a stack, and get a SlicePlan.
+// The plan and the kernels of cat, for inputs of unequal lengths. Inputs of equal length are copied
+// as a stack, with a SlicePlan.
 #pragma once
 
 #include "plans/copy.h"
@@ -6,8 +7,9 @@
 
 namespace ext {
 
-// The parts follow each other along one dim of the whole, which overlaps none of them. Dims are in
-// the order of the whole's memory. `dim` may have absorbed dims inside it, but none outside it.
+// The inputs (`parts`) follow each other along `dim` of the output (`whole`), which overlaps none
+// of them. Dims are sorted by the output's strides, outermost first. Inner dims may have been
+// coalesced into `dim`, but outer dims never are.
 struct CatPlan {
   Shape shape;  // of the whole
   int dim;
@@ -20,8 +22,8 @@ struct CatPlan {
   char* const* parts;
   const int64_t* ends;          // where each part ends along `dim`
   const int64_t* part_strides;  // `count` rows of `shape.rank`
-  // Only on the CPU: each part's type, which is the whole's `type` or promotes to it. Null if no
-  // part needs a cast.
+  // Used only on the CPU: the dtype of each part, which equals the whole's `type` or promotes to
+  // it. Null if no part needs a cast.
   const ElementType* part_types;
   ElementType type;
 

@@ -1,8 +1,8 @@
-// The plans of the copy engines, which several families share.
+// The plans of the generic copies, which several operators share.
 //
 // A plan is what a kernel is given in place of tensors: a plain struct of pointers, sizes and
-// strides. Strides are in bytes and never negative. A copy always has elements, unless it is
-// planned only to check an index on the GPU.
+// strides. Strides are in bytes and never negative. A planned copy always has at least one element,
+// unless its only purpose is to check an index on the GPU.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,8 @@
 
 namespace ext {
 
-// Plans drop dims of size 1. Each other dim at least doubles an int64 count, so 63 always suffice.
+// Plans drop dims of size 1. Every remaining dim at least doubles the number of elements, which
+// fits int64, so 63 dims are always enough.
 inline constexpr int kMaxRank = 63;
 
 using Strides = int64_t[kMaxRank];
@@ -50,7 +51,7 @@ enum class ElementType : uint8_t {
   kComplexDouble
 };
 
-// Whether `to` is another type, and the common type of the two.
+// Whether `to` differs from `from`, and is what type promotion gives for the pair.
 EXT_PORTABLE constexpr bool promotes(ElementType from, ElementType to) {
   using enum ElementType;
   return from < to && !(from == kUInt8 && to == kInt8) && !(from == kHalf && to == kBFloat16) &&
@@ -62,8 +63,9 @@ EXT_PORTABLE constexpr int64_t width_of(ElementType type) {
   return kWidths[static_cast<int>(type)];
 }
 
-// Pairs slice i of one `whole` tensor with `parts[i]`. stack copies the parts into the whole, and
-// unbind_copy the whole into the parts. What is written overlaps nothing else.
+// Pairs each slice of one tensor, the `whole`, with a separate tensor, a part:
+// `whole.select(dim, i)` goes with `parts[i]`. stack copies the parts into the whole, and
+// unbind_copy copies the whole into the parts. A tensor that is written overlaps no other tensor.
 struct SlicePlan {
   Shape shape;    // of one slice
   int64_t width;  // bytes in an element
@@ -73,13 +75,13 @@ struct SlicePlan {
   int64_t slice_stride;         // from one slice to the next
   char* const* parts;           // `count` pointers, in host memory
   const int64_t* part_strides;  // `count` rows of `shape.rank`; null if all parts are contiguous
-  // Only for stack on the CPU: each part's type, which is the whole's `type` or promotes to it.
-  // Null if no part needs a cast. If it is set, so is `part_strides`.
+  // Used only by stack on the CPU: the dtype of each part, which equals the whole's `type` or
+  // promotes to it. Null if no part needs a cast. If it is not null, neither is `part_strides`.
   const ElementType* part_types;
   ElementType type;
 };
 
-// Copies `src` to `dst`, which it does not overlap.
+// A strided copy from `src` to `dst`, which must not overlap.
 struct CopyPlan {
   Shape shape;
   int64_t width;

@@ -8,20 +8,21 @@
 
 namespace ext {
 
-// One input. Its words are its address, its sizes and its strides.
+// Describes one input. `words` holds its address, then its `rank` sizes, then its `rank` strides.
 struct PaddedPart {
   const int64_t* words;
   int rank;
 
   EXT_PORTABLE static constexpr int count_words(int rank) { return 1 + 2 * rank; }
 
-  // Null if it has no elements, whatever its sizes say.
+  // Null if the input has no elements. Its sizes in `words` need not show that.
   EXT_PORTABLE char* data() const { return reinterpret_cast<char*>(words[0]); }
   EXT_PORTABLE const int64_t* sizes() const { return words + 1; }
   EXT_PORTABLE const int64_t* strides() const { return words + 1 + rank; }
 };
 
-// Puts each part in the first or last corner of its slice of `whole`, and fills the rest.
+// Copies each input (a part) into its slice of the output (`whole`), and writes `fill` to the rest
+// of the slice. The padding follows the data in every dim, or precedes it if `pads_left`.
 struct PaddedStackPlan {
   Shape shape;  // of a slice, which has elements and a rank of at least 1
   int64_t width, count;
@@ -38,7 +39,8 @@ struct PaddedStackPlan {
   }
 };
 
-// The mask is a padded stack too, whose parts all repeat this one element, with a fill of zeros.
+// The mask is planned as a padded stack too: every part broadcasts this one element, and the fill
+// is false.
 inline constexpr bool kMarked = true;
 
 namespace cpu {

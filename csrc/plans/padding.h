@@ -1,4 +1,6 @@
-// The plans and the kernels of to_padded, to_packed and row_ids.
+// The plans and the kernels of to_padded, to_packed and row_ids. Packed values hold rows of unequal
+// lengths end to end, and row r is `values[offsets[r]:offsets[r + 1]]`. The copies are segment
+// copies: segments.h explains them, and the terms grid, place, item and partner.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +15,8 @@ namespace ext {
 struct RowSpan {
   int64_t start, length;
 
-  // Cut to [0, size), so that offsets that are bad, or changed since their check, are harmless.
+  // Clamps [start, end) to [0, size). So offsets that are invalid, or were changed after they were
+  // checked, cannot cause an access out of bounds.
   EXT_PORTABLE static RowSpan within(int64_t size, int64_t start, int64_t end) {
     const int64_t first = start < 0 ? 0 : lesser(start, size);
     return {first, end < first ? 0 : lesser(end, size) - first};
@@ -29,22 +32,24 @@ struct PackedRows {
     return RowSpan::within(size, offsets[row], offsets[row + 1]);
   }
 
-  // The first row that ends after `position`, or `count`. For `hint`, see find_stretch.
+  // The first row that ends after `position`, or `count` if there is none. For `hint`, see
+  // find_stretch.
   EXT_PORTABLE int64_t find(int64_t position, int64_t& hint) const {
     const auto end_of = [this](int64_t row) { return offsets[row + 1]; };
     return find_stretch(end_of, count, position, hint);
   }
 };
 
-// How rows are brought to one length. A longer row keeps its first elements.
+// How rows are padded to one length. A longer row is truncated, and keeps its first elements.
 struct Padding {
   int64_t length;
   bool is_left;
 
-  // The place of a row's first element.
+  // How much padding precedes a row of which `kept` items remain after truncation.
   EXT_PORTABLE int64_t lead(int64_t kept) const { return is_left ? length - kept : 0; }
 
-  // What is left from `place` on, of a row whose `kept` items start at `first`.
+  // The segment that starts at `place` of a padded row, whose `kept` items are stored from `first`
+  // on.
   EXT_PORTABLE Segment segment_at(int64_t place, char* first, int64_t kept, int64_t stride) const {
     const int64_t item = place - lead(kept);
     if (item < 0) return {nullptr, -item, 0};
@@ -53,7 +58,7 @@ struct Padding {
   }
 };
 
-// The segment map whose grid is the padded tensor.
+// The segment map of to_padded. Its grid is the padded tensor, and the partners are packed values.
 struct PaddingMap {
   PackedRows rows;
   Padding padding;
@@ -67,14 +72,16 @@ struct PaddingMap {
   }
 };
 
-// The segment map whose grid is the packed values, as one row. What no row keeps has no partner.
+// The segment map of to_packed. Its grid is the packed values, seen as a single row, and the
+// partners are in the padded tensor. A position outside every row, or truncated from its row, has
+// no partner.
 struct PackingMap {
   PackedRows rows;
   Padding padding;
   char* padded;
   int64_t row_stride, stride;
 
-  // Leaves the row that it found in `hint`.
+  // On return, `hint` is the row that `rows.find` gave for `position`.
   EXT_PORTABLE Segment segment_at(int64_t, int64_t position, int64_t& hint) const {
     const int64_t row = rows.find(position, hint);
     if (row == rows.count) return {nullptr, rows.size - position, 0};
@@ -86,7 +93,7 @@ struct PackingMap {
   }
 };
 
-// Both write the grid, which has elements.
+// In both of these plans the grid is the destination, and is not empty.
 struct PadPlan {
   SegmentPlan copy;
   PaddingMap map;
@@ -97,13 +104,15 @@ struct PackPlan {
   PackingMap map;
 };
 
-// The mask of to_padded, which has elements.
+// Writes the mask of to_padded, which is not empty.
 struct MarkPlan {
   PackedRows rows;
   Padding padding;
   bool* mask;
 
-  // Any address will do for values that are not read, but theirs may be null.
+  // The mask depends only on whether a partner is null, so the map needs a base address that is
+  // not. The values' pointer may be null, so the mask's own address stands in. Nothing is read
+  // through it.
   PaddingMap map() const { return {rows, padding, reinterpret_cast<char*>(mask), 0}; }
 };
 
@@ -121,9 +130,11 @@ struct OffsetsCheck {
   PackedRows rows;
   int64_t most_length;
 
+  // The offset before the one at `index`, or the first offset itself if `index` is 0.
   EXT_PORTABLE int64_t before(int64_t index) const { return rows.offsets[index - (index > 0)]; }
 
-  // A bad `before` is its own fault, and not that of the next offset.
+  // If `before` is out of range, the fault is reported at its own index, and not again for
+  // `offset`.
   EXT_PORTABLE OffsetFault fault(int64_t before, int64_t offset) const {
     if (offset < 0) return OffsetFault::kNegative;
     if (offset > rows.size) return OffsetFault::kPastTheEnd;
@@ -133,22 +144,24 @@ struct OffsetsCheck {
   }
 };
 
-// Sums lengths, each in [0, most_length], into offsets of the same type.
+// Computes offsets as the prefix sums of lengths, in the lengths' dtype. Each length must be in
+// [0, most_length].
 struct LengthsPlan {
   Integers lengths;
-  int64_t rows, most_length;  // whose product fits int64
+  int64_t rows, most_length;  // their product fits int64
   char* offsets;              // `rows + 1` of them
-  int64_t output_size;        // the total must not exceed it, nor the type
+  int64_t output_size;        // the total must be at most this, and fit the dtype
 
   EXT_PORTABLE bool is_valid(int64_t length) const { return 0 <= length && length <= most_length; }
 };
 
-// In place of a longest row or a total, if an offset or a length is bad. The host then finds it.
+// A kernel gives this instead of the longest row's length, or of a total, if an offset or a length
+// is invalid. The host then searches for the invalid value, to name it in the error.
 inline constexpr int64_t kBadRows = -1;
 
 namespace cpu {
 int64_t longest_row(const OffsetsCheck& check);
-// Returns the total, and leaves the check of that to the caller.
+// Returns the sum of the lengths. The caller must check it against `output_size` and the dtype.
 int64_t sum_lengths(const LengthsPlan& plan);
 void pad_rows(const PadPlan& plan);
 void pack_rows(const PackPlan& plan);
@@ -157,17 +170,20 @@ void row_ids(const RowIdsPlan& plan);
 }  // namespace cpu
 
 namespace cuda {
-// Rows are cut into chunks as for ranges. Even no rows have an offset to check or to write.
+// Rows are split into chunks as in plans/ranges.h. There is always at least one chunk, because even
+// zero rows have one offset to check or to write.
 inline int64_t count_row_chunks(int64_t rows) {
   return rows == 0 ? 1 : count_chunks(rows);
 }
 
-// `summary` gets the longest row, or kBadRows, of each of count_row_chunks(rows) chunks, and then
-// the last offset. If it is null, a bad offset fails on the device instead.
+// For each of the count_row_chunks(rows) chunks, `summary` receives the length of the longest row,
+// or kBadRows. The last offset follows those. If `summary` is null, an invalid offset triggers a
+// device-side assert instead, whose message names row_ids if `is_for_ids`, and otherwise to_padded.
 void check_offsets(const OffsetsCheck& check, int64_t* summary, bool is_for_ids, Queue queue);
 
-// `totals` gets the sum, or kBadRows, of each of count_row_chunks(rows) chunks. With `asserts`, a
-// bad length also fails on the device. write_offsets then fails on a total that is too large.
+// For each of the count_row_chunks(rows) chunks, `totals` receives the sum of the lengths, or
+// kBadRows. With `asserts`, an invalid length also triggers a device-side assert. write_offsets
+// takes those totals, and asserts if their sum is too large.
 void sum_lengths(const LengthsPlan& plan, int64_t* totals, bool asserts, Queue queue);
 void write_offsets(const LengthsPlan& plan, const int64_t* totals, Queue queue);
 

@@ -1,21 +1,23 @@
-// What every CUDA launcher takes beside its plan. A launcher only enqueues work, and its kernel
-// asserts what the host could not check.
+// The argument that every CUDA launcher takes beside its plan. A launcher only enqueues work and
+// never synchronizes. Its kernel checks, with device-side asserts, the values that the host cannot
+// see.
 #pragma once
 
 #include <cstdint>
 
 namespace ext::cuda {
 
-// Where a call's work goes. The stream's device is current.
+// The stream on which a call runs. The stream's device must be the current device.
 struct Queue {
-  const char* op;  // starts the message of a failed launch
+  const char* op;  // the operator's name, for the error message if a launch fails
   void* stream;    // a cudaStream_t
 };
 
-// Sends host bytes as kernel arguments, so a captured graph keeps them.
+// Copies host memory to the device by passing it as kernel arguments, so that a captured CUDA graph
+// holds the bytes themselves.
 void upload(char* dst, const char* src, int64_t bytes, Queue queue);
 
-// Whether an asynchronous copy from pinned memory should take the place of upload.
+// Whether the caller should make an asynchronous copy from pinned memory instead of calling upload.
 bool prefers_pinned_copy(int64_t bytes, Queue queue);
 
 }  // namespace ext::cuda

@@ -14,7 +14,7 @@ struct RangePlan {
   void* out;
   int64_t length;
   RangeType type;
-  bool integral;  // which pair of fields below holds the sequence
+  bool integral;  // whether to use the integer start and step, or the floating-point ones
   int64_t integer_start, integer_step;
   double real_start, real_step;
 };
@@ -26,7 +26,8 @@ void range(const RangePlan& plan);
 namespace cuda {
 void range(const RangePlan& plan, Queue queue);
 
-// Where a range's start, end and step lie on the GPU. Packed, they reach the host in one transfer.
+// The device addresses of a range's start, end and step. pack_bounds gathers the three into one
+// buffer, so that a single transfer brings them to the host.
 struct ScatteredBounds {
   static constexpr int kCount = 3, kBoundBytes = 8;
   const char* addresses[kCount];

@@ -1,20 +1,24 @@
-// The plan of the segment copy, which serves cat, padding, packing and many slots.
+// The plan of the segment copy, on which cat, padding, packing, gathers and scatters are built.
 //
-// One side of the copy is regular: a grid of rows and places, with an item, a box of elements, in
-// each place. A map pairs stretches of neighbouring places, the segments, with items elsewhere.
-// This is to_padded of a b c d e, with the offsets 0, 2, 2, 5:
+// One side of the copy is regular, and is called the grid. It has rows, each row has the same
+// number of places, and each place holds an item, which is a strided block of elements. The item on
+// the other side that a place is copied from or to is its partner. A segment is a sequence of
+// neighbouring places whose partners are evenly spaced, or that have no partners.
+//
+// This is the grid of to_padded, for the values a b c d e and the offsets 0, 2, 2, 5:
 //
 //     row 0   a b .      two places with partners, and one without
 //     row 1   . . .      three without, which get the fill
 //     row 2   c d e      three with partners
 //
-// A family supplies the map, a struct that the CPU and the GPU both call:
+// Each operator supplies a map, a struct with one method that both the CPU and the GPU call:
 //
 //     EXT_PORTABLE Segment segment_at(int64_t row, int64_t place, int64_t& hint) const;
 //
-// It gives what is left of the segment from that place on. `hint` starts at 0, and is the map's to
-// keep between calls, to spare a search. Whatever its indices hold, a map gives no address out of
-// bounds: they are checked apart from the copy.
+// It returns the segment that starts at that place. The caller sets `hint` to 0 and then passes it
+// from call to call, so that the map can resume its last search. Indices and offsets are validated
+// separately from the copy, so a map must never return an address out of bounds, whatever they
+// hold.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +39,7 @@ struct Integers {
   }
 };
 
-// One element, repeated to the size of the widest.
+// The fill value, repeated to 16 bytes, the size of the widest dtype.
 struct Fill {
   alignas(16) char bytes[16];
 };
@@ -46,25 +50,29 @@ struct Segment {
   int64_t stride;  // from one partner to the next
 };
 
-// How many there are of something in the grid, and the bytes from one to the next.
+// One dim of the grid: its size, and its stride in bytes.
 struct Extent {
   int64_t size, stride;
 };
 
 struct SegmentPlan {
-  // From the grid's first item to a partner, or the reverse. The partner's pointer is not used.
+  // The copy of one item, between the grid and a partner. On the grid's side its pointer is the
+  // grid's first item. On the other side its pointer is unused, because the map supplies each
+  // partner's.
   CopyPlan item;
   Extent rows, places;
-  // If set, the grid is written: it is then contiguous, and places without a partner get `fill`.
-  // If not, the partners are written, and such places are skipped.
+  // If true, the grid is the destination: it is then contiguous, and places without a partner get
+  // `fill`. If false, the partners are the destination, and places without one are skipped.
   bool to_grid;
   Fill fill;
 
   char* grid() const { return to_grid ? item.dst : const_cast<char*>(item.src); }
 };
 
-// The first of `count` stretches, which follow each other, that ends after `position`; or `count`.
-// `end_of(i)` gives an end. A walk in order finds it at `hint` or just after.
+// Searches `count` consecutive intervals, of which interval i ends at `end_of(i)`. Returns the
+// first that ends after `position`, or `count` if none does, and stores the result in `hint`. It
+// tries `hint` and the next interval before a binary search, because callers mostly visit positions
+// in order.
 template <class EndOf>
 EXT_PORTABLE int64_t find_stretch(const EndOf& end_of, int64_t count, int64_t position,
                                   int64_t& hint) {

@@ -8,7 +8,8 @@
 
 namespace ext {
 
-// Valid ids are [0, id_count). The shard owns [start, start + size), and the others become `fill`.
+// Valid ids are those in [0, id_count). An id in the shard [start, start + size) maps to its offset
+// in the shard, and any other id maps to `fill`.
 struct ShardRule {
   uint64_t id_count;
   uint64_t start;
@@ -16,15 +17,16 @@ struct ShardRule {
   int64_t fill;
 };
 
-// Maps strided ids to a contiguous output. `rule` is clamped to what an id of `width` can hold.
+// Maps strided ids to a contiguous output. The bounds in `rule` are already clamped to the range of
+// the ids' dtype.
 struct ShardPlan {
   CopyPlan ids;  // `src` is the input and `dst` the output
   ShardRule rule;
-  bool* foreign;  // if set, gets true for each id outside the shard, and ids are not validated
+  bool* foreign;  // the mask of ids outside the shard, or null. With a mask, any id is valid
 };
 
 namespace cpu {
-// False if an id is outside [0, id_count); the output is then of no use.
+// Returns false if an id is outside [0, id_count). The output is then unspecified.
 bool shard(const ShardPlan& plan);
 }  // namespace cpu
 

@@ -1,4 +1,4 @@
-// The kernels of stack, which copy a SlicePlan's parts into its whole.
+// The kernels of stack, which copy the inputs (a SlicePlan's parts) into the output (its whole).
 #pragma once
 
 #include "plans/copy.h"

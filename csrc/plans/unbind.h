@@ -1,5 +1,5 @@
-// The kernels of unbind_copy, which copy a SlicePlan's whole into its parts. unbind only makes
-// views.
+// The kernels of unbind_copy, which copy the input (a SlicePlan's whole) into the outputs (its
+// parts). unbind itself returns views, and needs no kernel.
 #pragma once
 
 #include "plans/copy.h"

@@ -1,5 +1,9 @@
-// The copy for any layout: each thread loads a few units and stores them as they are. A unit is
-// the widest access, of up to 16 bytes, that every address is aligned to.
+// The direct copy, which works for any layout and uses no shared memory.
+//
+// The copy is split into units. A unit is the widest access, of up to 16 bytes, to which every
+// address, stride and contiguous run is aligned: contiguous rows of six floats move in units of 8
+// bytes. Each thread computes the addresses of kItems units, loads them all, and then stores them
+// all, so that its loads are in flight together.
 #pragma once
 
 #include "cuda/copy/vector.cuh"
@@ -7,14 +11,17 @@
 
 namespace ext::cuda {
 
-// A null `dst` skips the unit, and a null `src` reads as the Ends' `fill`, or else as zeros.
+// Where one unit is copied to and from. If `dst` is null, nothing is stored. If `src` is null, the
+// value stored is the `fill` member of the Ends, or zeros if there is no such member.
 struct Addresses {
   char* dst;
   const char* src;
 };
 
-// `Ends` knows where the copy's two ends, source and destination, are in memory:
-// `ends.resolve(place)` turns a unit's offsets into its Addresses.
+// `walk` gives each unit's byte offsets. `Ends` is a struct, supplied by the operator, that knows
+// where the two ends of the copy, its source and its destination, are in memory:
+// `ends.resolve(place)` turns the offsets into Addresses, for example by looking up an input's
+// pointer or a row's index.
 template <class Unit, class Index, int kRank, class Ends>
 __global__ void __launch_bounds__(kThreads)
     copy_units(const __grid_constant__ Walk<Index, kRank> walk, const __grid_constant__ Ends ends) {
@@ -45,8 +52,8 @@ void launch_copy(const Walk<Index, kRank>& walk, const Ends& ends, Queue queue) 
          ends);
 }
 
-// `base_bits` is the bitwise OR of all that `ends` may add to an offset, and so gives its
-// alignment.
+// `base_bits` is the bitwise OR of every pointer and stride that `ends` may add to an offset. Its
+// lowest set bit limits the size of a unit.
 template <class Ends>
 void copy_directly(const Transfer& transfer, const Ends& ends, uint64_t base_bits, Queue queue) {
   const int unit = widest_access(base_bits | transfer.stride_bits() | transfer.run);

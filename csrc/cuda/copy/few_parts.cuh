@@ -1,13 +1,22 @@
-// The usual weave: a few aligned parts, with runs of one element. Each thread rearranges a vector
-// of every part in registers, and shared memory only reorders the vectors so that accesses
-// coalesce.
+// Copies the usual kind of weave (see tiling.cuh): 2 to 8 aligned parts with runs of 1, 2, 4 or 8
+// bytes, as in a stack on the last dim.
+//
+// Each thread loads one 16-byte vector from every part, and interleaves them in registers. For two
+// parts of floats:
+//
+//     a0 a1 a2 a3, b0 b1 b2 b3   ->   a0 b0 a1 b1, a2 b2 a3 b3
+//
+// A thread then holds adjacent vectors of the whole, but stores coalesce only if adjacent threads
+// hold adjacent vectors. So the threads exchange vectors through shared memory before they store
+// them. A copy from the whole to the parts takes the same steps in reverse.
 #pragma once
 
 #include "cuda/copy/tile.cuh"
 
 namespace ext::cuda {
 
-// Rearranges one vector of each part into as many adjacent vectors of the whole, or back.
+// Interleaves one vector from each part into kParts adjacent vectors of the whole, or does the
+// reverse if kToWhole is false.
 template <int kRun, bool kToWhole, int kGranule, int kParts>
 __device__ __forceinline__ void rearrange(const Granules<kGranule> (&from)[kParts],
                                           Granules<kGranule> (&to)[kParts]) {
@@ -77,7 +86,8 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
 
-  // The last rows, which are too few to fill a vector, are copied one run to a thread.
+  // The last rows may be too few to fill a vector of each part. Each thread copies one run of
+  // those.
   const int row = threads * kRowsPerThread + thread / kParts, part = thread % kParts;
   if (row >= tile.rows) return;
   char* const in_whole = tile.whole + (row * kParts + part) * kRun;
@@ -85,7 +95,8 @@ __global__ void __launch_bounds__(kThreads)
   store(kToWhole ? in_whole : in_part, load<Word<kRun>>(kToWhole ? in_part : in_whole));
 }
 
-// Needs a tiling that has_few_parts. `repeats` is what plan_tiles left of the Transfer.
+// `tiling.has_few_parts` must be set. `repeats` holds the axes that plan_tiles left in the
+// Transfer. The recursion turns the number of parts into a template argument.
 template <class Table, int kParts = 2>
 void copy_few_parts(const Tiling& tiling, const Transfer& repeats, const Table& table,
                     Queue queue) {

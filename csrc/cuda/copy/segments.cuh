@@ -1,5 +1,7 @@
-// Runs a SegmentPlan: a direct copy over the grid, in which each thread asks the map for the
-// partner of its place.
+// The segment copy on a GPU; plans/segments.h explains its terms. It is a direct copy over the
+// grid: each thread works out its row and place, asks the map for that place's partner, and copies
+// one unit between the two. A thread looks up each place on its own, so the lengths of segments are
+// not used.
 #pragma once
 
 #include "cuda/copy/direct_copy.cuh"
@@ -7,7 +9,8 @@
 
 namespace ext::cuda {
 
-// The Ends of a segment copy; see copy_units. The selectors are the rows and the places.
+// The Ends of a segment copy; see copy_units. The first selector gives the row of the grid, and the
+// second gives the place.
 template <class Map>
 struct SegmentEnds {
   Fill fill;
@@ -24,8 +27,9 @@ struct SegmentEnds {
   }
 };
 
-// `partner_bits` is the bitwise OR of every address that the map can give, or of its base and
-// strides. The grid must have elements.
+// `partner_bits` gives the partners' alignment. It is the bitwise OR of every address that the map
+// can return, or of the base and strides from which the map computes them. The grid must not be
+// empty.
 template <class Map>
 void copy_segments(const SegmentPlan& plan, const Map& map, uint64_t partner_bits, Queue queue) {
   const auto side = plan.to_grid ? &Axis::dst_stride : &Axis::src_stride;
@@ -53,7 +57,7 @@ __global__ void __launch_bounds__(kThreads) mark_places(const __grid_constant__ 
   }
 }
 
-// Fills a contiguous mask, which has elements, with whether each place has a partner.
+// Writes a contiguous mask that is true where a place has a partner. The mask must not be empty.
 template <class Map>
 void mark_segments(bool* mask, int64_t rows, int64_t places, const Map& map, Queue queue) {
   launch(queue, mark_places<Map>, divide_up(rows * places, kBlockItems), map, mask, rows * places,

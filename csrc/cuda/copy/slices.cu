@@ -1,5 +1,15 @@
-// Batches the parts' pointers into kernel arguments, and launches a direct or a tiled copy for each
-// batch.
+// Copies between the slices of one tensor (the whole) and separate tensors (the parts).
+//
+// The parts' pointers are passed as kernel arguments, because a table copied from the host would
+// not survive CUDA graph capture. Consecutive parts with the same strides form a batch of up to
+// 1,024, which takes one launch. plan_tiles chooses the strategy for each batch:
+//
+//   few_parts.cuh     2 to 8 aligned parts with short runs, interleaved in registers
+//   tiled_copy.cuh    other interleavings, transpositions and misaligned runs, in shared memory
+//   direct_copy.cuh   long aligned runs, small copies, and any other layout
+//
+// A stack of small parts with differing strides would take many launches that way. It is a direct
+// copy instead, whose arguments also hold each part's strides.
 #include "cuda/copy/direct_copy.cuh"
 #include "cuda/copy/few_parts.cuh"
 #include "cuda/copy/slices.cuh"
@@ -8,13 +18,16 @@
 namespace ext::cuda {
 namespace {
 
-// The two sizes of PartTable. A launch takes longer with more bytes of arguments, used or not.
+// The two capacities of PartTable. A launch passes the entire table, used or not, so a few parts
+// get a short one.
 constexpr int kShortTable = 64, kLongTable = 1024;
 
-// Parts of this size that differ in layout repay a launch each, with the best kernel for each.
+// Parts of at least this size are batched only with parts of the same strides. That takes more
+// launches, but lets each use the strategy that suits its layout.
 constexpr int64_t kOwnLaunchBytes = 1 << 20;
 
-// The Ends of parts that share one layout.
+// The Ends (see copy_units) of a batch of parts that have the same strides. The tiled kernels take
+// their pointers from it too.
 template <int kParts>
 struct PartTable {
   char* whole;
@@ -31,8 +44,9 @@ struct PartTable {
   }
 };
 
-// The Ends of small parts of stack, each with strides of its own. `place.src` is the offset that a
-// contiguous part would have, which resolve() splits into coordinates.
+// The Ends of a stack of small parts that each have their own strides. `place.src` is the offset
+// that the unit would have in a contiguous part. resolve() splits it into coordinates, and applies
+// the part's actual strides.
 struct StridedPartTable {
   static constexpr int kRank = 20;
   static_assert(kOwnLaunchBytes <= 1 << kRank);
@@ -89,7 +103,8 @@ class SliceCopier {
     return plan_.part_strides ? plan_.part_strides + part * plan_.shape.rank : contiguous_strides_;
   }
 
-  // The first part after `first` that has other strides.
+  // The first part after `first` whose strides differ from those of `first`, or `count` if there is
+  // none.
   int64_t end_of_layout(int64_t first) const {
     if (!plan_.part_strides) return plan_.count;
     const int64_t* strides = strides_of(first);

@@ -1,4 +1,4 @@
-// The copy engine's entry for a SlicePlan.
+// Copies between one tensor and a list of tensors, for stack, unbind_copy and cat.
 #pragma once
 
 #include "plans/copy.h"
@@ -6,7 +6,8 @@
 
 namespace ext::cuda {
 
-// Copies each part into its slice of the whole if `to_whole`, and each slice into its part if not.
+// If `to_whole`, copies each part into its slice of the whole. Otherwise copies each slice into its
+// part.
 void copy_slices(const SlicePlan& plan, bool to_whole, Queue queue);
 
 }  // namespace ext::cuda

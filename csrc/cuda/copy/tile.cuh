@@ -1,12 +1,13 @@
-// What the kernels that copy through shared memory have in common.
+// What few_parts.cuh and tiled_copy.cuh share: finding a block's tile, and taking a vector apart in
+// registers. tiling.cuh explains the terms.
 #pragma once
 
 #include "cuda/copy/tiling.cuh"
 
 namespace ext::cuda {
 
-// 16 bytes in registers. A granule is the 1, 2 or 4 bytes that are moved together when a vector is
-// taken apart.
+// A 16-byte vector in registers, accessed by granule. A granule is the piece of 1, 2 or 4 bytes
+// that stays together when the vector is rearranged.
 template <int kGranule>
 struct Granules {
   using Granule = Word<kGranule>;
@@ -16,13 +17,15 @@ struct Granules {
   __device__ __forceinline__ Granule get(int i) const {
     return static_cast<Granule>(words.lanes[i * kGranule / 4] >> i * kGranule % 4 * 8);
   }
-  // Adds to zeroed words, so each granule may be set only once.
+  // Each granule may be set only once, because this adds to a word that starts as zero.
   __device__ __forceinline__ void set(int i, Granule granule) {
     words.lanes[i * kGranule / 4] += uint32_t{granule} << i * kGranule % 4 * 8;
   }
 };
 
-// Where this block's tile lies. `Table` gives the pointers: dst(selected) and src(selected).
+// The addresses and extents of this block's tile. blockIdx.x is split into the tile's position
+// along the run, the parts and the rows, and what remains indexes `repeats`, the axes outside the
+// weave. `Table` supplies the base pointers, as dst(selected) and src(selected).
 template <bool kToWhole, class Table>
 class Tile {
  public:
@@ -44,14 +47,14 @@ class Tile {
     part_offset_ = (kToWhole ? repeat[0].src : repeat[0].dst) + row * tiling.run.total + byte;
   }
 
-  // Where the tile starts in one of its parts, which are numbered from 0.
+  // Where the tile starts in one of its parts. `number` counts from the tile's first part.
   __device__ __forceinline__ char* part(int number) const {
     uint32_t outer = first_part_ + number;
     const uint32_t inner = tiling.inner_parts.split(outer);
     return part_at(inner, outer);
   }
 
-  // Where the tile starts in the part at these places along the weave's two axes of parts.
+  // Where the tile starts in the part that has these coordinates along the two axes of parts.
   __device__ __forceinline__ char* part_at(uint32_t inner, uint32_t outer) const {
     const int selected = selected_ + inner * tiling.inner.selects + outer * tiling.outer.selects;
     char* const base = kToWhole ? table_.src(selected) : table_.dst(selected);
@@ -60,10 +63,11 @@ class Tile {
 
   const Tiling& tiling;
   char* whole;
-  int rows, parts, run;
+  int rows, parts, run;  // this tile's extents; the run is in bytes
 
  private:
-  // Where this block's tile starts along one extent, and how much of it there is.
+  // Takes the tile's coordinate along `cut` out of `block`. Returns where the tile starts along
+  // that extent, and sets `count` to its length, which may be smaller for the last tile.
   __device__ __forceinline__ static int64_t locate_along(const Cut& cut, uint32_t& block,
                                                          int& count) {
     const int64_t first = int64_t{cut.tiles.split(block)} * cut.tile;

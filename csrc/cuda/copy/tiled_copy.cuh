@@ -1,24 +1,37 @@
-// The copy through shared memory: 16-byte accesses on both sides, at any alignment.
+// Copies a weave (see tiling.cuh) through shared memory, so that both reads and writes of global
+// memory are coalesced 16-byte accesses, whatever the tensors' alignment.
 //
-// A block keeps an image of its tile, laid out as in the whole. Vectors of the whole enter or
-// leave the image intact; vectors of a part do so granule by granule.
+// Each block holds an image of its tile in shared memory, laid out as in the whole. To copy the
+// parts into the whole, its threads
+//
+//   1. load aligned vectors from the parts;
+//   2. scatter each vector into the image, in granules of 1, 2 or 4 bytes;
+//   3. synchronize;
+//   4. read complete vectors from the image, and store them to the whole.
+//
+// The opposite direction takes the same steps in reverse. Where an aligned vector reaches outside
+// the tile, only its granules inside the tile are loaded or stored.
 #pragma once
 
 #include "cuda/copy/tile.cuh"
 
 namespace ext::cuda {
 
-// A multiple of 128 bytes, with room for a tile that starts inside a vector.
+// Leaves room for a tile that starts in the middle of a vector, and is a multiple of the 128 bytes
+// within which swizzle() permutes.
 inline constexpr int kImageBytes = kTileBytes + 128;
 
-// After the image each thread has a word of its own, for granules that lie outside the tile.
+// The image is followed by one spare word per thread. Granules that lie outside the tile are
+// directed there, which avoids a branch.
 inline constexpr int kSpareBytes = 4;
 
-// One aligned 16-byte access to global memory, of which bytes [begin, end) lie in the tile.
+// One aligned 16-byte access to global memory, of which bytes
+// [begin, end) lie in the tile. It is access `number` of those that cover a segment (see Tiling) of
+// `bytes` bytes at `first`.
 struct VectorAccess {
   char* address;
   int segment;
-  int offset;  // of the vector in its segment; negative if it starts earlier
+  int offset;  // of the vector in its segment; negative if it starts before the segment
   int begin, end;
 
   __device__ __forceinline__ VectorAccess() : address(), segment(), offset(), begin(), end() {}
@@ -56,7 +69,9 @@ struct VectorAccess {
   }
 };
 
-// Permutes the words of each 128-byte line, so that no stride causes many bank conflicts.
+// Maps a byte offset in the image to its position in shared memory. It permutes the 4-byte words
+// within each 128-byte line, differently for each line, so that strided accesses spread over the
+// banks.
 __device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
   return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
 }
@@ -85,7 +100,8 @@ class Image {
     return {row, tile_.whole + row * tiling_.pitch, row_bytes, number};
   }
 
-  // For an access to the whole, calls visit(i, word) with the image's copy of each of its words.
+  // For an access to the whole, calls visit(i, word) for each of its four words, where `word` is a
+  // reference into the image.
   template <class Visit>
   __device__ __forceinline__ void visit_words(const VectorAccess& access,
                                               const Visit& visit) const {
@@ -96,8 +112,8 @@ class Image {
     }
   }
 
-  // For an access to a part, calls visit(i, granule) with the image's copy of each of its granules.
-  // Granules outside the tile get the thread's spare word.
+  // For an access to a part, calls visit(i, granule) for each of its granules, where `granule` is a
+  // reference into the image, or to the thread's spare word if it lies outside the tile.
   template <class Visit>
   __device__ __forceinline__ void visit_granules(const VectorAccess& access,
                                                  const Visit& visit) const {
@@ -115,8 +131,9 @@ class Image {
       return;
     }
 
-    // The threads of a warp meet the ends of runs and accesses at different bytes, so a branch
-    // there would diverge. Masks with a bit for each byte of the vector choose the address instead.
+    // This vector crosses the end of a run or of the tile. The threads of a warp meet those ends at
+    // different bytes, so branching on them would diverge. Instead, two masks with one bit per byte
+    // of the vector select each granule's address.
     const uint32_t next_run = lesser(access.begin + run - byte, uint32_t{kVectorBytes});
     const uint32_t starts_row = tiling_.run_starts << next_run;
     const uint32_t is_held = (1u << access.end) - (1u << access.begin);
@@ -131,7 +148,7 @@ class Image {
   }
 
  private:
-  // Where the tile starts in the image.
+  // Where the tile starts in the image. The offset gives the image the same alignment as the whole.
   __device__ __forceinline__ uint32_t origin() const {
     return address_bits(tile_.whole) % kVectorBytes;
   }
@@ -185,7 +202,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// `repeats` is what plan_tiles left of the Transfer.
+// `repeats` holds the axes that plan_tiles left in the Transfer.
 template <int kRank, class Table>
 void copy_in_tiles(const Tiling& tiling, const Transfer& repeats, const Table& table, Queue queue) {
   with_access<4>(tiling.granule, [&](auto granule) {

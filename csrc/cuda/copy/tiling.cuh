@@ -1,7 +1,17 @@
-// Decides, on the host, whether a copy should go through shared memory, and in what tiles.
+// Decides, on the host, whether a copy should go through shared memory, and chooses its tiles.
 //
-// The copy is seen as a weave: row r of a whole holds run r of every part, side by side, and a
-// part holds its runs end to end. That is a stack on an inner dim, and also any transposition.
+// The copy is viewed as a weave, an interleaving of several parts into one whole. A run is a
+// sequence of bytes that is contiguous on both sides. Each part holds its runs end to end, and row
+// r of the whole holds run r of every part:
+//
+//     part a   a0 a1 a2        whole   a0 b0    row 0
+//     part b   b0 b1 b2                a1 b1    row 1
+//                                      a2 b2    row 2
+//
+// A stack on an inner dim has this form, and so does any transposition. With short runs, a direct
+// copy could coalesce its accesses on one side only. So each block copies a tile, some rows of some
+// parts, which has long contiguous pieces on both sides. Any other axes of the copy repeat the
+// weave.
 //
 // The parts may be numbered along two axes. Stacking two transposed [A, B] matrices on the last dim
 // is a weave of A rows and 2B parts, in which part 2b + i is column b of matrix i.
@@ -21,27 +31,30 @@ inline constexpr int kTileBytes = kBlockItems * kVectorBytes;
 // The smallest transfer of the GPU's memory system.
 inline constexpr int kSectorBytes = 32;
 
-// A tile takes all the parts if each can then give this much, and is square otherwise. Rows of the
-// whole that are shorter than this, and apart, are lengthened by a second axis of parts.
+// The contiguous length that a tile aims for in global memory. A tile spans all the parts if it can
+// still take this many bytes from each, and is roughly square otherwise. If the whole's rows are
+// shorter than this and not adjacent, a second axis of parts lengthens them.
 inline constexpr int kGoodSegmentBytes = 128;
 
-// Aligned runs of this length are read and written as well without a tile.
+// Aligned runs of at least this length coalesce in a direct copy, so they need no tiles.
 inline constexpr int kDirectRunBytes = 128;
 
-// A smaller weave leaves most of a block idle.
+// A weave smaller than this is copied directly, because its tile would leave most of a block idle.
 inline constexpr int kLeastWeaveBytes = 2 << 10;
 
-// A smaller copy is all latency, which a barrier only adds to.
+// A copy smaller than this is copied directly. Its time is expected to be mostly latency, which the
+// tiled kernels' barrier would only increase.
 inline constexpr int kLeastTiledBytes = 64 << 10;
 
-// The limits of the weaves in few_parts.cuh. Each count and run adds to the time of a build.
+// The most parts and the longest run, in bytes, that few_parts.cuh handles. Each combination is a
+// separate kernel, so higher limits lengthen the build.
 inline constexpr int kMostFewParts = 8, kLongestFewPartsRun = 8;
 
-// One extent of a weave (its rows, parts or run), cut into tiles.
+// How one extent of a weave (its rows, its parts or the bytes of its run) is cut into tiles.
 struct Cut {
   int64_t total;
-  int tile;
-  Divisor<uint32_t> tiles;
+  int tile;                 // the length of one tile
+  Divisor<uint32_t> tiles;  // the number of tiles
 
   void set_tile(int64_t most) {
     tile = static_cast<int>(lesser(total, most));
@@ -59,25 +72,27 @@ struct PartAxis {
   bool selects;    // whether it is the Transfer's selector
 };
 
-// A segment is a contiguous piece of a tile in global memory: a part's share, or a row of the
-// whole. Aligned 16-byte accesses cover it.
+// How a weave is cut into tiles. Here a segment is a piece of a tile that is contiguous in global
+// memory: the tile's runs in one part, or one of its rows in the whole. Each segment is covered by
+// aligned 16-byte accesses: `part_accesses` of them in a part, and `row_accesses` in the whole.
 struct Tiling {
   Cut rows, parts, run;  // the run is cut only if a tile has one row and one part
   int64_t pitch;         // from one row of the whole to the next
   PartAxis inner, outer;
-  Divisor<uint32_t> inner_parts;  // splits a part's number into its places along those two
+  Divisor<uint32_t> inner_parts;  // splits a part's number into inner and outer coordinates
   bool is_one_segment;            // whether the rows of a tile are adjacent in the whole
   int image_pitch;                // from one row to the next in shared memory
   Divisor<uint32_t> tile_run, part_accesses, row_accesses;
   uint32_t run_starts;  // bit b is set if b is a multiple of the tile's run
   bool to_whole;
-  bool has_few_parts;  // if so, there is no outer axis, and segments and accesses are not set
+  bool has_few_parts;  // selects few_parts.cuh: no outer axis, and lay_out's fields are unset
   int granule;         // divides every address, stride and run
 
   int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
 };
 
-// Fills in what follows from the tile's extents. False if a block cannot hold such a tile.
+// Computes the remaining fields of `tiling` from the tile's extents. Returns false if such a tile
+// needs more shared memory or more accesses than one block has.
 inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   const Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
   const auto count_accesses = [](int64_t bytes, bool aligned) {
@@ -94,8 +109,8 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   const int64_t row_accesses =
       count_accesses(row_bytes * (one_segment ? rows.tile : 1), rows_aligned);
 
-  // A row has the same offset within a vector in the image as in global memory, and no two rows
-  // share a vector of the image.
+  // Choose the image's pitch so that each row has the same alignment in shared memory as in global
+  // memory, and no two rows share a 16-byte vector of the image.
   tiling.is_one_segment = one_segment;
   tiling.image_pitch =
       one_segment ? row_bytes
@@ -111,7 +126,8 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   return true;
 }
 
-// Starts from a full tile, and trims it until there is room for its ragged ends.
+// Chooses the tile's extents. It starts from about the largest tile that fits in kTileBytes, and
+// shrinks it until the partial vectors at the ends of misaligned segments fit too.
 inline void choose_tile(Tiling& tiling, bool starts_aligned) {
   Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
   const int64_t pieces = divide_up(run.total, kTileBytes - kSectorBytes);
@@ -125,7 +141,8 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
                                           : lesser(parts.total, cells / lesser(side, rows.total)));
   rows.tile = static_cast<int>(lesser(rows.total, cells / parts.tile));
 
-  // Tiles that end inside a sector would make two blocks write to it.
+  // Round extents down to whole sectors where possible, so that two blocks do not write to the same
+  // one.
   const int per_sector = kSectorBytes >> __builtin_ctz(run.tile | kSectorBytes);
   const auto trim = [&](Cut& cut, int most) {
     cut.tile = most >= per_sector ? most / per_sector * per_sector : most;
@@ -140,7 +157,8 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
   }
 }
 
-// The axis that has `stride` on one side, or -1.
+// The innermost axis, other than `except`, whose stride on `side` is `stride`, or -1 if there is
+// none.
 inline int find_axis(const Transfer& transfer, int64_t Axis::* side, int64_t stride, int except) {
   for (int d = transfer.rank - 1; d >= 0; --d) {
     if (d != except && transfer.axes[d].*side == stride) return d;
@@ -148,7 +166,8 @@ inline int find_axis(const Transfer& transfer, int64_t Axis::* side, int64_t str
   return -1;
 }
 
-// The axis that continues a short row of the whole, which holds a run of each of `parts`, or -1.
+// Looks for a second axis of parts, if a row of `parts` runs is short and the next row does not
+// follow it in the whole. Returns the axis that does follow it there, or -1.
 inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_side, int64_t parts,
                                 int rows_at) {
   const int64_t row_bytes = parts * transfer.run;
@@ -161,8 +180,9 @@ inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_
   return fits_divisor ? d : -1;
 }
 
-// If tiles pay, takes the weave's axes out of `transfer`, and leaves those that repeat it.
-// `base_bits` is the bitwise OR of the pointers that offsets are added to.
+// Returns nullopt, and leaves `transfer` unchanged, if a direct copy is the better strategy.
+// Otherwise removes the weave's axes from `transfer`, which keeps only the axes that repeat the
+// weave. `base_bits` is the bitwise OR of the base pointers, and gives their alignment.
 inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
                                         bool may_have_few_parts) {
   const int64_t run = transfer.run;
@@ -175,8 +195,9 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
     return std::nullopt;
   }
 
-  // Decides which side is the whole. The selector must number parts, not rows. Without it, the
-  // shorter axis numbers the parts, so that a tile can take them all and be one segment.
+  // Decide which side acts as the whole. The selector must be an axis of parts, never the axis of
+  // rows. If neither axis is the selector, the shorter one numbers the parts, so that a tile can
+  // span all of them and be contiguous in the whole.
   const auto axis = [&](int d) { return d < 0 ? Axis{1, 0, 0} : transfer.axes[d]; };
   const auto selects = [&](int d) { return d >= 0 && d == transfer.selector; };
   const bool to_whole =

@@ -27,8 +27,8 @@ struct alignas(sizeof(Element) * kCount) Vector {
   Element lanes[kCount];
 };
 
-// Both assume global memory. A pointer read from a table would otherwise get the slower generic
-// load or store.
+// load and store tell the compiler that the address is in global memory. It cannot infer that for a
+// pointer read from a table, and would emit a generic load or store.
 template <class T>
 __device__ __forceinline__ T load(const void* address) {
   __builtin_assume(__isGlobal(address));
@@ -50,12 +50,14 @@ EXT_PORTABLE uintptr_t address_bits(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
-// The widest access that suits every address, stride and length that was ORed into `bits`.
+// The widest access, in bytes, that divides every address, stride and length that was ORed into
+// `bits`.
 inline int widest_access(uint64_t bits) {
   return 1 << __builtin_ctzll(bits | kVectorBytes);
 }
 
-// Calls visit(constant) with the largest power of two up to both `bytes` and kMost.
+// Turns an access size into a compile-time constant: calls `visit` with a std::integral_constant of
+// the largest power of two that exceeds neither `bytes` nor kMost.
 template <int kMost, class Visit>
 void with_access(int bytes, const Visit& visit) {
   if constexpr (kMost > 1) {

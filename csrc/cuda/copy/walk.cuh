@@ -1,4 +1,9 @@
-// Turns the number of a work item into its offsets in a strided copy.
+// Turns the flat index of a work item into its source and destination offsets in a strided copy, as
+// ATen's OffsetCalculator does.
+//
+// The host sorts and coalesces the copy's axes in a Transfer, and turns that into a Walk, which is
+// passed to the kernel. A thread divides its index by each size in turn, innermost first, and
+// multiplies the remainders by the strides. With sizes (2, 3), item 4 has the coordinates (1, 1).
 #pragma once
 
 #include <cuda_runtime.h>
@@ -9,8 +14,9 @@
 
 namespace ext::cuda {
 
-// A strided copy. The coordinate along one of its axes, the selector, may also pick a part's
-// pointer or a row's index. A segment copy has a second such axis, for the place within a row.
+// A strided copy, as the host plans it. One of its axes may be the selector, whose coordinate the
+// kernel is given so that it can look something up, such as an input's pointer or a row's index. A
+// segment copy has two selectors, for the row of its grid and for the place within the row.
 struct Transfer : Box {
   static constexpr int kNoSelector = -1;
   int selector = kNoSelector, second_selector = kNoSelector;
@@ -25,12 +31,13 @@ struct Transfer : Box {
   explicit Transfer(const CopyPlan& plan)
       : Transfer(plan.shape, plan.width, plan.dst_strides, plan.src_strides) {}
 
-  // Inserts the selector among the axes, by its stride on `side`.
+  // Inserts the selector among the axes, which stay ordered by their strides on `side`.
   void add_selector(Axis axis, int64_t Axis::* side) {
     if (axis.size > 1) selector = insert(axis, side);
   }
 
-  // Call it after add_selector, and take no axis afterwards.
+  // Must be called after add_selector. take() must not be called afterwards, because it does not
+  // renumber the second selector.
   void add_second_selector(Axis axis, int64_t Axis::* side) {
     if (axis.size == 1) return;
     second_selector = insert(axis, side);
@@ -54,7 +61,7 @@ struct Transfer : Box {
     return bits;
   }
 
-  // Whether 32 bits hold every offset, and a Divisor every item's number.
+  // Whether every offset fits uint32, and every item's index is small enough for a 32-bit Divisor.
   bool fits_32_bits(int item_bytes) const {
     int64_t dst_end = run, src_end = run;
     for (int d = 0; d < rank; ++d) {
@@ -80,10 +87,12 @@ struct Place {
   Index selected, second_selected;  // the coordinates along the selectors
 };
 
-// A launch takes longer with more bytes of arguments, so the usual ranks get a short Walk.
+// The two capacities of Walk. A launch passes all of a Walk's dims, used or not, so common ranks
+// get a short one.
 inline constexpr int kUsualRank = 6, kAnyRank = kMaxRank;
 
-// A Transfer as a kernel reads it. An item is `item_bytes` of a run.
+// A Transfer in the form that a kernel reads. Each contiguous run is split into work items of
+// `item_bytes`.
 template <class Index, int kRank>
 struct Walk {
   struct Dim {
@@ -107,7 +116,8 @@ struct Walk {
       add(transfer.axes[d], d == transfer.selector, d == transfer.second_selector);
   }
 
-  // The places of items `first`, `first + kThreads` and so on. Undefined past the last item.
+  // Computes the places of items `first`, `first + kThreads`, and so on. The place of an index past
+  // the last item is meaningless, and must not be used.
   template <int kCount>
   __device__ __forceinline__ void locate(Index first, Place<Index> (&places)[kCount]) const {
     Index rest[kCount];
