@@ -21,7 +21,7 @@ class SumDigit {
 
   // The sum must have fewer products than this. Each product is two terms, and the remaining digits
   // of a term add less than 1, so together they change `total_` by less than twice this number.
-  static constexpr double kMostProducts = 32;
+  static constexpr double kMaxProducts = 32;
 
   EXT_PORTABLE void add(double a, double b) {
     const double scaled = a * scale_, high = scaled * b;
@@ -33,7 +33,7 @@ class SumDigit {
   template <class AddProducts>
   EXT_PORTABLE static bool is_sum_positive(const AddProducts& add_products) {
     SumDigit digit;
-    while (std::fabs(digit.total_) < 2 * kMostProducts && digit.scale_ < 0x1p560) {
+    while (std::fabs(digit.total_) < 2 * kMaxProducts && digit.scale_ < 0x1p560) {
       digit.total_ *= kBase;
       digit.scale_ *= kBase;
       add_products(digit);

@@ -137,9 +137,9 @@ void cat(const CatPlan& plan, Queue queue) {
     for (int64_t part = 0; part < plan.count; ++part) copy_part(plan, part, queue);
     return;
   }
-  const int64_t most = PartBatch::kWords / (2 + plan.shape.rank);
-  for (int64_t first = 0; first < plan.count; first += most) {
-    copy_batch(plan, first, lesser(first + most, plan.count), queue);
+  const int64_t batch_size = PartBatch::kWords / (2 + plan.shape.rank);
+  for (int64_t first = 0; first < plan.count; first += batch_size) {
+    copy_batch(plan, first, lesser(first + batch_size, plan.count), queue);
   }
 }
 

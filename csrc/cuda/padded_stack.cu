@@ -80,9 +80,9 @@ int widest_unit(const PaddedStackPlan& plan, int64_t first, int64_t count) {
 // Calls visit(first, count) for each batch, which is the parts [first, first + count).
 template <class Visit>
 void for_each_batch(const PaddedStackPlan& plan, const Visit& visit) {
-  const int64_t most = PaddedParts::kWords / PaddedPart::count_words(plan.shape.rank);
-  for (int64_t first = 0; first < plan.count; first += most) {
-    visit(first, lesser(most, plan.count - first));
+  const int64_t batch_size = PaddedParts::kWords / PaddedPart::count_words(plan.shape.rank);
+  for (int64_t first = 0; first < plan.count; first += batch_size) {
+    visit(first, lesser(batch_size, plan.count - first));
   }
 }
 

@@ -4,7 +4,7 @@
 // hold. Separate kernels prepare the offsets, with one block for each chunk of rows:
 //
 //   measure_offsets   validates given offsets, and finds the length of each chunk's longest row
-//   total_chunks      validates given lengths, and sums them within each chunk
+//   sum_chunks        validates given lengths, and sums them within each chunk
 //   scan_lengths      turns the lengths into offsets, starting from the earlier chunks' totals
 //
 // row_ids finds the row of each output element by a binary search of the offsets.
@@ -90,8 +90,8 @@ __global__ void __launch_bounds__(kThreads)
   if (blockIdx.x == 0) summary[gridDim.x] = check.rows.offsets[check.rows.count];
 }
 
-__global__ void __launch_bounds__(kThreads) total_chunks(const __grid_constant__ LengthsPlan plan,
-                                                         int shift, int64_t* totals, bool asserts) {
+__global__ void __launch_bounds__(kThreads)
+    sum_chunks(const __grid_constant__ LengthsPlan plan, int shift, int64_t* totals, bool asserts) {
   const Chunk chunk(plan.rows, shift);
   int64_t total = 0, bad_row = -1;
   for (int64_t row = chunk.begin + threadIdx.x; row < chunk.end; row += kThreads) {
@@ -156,14 +156,14 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__global__ void __launch_bounds__(kThreads) number_rows(const __grid_constant__ RowIdsPlan plan) {
+__global__ void __launch_bounds__(kThreads) write_row_ids(const __grid_constant__ RowIdsPlan plan) {
   const int64_t first = int64_t{blockIdx.x} * kBlockItems + threadIdx.x;
-  const int64_t first_held = plan.rows.offsets[0];
+  const int64_t first_offset = plan.rows.offsets[0];
   int64_t hint = 0;
   for (int64_t at = first; at < lesser(first + kBlockItems, plan.rows.size); at += kThreads) {
     const int64_t row = plan.rows.find(at, hint);
-    const bool is_held = at >= first_held && row < plan.rows.count;
-    store_integer(plan.ids, plan.rows.offsets.is_int32, at, is_held ? row : plan.fill);
+    const bool is_in_row = at >= first_offset && row < plan.rows.count;
+    store_integer(plan.ids, plan.rows.offsets.is_int32, at, is_in_row ? row : plan.fill);
   }
 }
 
@@ -176,7 +176,7 @@ void check_offsets(const OffsetsCheck& check, int64_t* summary, bool is_for_ids,
 }
 
 void sum_lengths(const LengthsPlan& plan, int64_t* totals, bool asserts, Queue queue) {
-  launch(queue, total_chunks, count_row_chunks(plan.rows), plan, chunk_shift(plan.rows), totals,
+  launch(queue, sum_chunks, count_row_chunks(plan.rows), plan, chunk_shift(plan.rows), totals,
          asserts);
 }
 
@@ -198,7 +198,7 @@ void mark_rows(const MarkPlan& plan, Queue queue) {
 }
 
 void row_ids(const RowIdsPlan& plan, Queue queue) {
-  launch(queue, number_rows, divide_up(plan.rows.size, kBlockItems), plan);
+  launch(queue, write_row_ids, divide_up(plan.rows.size, kBlockItems), plan);
 }
 
 }  // namespace ext::cuda

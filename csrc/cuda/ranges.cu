@@ -21,7 +21,7 @@ namespace {
 
 // Every block of fill_rows repeats the scan of the totals and a first search, so fewer blocks do
 // less redundant work. This limit is meant to leave enough blocks to keep a GPU busy to the end.
-constexpr int64_t kMostFillBlocks = 2048;
+constexpr int64_t kMaxFillBlocks = 2048;
 
 // The layout of the scratch buffer: each chunk's total length, then each row's offset within its
 // chunk.
@@ -222,7 +222,7 @@ void fill_ranges(const RangesPlan& plan, uint64_t* scratch, Queue queue) {
     const int64_t round = kThreads * StoredVector<Out>::kLanes;
     const int64_t work =
         std::max(divide_up(plan.size, round), divide_up(plan.rows + 1, kBlockItems));
-    const int64_t blocks = lesser(work, kMostFillBlocks);
+    const int64_t blocks = lesser(work, kMaxFillBlocks);
     launch(queue, plan.integral ? fill_rows<Out, true> : fill_rows<Out, false>, blocks, plan,
            Chunks(plan.rows, scratch), divide_up(plan.size, blocks * round) * round);
   });

@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Table, int kParts = 2>
 void copy_few_parts(const Tiling& tiling, const Transfer& repeats, const Table& table,
                     Queue queue) {
-  if constexpr (kParts < kMostFewParts) {
+  if constexpr (kParts < kMaxFewParts) {
     if (tiling.parts.total > kParts)
       return copy_few_parts<Table, kParts + 1>(tiling, repeats, table, queue);
   }

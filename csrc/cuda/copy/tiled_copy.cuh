@@ -136,13 +136,13 @@ class Image {
     // of the vector select each granule's address.
     const uint32_t next_run = lesser(access.begin + run - byte, uint32_t{kVectorBytes});
     const uint32_t starts_row = tiling_.run_starts << next_run;
-    const uint32_t is_held = (1u << access.end) - (1u << access.begin);
+    const uint32_t is_in_tile = (1u << access.end) - (1u << access.begin);
     const uint32_t to_next_row = pitch - run + kGranule;
     const uint32_t spare = kImageBytes + threadIdx.x * kSpareBytes;
 #pragma unroll
     for (int b = 0; b < kVectorBytes; b += kGranule) {
       const uint32_t place = swizzle(at);
-      visit(b / kGranule, granule(is_held >> b & 1 ? place : spare));
+      visit(b / kGranule, granule(is_in_tile >> b & 1 ? place : spare));
       at += starts_row >> (b + kGranule) & 1 ? to_next_row : kGranule;
     }
   }

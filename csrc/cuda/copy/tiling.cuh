@@ -40,15 +40,15 @@ inline constexpr int kGoodSegmentBytes = 128;
 inline constexpr int kDirectRunBytes = 128;
 
 // A weave smaller than this is copied directly, because its tile would leave most of a block idle.
-inline constexpr int kLeastWeaveBytes = 2 << 10;
+inline constexpr int kMinWeaveBytes = 2 << 10;
 
 // A copy smaller than this is copied directly. Its time is expected to be mostly latency, which the
 // tiled kernels' barrier would only increase.
-inline constexpr int kLeastTiledBytes = 64 << 10;
+inline constexpr int kMinTiledBytes = 64 << 10;
 
 // The most parts and the longest run, in bytes, that few_parts.cuh handles. Each combination is a
 // separate kernel, so higher limits lengthen the build.
-inline constexpr int kMostFewParts = 8, kLongestFewPartsRun = 8;
+inline constexpr int kMaxFewParts = 8, kLongestFewPartsRun = 8;
 
 // How one extent of a weave (its rows, its parts or the bytes of its run) is cut into tiles.
 struct Cut {
@@ -56,8 +56,8 @@ struct Cut {
   int tile;                 // the length of one tile
   Divisor<uint32_t> tiles;  // the number of tiles
 
-  void set_tile(int64_t most) {
-    tile = static_cast<int>(lesser(total, most));
+  void set_tile(int64_t limit) {
+    tile = static_cast<int>(lesser(total, limit));
     tiles = Divisor<uint32_t>(divide_up(total, tile));
   }
   bool is_uncut() const { return tile == total; }
@@ -144,8 +144,8 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
   // Round extents down to whole sectors where possible, so that two blocks do not write to the same
   // one.
   const int per_sector = kSectorBytes >> __builtin_ctz(run.tile | kSectorBytes);
-  const auto trim = [&](Cut& cut, int most) {
-    cut.tile = most >= per_sector ? most / per_sector * per_sector : most;
+  const auto trim = [&](Cut& cut, int limit) {
+    cut.tile = limit >= per_sector ? limit / per_sector * per_sector : limit;
   };
   for (Cut* cut : {&rows, &parts}) {
     if (!cut->is_uncut()) trim(*cut, cut->tile);
@@ -186,7 +186,7 @@ inline int find_outer_part_axis(const Transfer& transfer, int64_t Axis::* whole_
 inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
                                         bool may_have_few_parts) {
   const int64_t run = transfer.run;
-  if (transfer.runs() * run < kLeastTiledBytes) return std::nullopt;
+  if (transfer.runs() * run < kMinTiledBytes) return std::nullopt;
   const int dst_contiguous = find_axis(transfer, &Axis::dst_stride, run, -1);
   const int src_contiguous = find_axis(transfer, &Axis::src_stride, run, dst_contiguous);
   const int unit = widest_access(base_bits | transfer.stride_bits() | run);
@@ -222,7 +222,7 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
   tiling.to_whole = to_whole;
   tiling.granule = unit;
   if (rows.size * run < kSectorBytes || (row_bytes < kSectorBytes && tiling.pitch != row_bytes) ||
-      rows.size * row_bytes < kLeastWeaveBytes) {
+      rows.size * row_bytes < kMinWeaveBytes) {
     return std::nullopt;
   }
 
@@ -235,7 +235,7 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
       base_bits | transfer.stride_bits() | tiling.inner.stride | tiling.outer.stride;
   const bool aligned = start_bits % kVectorBytes == 0;
   tiling.has_few_parts = may_have_few_parts && outer_at < 0 && aligned &&
-                         tiling.pitch == row_bytes && 2 <= parts && parts <= kMostFewParts &&
+                         tiling.pitch == row_bytes && 2 <= parts && parts <= kMaxFewParts &&
                          kLongestFewPartsRun % run == 0;
   if (tiling.has_few_parts) {
     tiling.rows.set_tile(kThreads * kVectorBytes / run);

@@ -57,13 +57,13 @@ inline int widest_access(uint64_t bits) {
 }
 
 // Turns an access size into a compile-time constant: calls `visit` with a std::integral_constant of
-// the largest power of two that exceeds neither `bytes` nor kMost.
-template <int kMost, class Visit>
+// the largest power of two that exceeds neither `bytes` nor kMaxBytes.
+template <int kMaxBytes, class Visit>
 void with_access(int bytes, const Visit& visit) {
-  if constexpr (kMost > 1) {
-    if (bytes < kMost) return with_access<kMost / 2>(bytes, visit);
+  if constexpr (kMaxBytes > 1) {
+    if (bytes < kMaxBytes) return with_access<kMaxBytes / 2>(bytes, visit);
   }
-  visit(std::integral_constant<int, kMost>{});
+  visit(std::integral_constant<int, kMaxBytes>{});
 }
 
 }  // namespace ext::cuda
