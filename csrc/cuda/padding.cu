@@ -1,5 +1,13 @@
-// to_padded, to_packed and row_ids. The copies are segment copies, which are safe with any offsets.
-// Kernels of their own check the offsets and sum the lengths, with a block for each chunk of rows.
+// to_padded, to_packed and row_ids.
+//
+// The copies are segment copies (see plans/segments.h), which stay in bounds whatever the offsets
+// hold. Separate kernels prepare the offsets, with one block for each chunk of rows:
+//
+//   measure_offsets   validates given offsets, and finds the length of each chunk's longest row
+//   sum_chunks        validates given lengths, and sums them within each chunk
+//   scan_lengths      turns the lengths into offsets, starting from the earlier chunks' totals
+//
+// row_ids finds the row of each output element by a binary search of the offsets.
 #include "cuda/copy/segments.cuh"
 #include "cuda/fail.cuh"
 #include "cuda/scan.cuh"
@@ -10,7 +18,7 @@ namespace {
 
 static_assert(kScannedAtOnce == kBlockItems, "one block scans the totals of all chunks");
 
-// The rows of this block.
+// The rows [begin, end) that this block handles.
 struct Chunk {
   int64_t begin, end;
 
@@ -18,7 +26,8 @@ struct Chunk {
       : begin(int64_t{blockIdx.x} << shift), end(lesser(begin + (int64_t{1} << shift), rows)) {}
 };
 
-// Combines a value from each thread. Only thread 0 gets the result.
+// Reduces one value from each thread of the block. The result is kBadRows if any value is, and is
+// valid only in thread 0.
 template <class Combine>
 __device__ __forceinline__ int64_t reduce_block(int64_t own, const Combine& combine) {
   __shared__ int64_t values[kThreads];
@@ -61,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
                     bool is_for_ids) {
   const Chunk chunk(check.rows.count, shift);
   int64_t longest = 0, bad_index = -1;
-  // A chunk checks the end of each of its rows, and the first chunk the first offset too.
+  // Each block checks the end offset of each of its rows. The first block also checks offsets[0].
   for (int64_t i = chunk.begin + (blockIdx.x > 0) + threadIdx.x; i <= chunk.end; i += kThreads) {
     const int64_t before = check.before(i), offset = check.rows.offsets[i];
     if (check.fault(before, offset) != OffsetFault::kNone) {
@@ -81,8 +90,8 @@ __global__ void __launch_bounds__(kThreads)
   if (blockIdx.x == 0) summary[gridDim.x] = check.rows.offsets[check.rows.count];
 }
 
-__global__ void __launch_bounds__(kThreads) total_chunks(const __grid_constant__ LengthsPlan plan,
-                                                         int shift, int64_t* totals, bool asserts) {
+__global__ void __launch_bounds__(kThreads)
+    sum_chunks(const __grid_constant__ LengthsPlan plan, int shift, int64_t* totals, bool asserts) {
   const Chunk chunk(plan.rows, shift);
   int64_t total = 0, bad_row = -1;
   for (int64_t row = chunk.begin + threadIdx.x; row < chunk.end; row += kThreads) {
@@ -110,7 +119,8 @@ __device__ __forceinline__ void store_integer(char* vector, bool is_int32, int64
   }
 }
 
-// Each block adds up the chunks before its own, and then scans its rows.
+// Each block adds up the totals of the earlier chunks, and then scans its own rows. The last block
+// also writes the final offset, and checks it.
 __global__ void __launch_bounds__(kThreads)
     scan_lengths(const __grid_constant__ LengthsPlan plan, int shift, const int64_t* totals) {
   const Chunk chunk(plan.rows, shift);
@@ -146,14 +156,14 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__global__ void __launch_bounds__(kThreads) number_rows(const __grid_constant__ RowIdsPlan plan) {
+__global__ void __launch_bounds__(kThreads) write_row_ids(const __grid_constant__ RowIdsPlan plan) {
   const int64_t first = int64_t{blockIdx.x} * kBlockItems + threadIdx.x;
-  const int64_t first_held = plan.rows.offsets[0];
+  const int64_t first_offset = plan.rows.offsets[0];
   int64_t hint = 0;
   for (int64_t at = first; at < lesser(first + kBlockItems, plan.rows.size); at += kThreads) {
     const int64_t row = plan.rows.find(at, hint);
-    const bool is_held = at >= first_held && row < plan.rows.count;
-    store_integer(plan.ids, plan.rows.offsets.is_int32, at, is_held ? row : plan.fill);
+    const bool is_in_row = at >= first_offset && row < plan.rows.count;
+    store_integer(plan.ids, plan.rows.offsets.is_int32, at, is_in_row ? row : plan.fill);
   }
 }
 
@@ -166,7 +176,7 @@ void check_offsets(const OffsetsCheck& check, int64_t* summary, bool is_for_ids,
 }
 
 void sum_lengths(const LengthsPlan& plan, int64_t* totals, bool asserts, Queue queue) {
-  launch(queue, total_chunks, count_row_chunks(plan.rows), plan, chunk_shift(plan.rows), totals,
+  launch(queue, sum_chunks, count_row_chunks(plan.rows), plan, chunk_shift(plan.rows), totals,
          asserts);
 }
 
@@ -188,7 +198,7 @@ void mark_rows(const MarkPlan& plan, Queue queue) {
 }
 
 void row_ids(const RowIdsPlan& plan, Queue queue) {
-  launch(queue, number_rows, divide_up(plan.rows.size, kBlockItems), plan);
+  launch(queue, write_row_ids, divide_up(plan.rows.size, kBlockItems), plan);
 }
 
 }  // namespace ext::cuda
