@@ -21,8 +21,10 @@ from torch_ext._build import recipe, rules
 # These build in the real cache, or copy it, so they must not overlap.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real cache")]
 
-USE = "import torch, torch_ext; "
+USE = (
+    "import torch, torch_ext; "
     "print(torch_ext.range(3).tolist(), torch_ext._core.native.direct.__file__)"
+)
 HIDE_TORCH = "import sys; sys.modules['torch'] = None; "
 
 
