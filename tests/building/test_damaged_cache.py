@@ -5,6 +5,7 @@ These build both libraries from a few small files, by the real recipe.
 
 import ctypes
 import itertools
+import os
 import shutil
 
 import pytest
@@ -42,7 +43,10 @@ def sources(tmp_path, monkeypatch):
 
 
 def damage(file, kind):
+    """The file keeps its time, as it does when a disk loses data."""
+    before = file.stat()
     file.write_bytes(DAMAGE[kind](file.read_bytes()))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def read_binary(folder):
