@@ -6,7 +6,6 @@
 #include "common/box.h"
 #include "cpu/copy/column_weave.h"
 #include "cpu/copy/layout.h"
-#include "cpu/copy/route_switch.h"
 #include "cpu/copy/row_weave.h"
 #include "cpu/copy/tile_box.h"
 #include "cpu/isa.h"
@@ -67,10 +66,7 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   constexpr int64_t kWideRun = 8;
 
   if (run == plan.shape.numel() * plan.width) return Method::kTiles;
-  if (plan.part_types) {
-    const bool stages = run < kLeastDirectCastRun && is_on("staged casts");
-    return stages ? Method::kStagedTiles : Method::kTiles;
-  }
+  if (plan.part_types) return run < kLeastDirectCastRun ? Method::kStagedTiles : Method::kTiles;
   // A broadcast whole is small, and staging would write it out in full.
   const bool is_broadcast =
       plan.slice_stride == 0 ||
@@ -78,9 +74,9 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   const bool slices_share_lines = plan.count > 1 && plan.slice_stride < kCacheLine;
   if (is_broadcast || !slices_share_lines) return Method::kTiles;
   if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine) {
-    if (is_on("small tiles")) return Method::kSmallTiles;
+    return Method::kSmallTiles;
   }
-  return is_on("staged tiles") ? Method::kStagedTiles : Method::kTiles;
+  return Method::kStagedTiles;
 }
 
 // The fewest parts that a tile should take, so that it uses the lines it touches in the whole.
@@ -153,16 +149,15 @@ Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
   strategy.row_dim = to_whole ? find_column_weave_dim(plan) : -1;
   const WholeRows rows(plan);
 
-  if (suits_row_weave(plan, rows) && is_on("row weave")) {
+  if (suits_row_weave(plan, rows)) {
     strategy.method = Method::kRowWeave;
-    strategy.weaves_past_cache = suits_weaving_past_cache(plan, rows) && is_on("non-temporal");
-  } else if (strategy.row_dim >= 0 && is_on("column weave")) {
+    strategy.weaves_past_cache = suits_weaving_past_cache(plan, rows);
+  } else if (strategy.row_dim >= 0) {
     strategy.method = Method::kColumnWeave;
   } else {
     strategy.method = choose_tile_method(plan, rows.run());
     choose_tile_size(plan, rows.run(), strategy);
-    strategy.prefetches_next_part =
-        suits_prefetching(plan, strategy.tile_box) && is_on("prefetch next part");
+    strategy.prefetches_next_part = suits_prefetching(plan, strategy.tile_box);
   }
   return strategy;
 }
@@ -257,19 +252,19 @@ bool suits_packing(Axis inner, int64_t run, Processor processor) {
 
 BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor) {
   const int64_t run = box.run;
-  if (suits_non_temporal(run, job_bytes) && is_on("non-temporal")) return {BoxLoop::kNonTemporal};
-  if (suits_streaming(run, job_bytes, processor) && is_on("streamed")) return {BoxLoop::kStreamed};
+  if (suits_non_temporal(run, job_bytes)) return {BoxLoop::kNonTemporal};
+  if (suits_streaming(run, job_bytes, processor)) return {BoxLoop::kStreamed};
   if (box.rank == 0) return {BoxLoop::kOneRun};
-  if (const int axis = find_small_blocks_axis(box); axis >= 0 && is_on("small blocks")) {
+  if (const int axis = find_small_blocks_axis(box); axis >= 0) {
     return {BoxLoop::kSmallBlocks, axis};
   }
   const Axis inner = box.axes[box.rank - 1];
-  if (suits_repeating(inner, run) && is_on("repeated")) return {BoxLoop::kRepeated};
-  if (const int axis = find_transposed_axis(box); axis >= 0 && is_on("transposed")) {
+  if (suits_repeating(inner, run)) return {BoxLoop::kRepeated};
+  if (const int axis = find_transposed_axis(box); axis >= 0) {
     return {BoxLoop::kTransposed, axis};
   }
-  if (box.rank > 1 && is_short_loop(inner, run) && is_on("listed")) return {BoxLoop::kListed};
-  if (suits_packing(inner, run, processor) && is_on("packed")) return {BoxLoop::kPacked};
+  if (box.rank > 1 && is_short_loop(inner, run)) return {BoxLoop::kListed};
+  if (suits_packing(inner, run, processor)) return {BoxLoop::kPacked};
   return {BoxLoop::kRuns};
 }
 
@@ -277,8 +272,8 @@ CastSource choose_cast_source(const Box& box, int64_t elements) {
   // Runs of fewer elements are quicker gathered first than cast with one call each.
   constexpr int64_t kLeastRunInPlace = 64;
 
-  const bool gathers = box.rank > 0 && box.run < kLeastRunInPlace &&
-                       elements <= kMostGatheredElements && is_on("gathered casts");
+  const bool gathers =
+      box.rank > 0 && box.run < kLeastRunInPlace && elements <= kMostGatheredElements;
   return gathers ? CastSource::kGathered : CastSource::kInPlace;
 }
 
@@ -297,20 +292,18 @@ WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
       const bool unrolls_well =
           count == 2 || count == 4 || (count == 3 && vector_bytes == kLaneBytes);
       const bool suits_lanes = run <= 2 && row_bytes < kLaneBytes && !unrolls_well;
-      if (processor.has_byte_shuffle && suits_lanes && is_on("lanes")) return {WeaveLoop::kLanes};
-      if (count <= 4 && is_on("unrolled")) return {WeaveLoop::kUnrolled};
+      if (processor.has_byte_shuffle && suits_lanes) return {WeaveLoop::kLanes};
+      if (count <= 4) return {WeaveLoop::kUnrolled};
     }
-    if (fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes && row_bytes < vector_bytes &&
-        is_on("strips")) {
+    if (fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes && row_bytes < vector_bytes) {
       return {WeaveLoop::kStrips};
     }
     const int side = std::bit_floor<uint64_t>(std::min({row_bytes, part_bytes, vector_bytes}));
-    if (side >= kLaneBytes && side > run && is_on("squares")) {
+    if (side >= kLaneBytes && side > run) {
       return {WeaveLoop::kSquares, run <= 2 ? std::min(side, kWidestNarrowSquare) : side};
     }
   }
-  if (run <= kLongestBurstRun && weave.rows >= std::min(count, kEnoughBurstRows) &&
-      is_on("bursts")) {
+  if (run <= kLongestBurstRun && weave.rows >= std::min(count, kEnoughBurstRows)) {
     return {WeaveLoop::kBursts};
   }
   return {WeaveLoop::kRows};
