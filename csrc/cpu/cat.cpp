@@ -1,9 +1,13 @@
-// cat of unequal parts, by one of four methods:
+// cat of inputs (parts) of unequal lengths into one output (the whole). Parts of one shape are a
+// stack, and do not come here.
 //
-//   1. Long runs, or few rows: a segment copy, in which each part is a segment of each row.
-//   2. Rows that fit in a lane, such as RGB with alpha: byte shuffles.
-//   3. Other rows of runs, unless those are very short: one move after another.
-//   4. Anything else: tiles of the whole, each copied part by part.
+// In the usual case, each row of the whole is one run of adjacent bytes from every part. The method
+// depends on how long those runs are:
+//
+//   1. Long runs, or few rows: a segment copy, which calls memcpy for each run.
+//   2. Rows of at most 16 bytes, such as RGB joined with alpha: byte shuffles.
+//   3. Other rows, unless their runs are very short: inline vector moves, in the whole's order.
+//   4. Anything else, such as strided or cast parts: tiles of the whole, each copied part by part.
 #include "cpu/cat.h"
 
 #include "cpu/copy/segments.h"
@@ -12,13 +16,15 @@
 namespace ext::cpu {
 namespace {
 
-// A segment costs a search and a call of memcpy, which catches up with inline moves at this length.
+// Each segment costs a search and a call of memcpy. From this many bytes per run, that is as fast
+// as inline moves.
 constexpr int64_t kLeastSegmentBytes = 32 << 10;
 
-// This many rows repay setting up a loop over them, and this many the masks of a shuffle.
+// The fewest rows that are worth setting up a loop over rows, and worth computing shuffle masks.
 constexpr int64_t kLeastRowsToLoop = 8, kLeastRowsToShuffle = 64;
 
-// A shorter run is quicker moved in a loop of its own, whose length is fixed.
+// If the mean run is shorter than this, tiles are faster: they give each part a loop that is
+// specialised for its run length.
 constexpr int64_t kLeastRunToMoveInOrder = 24;
 
 enum class CatMethod { kSegments, kShuffles, kMoves, kTiles };
@@ -65,7 +71,7 @@ CatMethod choose_method(const CatPlan& plan) {
   return moves ? CatMethod::kMoves : CatMethod::kTiles;
 }
 
-// The map of the segment copy. A place is one element.
+// The map of the segment copy (see plans/segments.h). A place is one element of the whole.
 struct PartsInRow {
   const CatPlan& plan;
 
@@ -91,7 +97,8 @@ void join_segments(const CatPlan& plan) {
   copy_segments(segments, PartsInRow{plan});
 }
 
-// The rows that `loop` leaves are copied part by part, with nothing in excess.
+// `loop` writes past the end of each run, so it leaves out the last rows of a thread's chunk. Those
+// are copied exactly, part by part.
 void join_rows(const CatPlan& plan, RowsLoop loop) {
   const int64_t pitch = plan.whole_strides[0];
   parallel_ranges(count_rows(plan), pitch, [&](int64_t begin, int64_t end) {

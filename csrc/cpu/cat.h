@@ -1,13 +1,13 @@
-// The serial loops that cat has beside those of the copy engine.
+// The serial loops that cat needs in addition to those of the copy engine.
 #pragma once
 
 #include "plans/cat.h"
 
 namespace ext::cpu {
 
-// Joins rows from `begin` on, and returns where it stopped. It reads and writes a little past each
-// run, so it stops a few rows short of `end`. Needs a contiguous whole of rank 2, and parts whose
-// rows are runs.
+// Joins rows from `begin` on, and returns the first row that it did not write. It reads and writes
+// a little past each run, so it stops a few rows before `end`. The whole must be contiguous and of
+// rank 2, and each row of a part must be contiguous.
 using RowsLoop = int64_t (*)(const CatPlan& plan, int64_t begin, int64_t end);
 
 struct CatLoops {

@@ -1,5 +1,11 @@
-// The index becomes a pattern of offsets that covers one or a few planes, and is then repeated. If
-// those planes fit in a window of two vectors, a byte shuffle applies it; if not, a load for each.
+// Gathers the same slots from many planes, with a few bytes in each slot, as in `table[:, [2, 0]]`.
+//
+// The index is converted once into a pattern: the source's byte offsets for one or a few planes.
+// For a uint8 table of three columns and the index [2, 0], a pattern of three planes is 2 0 5 3 8
+// 6. Each step of the loop applies the pattern, and then advances by that many planes.
+//
+// If the planes of a step fit in a window of 32 bytes, a byte shuffle applies the pattern.
+// Otherwise each run is loaded separately, and the runs are stored a vector at a time.
 #include "cpu/gather_pattern.h"
 
 #include "cpu/gather.h"
@@ -7,16 +13,16 @@
 namespace ext::cpu {
 namespace {
 
-// A pattern must be used this often to repay making it.
+// A pattern must be applied this many times to be worth computing.
 constexpr int64_t kLeastSteps = 4;
 
 // A shuffle costs about as much as moving this many runs one by one.
 constexpr int64_t kLeastRunsInWindow = 4;
 
-// A pattern of words is extended over planes to this length, which hides the loop around it.
+// A pattern for separate loads is extended over planes to this length, to amortize the outer loop.
 constexpr int64_t kLeastPacked = 128;
 
-// The hardware prefetches steps that are shorter than this.
+// A step that spans fewer bytes than this is left to the hardware prefetcher.
 constexpr int64_t kLeastPrefetched = 512;
 
 // Fills in the offsets of the runs of `planes` planes. False if an index is outside the array.
@@ -36,6 +42,7 @@ Axis steps_of(const Axis& planes, int64_t count, int64_t planes_in_step) {
   return {count, planes_in_step * planes.dst_stride, planes_in_step * planes.src_stride};
 }
 
+// This and pack_planes return how many planes they copied. `span` is the bytes in a source plane.
 int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
   const Axis planes = gather.planes;
   if (span > kWindowBytes || planes.src_stride == 0 || !loops<GatherLoops>().shuffle_window)
@@ -43,7 +50,7 @@ int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
   const int64_t in_step =
       lesser((kWindowBytes - span) / planes.src_stride + 1, kWindowBytes / planes.dst_stride);
   if (in_step * gather.places < kLeastRunsInWindow) return 0;
-  // The last window of either side must end within the last plane.
+  // A step reads and writes whole windows, so the last few planes are left out to stay in bounds.
   const int64_t spared = divide_up(kWindowBytes, lesser(planes.src_stride, planes.dst_stride));
   const int64_t steps = (planes.size - spared) / in_step;
   uint32_t offsets[kWindowBytes];

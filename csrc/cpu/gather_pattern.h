@@ -5,10 +5,11 @@
 
 namespace ext::cpu {
 
-// The longest index that becomes a pattern, which shares L1 with the data.
+// The longest index that is converted into a pattern of offsets, which must fit in L1 beside the
+// data.
 inline constexpr int64_t kMostPatternPlaces = 4096;
 
-// The longest plane that is prefetched whole: a longer one would push the present one out of L1.
+// The most bytes of the next plane that are prefetched. More would evict the current plane from L1.
 inline constexpr int64_t kMostPatternSpan = 16 << 10;
 
 // The destination is contiguous: `places` runs for each plane.
@@ -20,11 +21,11 @@ struct PatternGather {
   int64_t places;
   Extent slots;
   int64_t run;
-  bool is_cold;  // whether the source has outgrown the caches
+  bool is_cold;  // whether the source is too large for the caches
 };
 
-// Copies as many of the first planes as suit a pattern, and returns their number. That is 0 if an
-// index is outside the array.
+// Copies as many of the leading planes as it can, and returns their number; the caller copies the
+// rest. Returns 0 if a pattern would not pay, or if an index is outside the array.
 int64_t gather_by_pattern(const PatternGather& gather);
 
 }  // namespace ext::cpu

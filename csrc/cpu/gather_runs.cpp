@@ -1,4 +1,23 @@
-// Every axis of the item counts as planes here, so a line is one run for each place of a row.
+// array_gather and array_scatter, with the per-index work of the general segment copy taken out.
+//
+// The grid is the gather's result, or the scatter's values, and it has one place for each entry of
+// the index. What a place holds is split into a run of adjacent bytes and the loops around that
+// run. Each step of those loops is a plane. A line is all places of one row of the index, in one
+// plane.
+//
+// For example, gather slots [2, 0] along dim 1 of a contiguous float32 array of shape (P, 4, 3).
+// The run is 12 bytes, and there are P lines of two places. The first line copies these byte
+// offsets:
+//
+//     place 0   array + 24 -> grid + 0
+//     place 1   array + 0  -> grid + 12
+//
+// Every further plane uses the same list of offsets, 48 bytes further into the array and 24 further
+// into the grid, so the index is read only once. Where reuse does not pay, runs are copied as the
+// index is read, or listed a batch at a time so that they can be prefetched. See LineLoop.
+//
+// Each thread gets a chunk of the places. In a scatter the last write to a slot must win, so
+// threads that split a line divide its slots instead: see gather_share.h.
 #include "cpu/gather_runs.h"
 
 #include <algorithm>
@@ -14,55 +33,62 @@
 namespace ext::cpu {
 namespace {
 
-// From here on a run hides the segment copy's work for a place, and its memcpy is the quickest
-// copy. On AMD's cores a vector loop stays ahead, if threads have enough runs to share out evenly.
+// From this many bytes per run, the segment copy's work per place is negligible, and its memcpy is
+// the fastest copy. On AMD's cores our vector loop is still faster, provided that there are
+// kFewestLongRuns runs to divide evenly among the threads.
 constexpr int64_t kLongRun = 32 << 10, kFewestLongRuns = 16;
 
-// The hardware prefetches a longer run well enough.
+// Runs above this many bytes get no software prefetch, because the hardware's is good enough.
 constexpr int64_t kLongestPrefetchedRun = 16 << 10;
 
-// An item with this many runs under a cache line repays a BoxCopy, which has vector loops for them.
+// If a place holds this many runs that are shorter than a cache line, the segment copy is faster:
+// its BoxCopy has vector loops for them.
 constexpr int64_t kLeastRunsForBoxCopy = 16;
 
-// The longest list: it shares L1 with the data.
+// The most entries in a list of offsets. The list must fit in L1 beside the data.
 constexpr int64_t kMostListed = 512;
 
-// A shorter list is repeated up to this length, which hides the loop around it.
+// A shorter list is extended over several planes, up to this length, to amortize the loop around
+// it.
 constexpr int64_t kLeastSwept = 64;
 
-// A longer run hides the listing of its place, so a sweep saves nothing.
+// Above this many bytes per run, computing an offset costs little beside the copy, so reusing
+// offsets across planes gains nothing.
 constexpr int64_t kLongestSweptRun = 1024;
 
-// Where planes share cache lines, a sweep has this many places, so that their lines stay in L1.
+// Where neighbouring planes lie in the same cache lines, only this many places are listed at a
+// time, so that their cache lines stay in L1 from one plane to the next.
 constexpr int64_t kPlacesAcrossPlanes = 32;
 
-// A copy that touches this much of the array outgrows the caches. Before that, prefetches only
-// cost.
+// A copy that touches this much of the array is cold: its data does not fit in the caches.
+// Prefetching only slows a smaller copy down.
 constexpr int64_t kColdBytes = 3 << 20;
 
-// How many runs under a cache line are prefetched ahead: enough to keep a core's memory queue full.
+// How many places ahead short runs are prefetched: enough to keep a core's memory queue full.
 constexpr int64_t kPlacesAhead = 48;
 
-// Runs under a cache line are written faster than a thread can tell whose they are. So one thread
-// scatters a whole line, unless its slots span this much and each write waits for memory.
+// Writing a run that is shorter than a cache line takes less time than finding which thread owns
+// its slot. So one thread scatters a whole line, unless the slots span this many bytes, in which
+// case each write stalls on memory and more threads help.
 constexpr int64_t kLeastSpanToShare = 32 << 20;
 
-// What a place costs besides its run, in bytes that could be copied in that time.
+// The overhead of one place, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kPlaceCost = 16;
 
 enum class LineLoop {
-  kSwept,   // the index becomes a pattern or a list of offsets, which serves plane after plane
-  kDirect,  // a run of one word is moved as its index is read
-  kListed,  // a list is filled from line after line, and run once
+  kSwept,   // computes a line's offsets once, and applies them to every plane
+  kDirect,  // copies a run of 1, 2, 4, 8 or 16 bytes as soon as its index is read
+  kListed,  // collects offsets from successive lines in a list, and uses each once
 };
 
 struct RunChoice {
   LineLoop loop;
-  int64_t capacity;  // of the list
-  bool is_cold;
+  int64_t capacity;   // of the list
+  bool is_cold;       // see kColdBytes
   bool shares_lines;  // whether several threads may work on one line
 };
 
+// Selects the stride of an Axis that applies to the grid. With `!gathers` it selects the array's.
 constexpr int64_t Axis::* grid_side(bool gathers) {
   return gathers ? &Axis::dst_stride : &Axis::src_stride;
 }
@@ -91,7 +117,8 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
       choice.loop = LineLoop::kSwept;
       return choice;
     }
-    // A sweep cannot prefetch from a line that is sparse or long.
+    // With reused offsets, a plane can only be prefetched as a whole, which does not pay if the
+    // plane is long or few of its slots are used.
     const bool needs_prefetches = choice.is_cold && places.size > 2 * kPlacesAhead &&
                                   span > lesser(places.size * kCacheLine, kMostPatternSpan);
     const int64_t most_places = gathers && run <= 8 && is_word ? kMostPatternPlaces : kMostListed;
@@ -105,7 +132,8 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
   return choice;
 }
 
-// Where a line starts, as offsets from the plan's pointers; or the step from a line to the next.
+// The byte offsets of a line's start from the plan's pointers. Also used for the step between
+// lines.
 struct Line {
   int64_t grid, array, index;
 
@@ -116,7 +144,8 @@ struct Line {
   }
 };
 
-// The direct loop, over `count` places of `lines` lines. Returns false if a gather met a bad index.
+// LineLoop::kDirect, for `count` places of `lines` lines. Returns false if a gather met a bad
+// index.
 template <class Index, int kRun, bool kGathers>
 bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int64_t count,
                 bool prefetches) {
@@ -145,7 +174,7 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
       index += indices.stride;
     };
     for (int64_t left = with_prefetch; left > 0; --left) {
-      // Unsigned, since that index is not checked yet. A prefetch never faults.
+      // That index is not checked yet, so the arithmetic is unsigned. A prefetch never faults.
       const uint64_t later = load_element<Index>(index + kPlacesAhead * indices.stride);
       __builtin_prefetch(
           reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array) + later * slots.stride));
@@ -165,7 +194,7 @@ auto find_word_loop(int64_t run) {
   return move_words<Index, kRun, kGathers>;
 }
 
-// One thread's copier.
+// Copies one thread's chunk of the places.
 template <class Index, bool kGathers>
 class RunCopier {
  public:
@@ -177,7 +206,8 @@ class RunCopier {
         row_step_{plan.copy.rows.stride, plan.map.row_stride, plan.map.index.row_stride},
         step_(item.rank > 0 ? step_along(item.axes[item.rank - 1]) : row_step_) {}
 
-  // Places are numbered through all lines. Returns false if a gather met a bad index.
+  // Copies places [begin, end), which are numbered consecutively through all lines. Returns false
+  // if a gather met a bad index.
   bool copy(int64_t begin, int64_t end) {
     const int64_t places = places_.size;
     const int64_t evenly_spaced =
@@ -215,12 +245,14 @@ class RunCopier {
     return line;
   }
 
+  // If lines may not be split, the thread that has a line's first place copies all of that line.
   void copy_part(const Line& line, int64_t first, int64_t end) {
     if (!choice_.shares_lines && first > 0) return;
     copy_lines(line, 1, first, choice_.shares_lines ? end : places_.size);
   }
 
-  // Copies places [first, end) of evenly spaced lines or, in a scatter, that share of their slots.
+  // Copies places [first, end) of evenly spaced lines. A scatter instead visits all places, and
+  // writes the corresponding fraction of the slots.
   void copy_lines(Line line, int64_t lines, int64_t first, int64_t end) {
     const bool is_whole = end - first == places_.size;
     if (choice_.loop == LineLoop::kSwept) {
@@ -237,7 +269,7 @@ class RunCopier {
     }
   }
 
-  // Leaves in its arguments the lines that it did not copy.
+  // Tries gather_by_pattern, and updates `line` and `lines` to the lines that remain to be copied.
   void copy_by_pattern(Line& line, int64_t& lines) const {
     if (places_.stride != item_.run && places_.size > 1) return;
     if (step_.grid != places_.size * item_.run) return;
@@ -259,7 +291,8 @@ class RunCopier {
     return index;
   }
 
-  // Adds a line to the list, which is run on `planes` planes whenever it is full.
+  // Appends a line's offsets to the list. Whenever the list is full, it is flushed to `planes`
+  // planes.
   EXT_INLINED void list(const Line& line, int64_t first, int64_t end, int64_t planes) {
     const SlotShare share(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
     if (!kGathers) first = 0, end = places_.size;
@@ -274,7 +307,8 @@ class RunCopier {
         const int64_t slot = load_element<Index>(index.data + first * index.stride);
         if (is_slot(slot, slots.size)) [[likely]] {
           list_[listed] = dst_and_src(grid, array + slot * slots.stride);
-          listed += kGathers || share.holds(slot * slots.stride);  // a branch would be a coin toss
+          // Keeps the entry only if this thread owns the slot. A branch would be unpredictable.
+          listed += kGathers || share.holds(slot * slots.stride);
         } else if constexpr (kGathers) {
           zero_place(grid, planes);
         }
@@ -290,13 +324,15 @@ class RunCopier {
     }
   }
 
+  // Copies the listed runs in each of `planes` planes, and empties the list.
   void run_list(int64_t planes) {
     const int64_t count = std::exchange(listed_, 0), run = item_.run;
     if (count == 0) return;
     char* const dst = kGathers ? plan_.copy.grid() : plan_.map.array;
     const char* const src = kGathers ? plan_.map.array : plan_.copy.grid();
     if (run > kCacheLine && choice_.loop == LineLoop::kListed) {
-      // The hardware prefetches neighbouring slots, such as those of a prompt's tokens.
+      // Consecutive slots, such as a prompt's tokens in a KV cache, are prefetched by the hardware.
+      // One pair from the middle of the list serves as a sample.
       const RunOffsets middle = list_[count / 2], before = list_[count / 2 - (count > 1)];
       const bool are_adjacent = middle.dst - before.dst == run && middle.src - before.src == run;
       const bool prefetches = choice_.is_cold && !are_adjacent && run <= kLongestPrefetchedRun;
@@ -309,7 +345,8 @@ class RunCopier {
         __builtin_prefetch(slot + run - 1);
       }
     }
-    // The list grows to several planes only while that costs less than the loops that it saves.
+    // Extends a short list over more planes, while adding the entries costs less than the loop
+    // iterations that they save.
     const RunOffsets step = dst_and_src(step_.grid, step_.array);
     int64_t turns = 1;
     for (; turns * count < kLeastSwept && turns * turns * count < planes; ++turns) {
@@ -326,7 +363,7 @@ class RunCopier {
   const Box& item_;
   const RunChoice choice_;
   const Extent places_;
-  const Line row_step_, step_;  // the second along the item's innermost axis, if it has one
+  const Line row_step_, step_;  // `step_` leads to the next plane, or else to the next row
   bool valid_ = true;
   int64_t listed_ = 0;
   RunOffsets list_[kMostListed];
@@ -357,7 +394,8 @@ bool suits_run_loops(const GatherPlan& plan, const Box& item) {
   if (item.run >= kLongRun) return this_processor().is_amd && runs >= kFewestLongRuns;
   if (item.run >= kCacheLine) return true;
   const bool gathers = plan.copy.to_grid;
-  // Planes that lie within a place and within a slot are best copied together.
+  // Counts the runs that lie close together, within one place and one slot. Those are best copied
+  // together, and not plane by plane.
   int64_t runs_together = 1;
   for (int d = 0; d < item.rank; ++d) {
     const Axis axis = item.axes[d];

@@ -1,5 +1,6 @@
-// Loops of their own for gathers and scatters of plain runs. For a short run, the segment copy's
-// work for a place would cost more than the bytes that it moves.
+// The fast path of array_gather and array_scatter. For a short run of bytes, the general segment
+// copy would spend more time on each index than on moving the data. gather_runs.cpp has the
+// algorithm.
 #pragma once
 
 #include "common/box.h"
@@ -7,7 +8,7 @@
 
 namespace ext::cpu {
 
-// `item` is the plan's item, folded.
+// Whether copy_by_runs is faster than the segment copy. `item` is the plan's item after fold_into.
 bool suits_run_loops(const GatherPlan& plan, const Box& item);
 
 // Returns false if a gather met an index outside the array.

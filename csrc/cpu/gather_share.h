@@ -1,23 +1,26 @@
-// Shares out writes to indexed slots, so that their order does not depend on the threads.
+// Divides writes to indexed slots among threads, so that the result is deterministic even if the
+// index has duplicates.
 #pragma once
 
 #include "plans/gather.h"
 
 namespace ext::cpu {
 
-// A thread that is dealt a fraction of a line's places takes that fraction of its slots instead,
-// and goes through all places in order for those that name them. So each slot has one writer, and
-// no memory is needed to find duplicates.
+// The set of slots that one thread owns. A thread whose chunk is a fraction of a line's places owns
+// the same fraction of the slots, picked by a hash. It reads the line's entire index in order, and
+// writes only to its own slots. So each slot has one writer, and finding duplicates needs no
+// memory.
 class SlotShare {
  public:
   SlotShare(int64_t first, int64_t end, int64_t places)
       : low_(scale(first, places)), span_(scale(end, places) - low_) {}
 
-  // `offset` is the slot's, in bytes.
+  // Whether this thread owns the slot that starts at byte `offset`.
   bool holds(uint64_t offset) const { return (spread(offset / kGroupBytes) >> 32) - low_ < span_; }
 
  private:
-  // Slots this close go to one thread. Less would share cache lines; more, balance worse.
+  // All slots in a group of this many bytes have one owner. With smaller groups, threads would
+  // write to the same cache lines; with larger ones, their work would be less even.
   static constexpr uint64_t kGroupBytes = 1024;
 
   static uint64_t scale(int64_t place, int64_t places) {

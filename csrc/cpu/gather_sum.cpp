@@ -1,4 +1,9 @@
-// The gradient of array_gather. Each slot has one thread, which adds its terms in order.
+// The gradient of array_gather: `sums[index[place]] += terms[place]` for every place.
+//
+// This is done for each line, which is one row of the index in one plane (one position of the dims
+// before the indexed dim). Threads that split a line divide its slots, as in gather_share.h. So
+// each slot's terms are added by one thread in the order of the index, and the sum is
+// deterministic.
 #include "cpu/copy/segments.h"
 #include "cpu/gather_share.h"
 #include "plans/gather.h"
@@ -6,8 +11,8 @@
 namespace ext::cpu {
 namespace {
 
-// For shorter slots, telling whose they are costs more than adding to them, so the thread with a
-// line's first place takes the whole line.
+// For a smaller slot, finding which thread owns it costs more than adding to it. The thread that
+// has a line's first place then sums the whole line.
 constexpr int64_t kLeastSlotBytesToShare = 128;
 
 template <class Real>

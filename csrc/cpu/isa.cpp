@@ -18,7 +18,8 @@ bool has_f16c() {
 }
 #endif
 
-// ATen's own choice is not reused: it obeys the variable even on a processor that lacks the set.
+// ATen's own choice is not reused, because ATen obeys ATEN_CPU_CAPABILITY even on a processor that
+// lacks the requested instruction set.
 Isa widest_allowed_isa() {
 #ifdef EXT_HAS_AVX_LOOPS
   const char* setting = std::getenv("ATEN_CPU_CAPABILITY");

@@ -27,7 +27,7 @@ enum class Isa { kBaseline, kAvx2, kAvx512 };
 // The widest instruction set that both the processor and ATEN_CPU_CAPABILITY allow.
 Isa detect_isa();
 
-// The name that the loops in use give their instruction set.
+// The name of the instruction set that the loops in use were compiled for.
 EXT_EXPORT const char* isa_name();
 
 // The table that describes what the loops were compiled for.
@@ -39,7 +39,7 @@ struct LoopTarget {
   static const LoopTarget baseline, avx2, avx512;
 };
 
-// The build of `Table` for detect_isa().
+// Returns the version of `Table` that was compiled for detect_isa().
 template <class Table = LoopTarget>
 const Table& loops() {
 #ifdef EXT_HAS_AVX_LOOPS

@@ -1,4 +1,12 @@
-// stack_padded. Slices of one dim are a segment copy; others are filled around a box copy.
+// stack_padded: copies each input (part) into a corner of its slice of the output, and writes the
+// fill value to the rest of that slice.
+//
+//     parts   a b c     output   a b c
+//             d                  d . .
+//
+// Parts of one dim that need no cast are a segment copy (see plans/segments.h). For other parts,
+// the threads divide the steps along the first dim of all slices. Each fills the padding in its
+// steps, and copies the part's elements with a BoxCopy or BoxCast.
 #include "plans/padded_stack.h"
 
 #include <algorithm>
@@ -9,11 +17,12 @@
 namespace ext::cpu {
 namespace {
 
-// Padding between rows shorter than this is not worth a call for each: all is filled, and then
-// overwritten. That goes in blocks that stay in L2 between the two passes.
+// If rows are shorter than this, filling each row's padding with a call of its own is too slow.
+// Instead whole rows are filled, and the data then overwrites them. Both passes work on a block of
+// kBlockBytes at a time, which stays in L2 between them.
 constexpr int64_t kLeastRowToFillAround = 512, kBlockBytes = 64 << 10;
 
-// The segment map of parts of one dim.
+// The map of the segment copy, for parts of one dim.
 struct PartsMap {
   const int64_t* words;
   Padding padding;

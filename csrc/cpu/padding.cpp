@@ -1,4 +1,14 @@
-// to_padded, to_packed and row_ids. The copies are segment copies, with a shortcut for short rows.
+// to_padded, to_packed and row_ids, which convert between packed values with offsets and padded
+// rows:
+//
+//     values    a b c d e      padded   a b .      row_ids   0 0 2 2 2
+//     offsets   0 2 2 5                 . . .
+//                                       c d e
+//
+// In general both copies are segment copies (see plans/segments.h), which make a call for each
+// row's data and another for its padding. Short contiguous rows go through the vector loops of
+// padding.h instead, and only the rows that those loops cannot handle fall back to the segment
+// copy.
 #include "cpu/padding.h"
 
 #include <algorithm>
@@ -10,10 +20,12 @@
 namespace ext::cpu {
 namespace {
 
-// What reading a row's offset costs, in bytes that could be written in that time.
+// The cost of reading a row's offset, expressed as the bytes that could be written in the same
+// time.
 constexpr int64_t kRowCost = 8;
 
-// Has `short_rows(row, end)` write the rows that it can, and `one_row(row)` each of the others.
+// `short_rows(row, end)` writes rows until it meets one that it cannot handle, and returns that
+// row. `one_row(row)` writes that row, and then `short_rows` continues.
 template <class ShortRows, class OneRow>
 void write_short_rows(int64_t rows, int64_t row_bytes, const ShortRows& short_rows,
                       const OneRow& one_row) {
@@ -43,7 +55,7 @@ int64_t sum_lengths_of(const LengthsPlan plan) {
 int64_t longest_row(const OffsetsCheck& check) {
   const int64_t first = check.rows.offsets[0];
   if (check.fault(first, first) != OffsetFault::kNone) return kBadRows;
-  if (check.rows.offsets.stride == 0) return 0;  // however many rows were expanded from one offset
+  if (check.rows.offsets.stride == 0) return 0;  // expanded offsets: every row is empty
   std::mutex mutex;
   int64_t longest = 0;
   parallel_ranges(check.rows.count, kRowCost, [&](int64_t begin, int64_t end) {
@@ -107,7 +119,7 @@ void pack_rows(const PackPlan& plan) {
   });
 }
 
-// Threads share out positions, not rows, so one long row is split like many short ones.
+// Threads divide the positions, not the rows, so one long row is split like many short ones.
 void row_ids(const RowIdsPlan& plan) {
   const int64_t width = plan.rows.offsets.is_int32 ? 4 : 8;
   parallel_ranges(plan.rows.size, width, [&](int64_t begin, int64_t end) {

@@ -1,6 +1,7 @@
 // A parallel region ends only when every thread has run. If another process holds a core, that
 // takes a scheduler's time slice: milliseconds, for a job of microseconds. So each region is timed
-// against the sum of its shares, and jobs stay serial for a while once threads lose on balance.
+// against the sum of its threads' chunks, and jobs stay serial for a while once threads lose on
+// balance.
 #include "cpu/parallel.h"
 
 #include <ATen/Parallel.h>
@@ -20,16 +21,17 @@ using Nanoseconds = int64_t;
 // A job of this size outlasts a time slice, so threads gain even on shared cores.
 constexpr int64_t kAlwaysParallelBytes = 32 << 20;
 
-// Time that threads have saved covers later losses up to this much, so that an idle machine's rare
-// stall changes nothing. More would delay the response to a busy one.
+// Time that threads have saved is kept as credit against later losses, so that a rare stall on an
+// idle machine changes nothing. A higher limit would delay the response to a busy machine.
 constexpr Nanoseconds kMostCredit = 10'000'000;
 
-// A loss beyond the credit is followed by this many times as long without threads, which bounds
-// what trying them again costs. The limit is for a process that was stopped during a job.
+// After a loss that exceeds the credit, jobs stay serial for this many times the excess, which
+// bounds the cost of trying threads again. The upper limit is for a process that was suspended
+// during a job.
 constexpr int64_t kRestPerLoss = 48;
 constexpr Nanoseconds kLongestRest = 1'000'000'000;
 
-// Shares are about equal, so one that took this many times the quickest was interrupted.
+// Chunks are about equal, so one that took this many times as long as the fastest was interrupted.
 constexpr int64_t kMostShareRatio = 3;
 
 // Callers may race on these. A lost update costs no more than one poor choice.
@@ -49,7 +51,7 @@ void parallel_for(int64_t count, int64_t grain, const Task& task) {
     std::atomic<bool> has_failed = false;
     std::exception_ptr first_error = nullptr;
   } region{task};
-  // The C interface would reduce an exception to a status, so it is carried around that.
+  // The C interface would reduce an exception to a status code, so it is saved here and rethrown.
   const auto run_share = [](int64_t begin, int64_t end, void* context) {
     Region& region = *static_cast<Region*>(context);
     try {
@@ -63,7 +65,7 @@ void parallel_for(int64_t count, int64_t grain, const Task& task) {
   TORCH_INTERNAL_ASSERT(status == AOTI_TORCH_SUCCESS);
 }
 
-// Estimates what one thread would have taken, from the times of the shares.
+// Estimates how long one thread would have taken, from the times of the chunks.
 class ShareTimes {
  public:
   void add(Nanoseconds time, int64_t items) {
@@ -83,6 +85,8 @@ class ShareTimes {
   std::atomic<double> least_per_item_ = std::numeric_limits<double>::max();
 };
 
+// Adds the time that a region saved, which may be negative, to the credit. If the credit runs out,
+// jobs become serial for a while from `end` on.
 void settle(Nanoseconds saved, Nanoseconds end) {
   const Nanoseconds balance = credit.load(std::memory_order_relaxed) + saved;
   credit.store(std::clamp<Nanoseconds>(balance, 0, kMostCredit), std::memory_order_relaxed);

@@ -9,15 +9,16 @@
 
 namespace ext::cpu {
 
-// The least work, in bytes written, that repays waking a thread.
+// The least work, in bytes written, that is worth waking a thread for.
 inline constexpr int64_t kBytesPerThread = 96 << 10;
 
 using RangeTask = c10::function_ref<void(int64_t begin, int64_t end)>;
 
-// Uses the threads even while they lose time, so that tests on a busy machine still reach them.
+// Turns off the serial fallback, so that tests exercise the threads even on a busy machine.
 EXT_EXPORT void set_always_parallel(bool always);
 
-// Stays on the calling thread while other processes keep the threads from running.
+// The parallel case of parallel_ranges. It falls back to the calling thread while other processes
+// keep the cores busy.
 void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task);
 
 // Covers [0, count) with calls of task(begin, end). An item costs as much as writing `item_bytes`.

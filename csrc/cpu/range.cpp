@@ -1,3 +1,6 @@
+// range: element i is `start + i * step`, computed from i alone, so each thread fills its chunk
+// independently and the result does not depend on the number of threads. An output that is too
+// large for the cache is computed in a small buffer, and written out with non-temporal stores.
 #include "cpu/range.h"
 
 #include "common/range_element.h"
@@ -13,7 +16,7 @@ void range(const RangePlan& plan) {
   const auto fill = [&](char* into, int64_t first, int64_t count) {
     loops<RangeLoops>().fill_range(plan, into, first, first + count);
   };
-  // Narrower outputs are computed in 64 bits too, so they cost no less.
+  // Narrower dtypes are computed in 64 bits too, so every element is costed as a double.
   parallel_ranges(plan.length, sizeof(double), [&](int64_t begin, int64_t end) {
     if (plan.length * width >= kLeastBytesToBypassCache) {
       return write_non_temporal(out, width, begin, end, fill);

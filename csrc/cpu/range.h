@@ -6,7 +6,7 @@
 namespace ext::cpu {
 
 struct RangeLoops {
-  // Fills elements [begin, end), of which `out` is the first.
+  // Fills elements [begin, end). `out` points to element `begin`.
   void (*fill_range)(const RangePlan&, char* out, int64_t begin, int64_t end);
 
   static const RangeLoops baseline, avx2, avx512;

@@ -1,3 +1,11 @@
+// ranges, a batched arange, in two passes. The scan computes each row's length, and sums the
+// lengths into offsets. The fill then writes each row at its offset.
+//
+//     starts    0 5 2      offsets   0 2 2 5
+//     ends      2 5 5      values    0 1 2 3 4
+//
+// Many rows are scanned in parallel: each chunk of rows is summed from zero, and a second pass adds
+// the total of the chunks before it.
 #include "cpu/ranges.h"
 
 #include <algorithm>
@@ -15,7 +23,7 @@ namespace {
 // chunk after the first take a second pass, which adds the total before the chunk.
 constexpr int64_t kChunkRows = 16 << 10;
 
-// What measuring a row costs, in bytes that could be written in that time.
+// The cost of computing a row's length, as the bytes that could be written in the same time.
 constexpr int64_t kRowScanCost = 32;
 
 }  // namespace
@@ -46,7 +54,7 @@ uint64_t scan_ranges(const RangesPlan& plan) {
   return total;
 }
 
-// Threads share out elements, not rows, so one long row is split like many short ones.
+// Threads divide the elements, not the rows, so one long row is split like many short ones.
 void fill_ranges(const RangesPlan& plan) {
   const int64_t* const offsets = plan.offsets;
   const int64_t filled = std::min(offsets[plan.rows], plan.size);

@@ -1,9 +1,14 @@
-// A stable counting sort. Each id's key is kept in `inverse` until its place is known.
+// shard_route: a stable counting sort of ids by the shard that owns them. The ids are cut into
+// chunks. Threads count each chunk's owners, one thread turns the counts into output positions
+// (cursors), and threads then move each id to its position. With three shards:
 //
-//   owners    1 0 1 | 0 2 1     in two chunks
-//   counts    1 2 0 | 1 1 1     of each shard, in each chunk
-//   cursors   0 2 5 | 1 4 5     their running sum, shard by shard
-//   inverse   2 0 3 | 1 5 4     each id takes its chunk's cursor, and advances it
+//     owners    1 0 1 | 0 2 1     in two chunks
+//     counts    1 2 0 | 1 1 1     of each shard, in each chunk
+//     cursors   0 2 5 | 1 4 5     their running sum, shard by shard
+//     inverse   2 0 3 | 1 5 4     each id takes its chunk's cursor, and advances it
+//
+// Between the passes, `inverse` holds each id's key: its owner and its local id in one word (see
+// common/route_keys.h).
 #include "cpu/route.h"
 
 #include <algorithm>
@@ -19,23 +24,24 @@
 namespace ext::cpu {
 namespace {
 
-// What one pass over an id costs, in bytes that could be written in that time.
+// The cost of one pass over an id, expressed as the bytes that could be written in the same time.
 constexpr int64_t kIdCost = 16;
 
 // Keys are made and then counted this many at a time: enough to transpose strided ids well, few
 // enough to be still in L2.
 constexpr int64_t kBlockIds = 16 << 10;
 
-// Threads share out chunks of ids. More chunks balance better and can use more threads, but each
-// has a cursor for every shard, and one thread sums those.
+// More chunks of ids balance better and can use more threads, but each chunk has a cursor for every
+// shard, and a single thread sums all of those.
 constexpr int64_t kMinChunkIds = kBytesPerThread / kIdCost, kMostChunks = 64;
 constexpr int64_t kMinIdsPerCursor = 4;
 
 // Up to this many shards, going through all their counts costs next to nothing.
 constexpr int64_t kFewShards = 256;
 
-// Ids are counted and placed this many at a time. Neighbours often meet at one counter, and a load
-// that follows a store to an unknown address is slow; more would run out of registers.
+// Ids are counted and placed this many at a time. Neighbouring ids often update the same counter,
+// and a load that follows a store to an unknown address is slow. A larger batch would run out of
+// registers.
 constexpr int kBatch = 4;
 
 constexpr int64_t kWordsPerLine = kCacheLine / sizeof(int64_t);
@@ -55,7 +61,8 @@ KeyPlan plan_keys(const RoutePlan& plan) {
   return keys;
 }
 
-// Adds to `counts`, which has an element for the ids with no owner too.
+// Adds the number of keys of each owner to `counts`. Its element `nshards` counts ids with no
+// owner.
 void count_owners(const uint64_t* keys, int64_t count, const KeyRule rule, int64_t* counts) {
   int64_t i = 0;
   if (rule.nshards <= kFewShards && count >= kBatch * kFewShards) {
@@ -98,7 +105,8 @@ class Router {
     if (!in_range && !plan_.drop) valid_ = false;
   }
 
-  // Gives ids their places. `cursor_of(owner)` is the next free place of a shard.
+  // Moves ids [begin, end) to their sorted positions. `cursor_of(owner)` returns a reference to the
+  // next free position of a shard.
   template <class CursorOf>
   [[gnu::noinline]] void place(int64_t begin, int64_t end, const CursorOf cursor_of) const {
     const KeyRule rule = key_plan_.rule;  // copies, which the stores below cannot alias
@@ -159,8 +167,8 @@ class Router {
     return owned;
   }
 
-  // With more shards than ids, `counts` itself holds the cursors, and a bit for each shard lets
-  // the sums skip the empty ones.
+  // The sort for more shards than ids. `counts` itself holds the cursors, and a bitmap of the used
+  // shards lets the running sum skip the empty ones.
   int64_t sort_among_used_shards() {
     const uint64_t nshards = plan_.nshards;
     int64_t* const counts = plan_.counts;
@@ -189,7 +197,7 @@ class Router {
     place(0, plan_.count, [&](uint64_t owner) -> int64_t& {
       return owner < nshards ? counts[owner] : last_cursor;
     });
-    // Each cursor has stopped where the next one started.
+    // Turns the cursors back into counts: each has stopped where the next shard's started.
     int64_t start = 0;
     for_each_used([&](int64_t& cursor) { cursor -= std::exchange(start, cursor); });
     return owned;

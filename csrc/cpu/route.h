@@ -9,7 +9,8 @@ namespace ext::cpu {
 struct KeyPlan {
   KeyRule rule;
   int64_t index_num, width;
-  // Vectors multiply only 32 bits by 32 into 64. These divisors are set if that is enough.
+  // Vector instructions multiply only 32 by 32 bits into 64. If all valid ids fit in that, the plan
+  // is narrow and the two divisors are set.
   bool is_narrow;
   Divisor<uint32_t> by_size, by_long_size;
 };

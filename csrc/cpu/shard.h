@@ -6,8 +6,9 @@
 namespace ext::cpu {
 
 struct ShardLoops {
-  // Maps `count` contiguous ids to `out`, which may be `ids`. With `foreign` it marks the ids of
-  // other shards there; without, it returns false if an id is out of range.
+  // Maps `count` contiguous ids to `out`, which may equal `ids`. If `foreign` is set, it receives a
+  // mask of the ids outside the shard. Otherwise the function returns false if an id is out of
+  // range.
   bool (*shard_ids)(char* out, bool* foreign, const char* ids, int64_t count, int64_t width,
                     const ShardRule&);
 

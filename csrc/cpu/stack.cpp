@@ -1,3 +1,4 @@
+// stack is the copy engine's copy from parts to a whole. copy/strategy.h describes the algorithm.
 #include "plans/stack.h"
 
 #include "cpu/copy/slices.h"

@@ -1,3 +1,5 @@
+// unbind_copy is the copy engine's copy from a whole to parts. copy/strategy.h describes the
+// algorithm.
 #include "plans/unbind.h"
 
 #include "cpu/copy/slices.h"

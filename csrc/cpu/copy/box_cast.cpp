@@ -1,3 +1,6 @@
+// A strided copy that promotes each element to another dtype. The vector cast loops need contiguous
+// elements, and are called once for each run. If the source's runs are short, a small box is first
+// gathered into a contiguous buffer, so that fewer and longer runs are cast.
 #include "cpu/copy/box_cast.h"
 
 namespace ext::cpu {

@@ -19,7 +19,7 @@ class BoxCast {
 
   CastLoop cast_;
   std::optional<BoxCopy> gather_;  // for CastSource::kGathered
-  Box box_;                        // its run counts elements
+  Box box_;                        // its run is in elements, not bytes
 };
 
 }  // namespace ext::cpu

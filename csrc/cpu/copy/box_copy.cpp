@@ -1,3 +1,10 @@
+// A serial copy between two strided layouts. The constructor sorts the dims by destination stride
+// and merges those that are adjacent on both sides, which gives a box: nested loops around a run of
+// bytes. choose_box_loop then picks a specialised loop for the innermost axes, and the remaining
+// axes are plain loops around that one.
+//
+// For example, copying `x[:, :, :3]` of a contiguous float32 `x` of shape (4, 5, 6) to a contiguous
+// tensor becomes one loop of 20 steps around a run of 12 bytes.
 #include "cpu/copy/box_copy.h"
 
 #include <algorithm>
@@ -9,11 +16,13 @@
 namespace ext::cpu {
 namespace {
 
-// Pointers made at a time for a transposition: enough to hide the call, few enough for the stack.
+// How many part pointers a transposition computes at a time: enough to amortize the call of the
+// weave, and few enough for the stack.
 constexpr int64_t kPointerBatch = 256;
 
-// The destination is contiguous along `dst_axis` and the source along `src_axis`. The shorter of
-// the two supplies the parts of a weave, whose loops are quick for few parts too.
+// Transposes by a weave. The destination is contiguous along `dst_axis`, and the source along
+// `src_axis`. The shorter axis supplies the weave's parts, because a weave is fast for few parts
+// too.
 void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t run) {
   const bool from_parts = dst_axis.size <= src_axis.size;
   const Axis across = from_parts ? dst_axis : src_axis;
@@ -74,7 +83,8 @@ BoxCopy::BoxCopy(const CopyLayout& layout) {
   }
 }
 
-// Unrolls the innermost loops into offsets. The loop that does not fit repeats the list.
+// Unrolls the innermost loops into a list of offsets. The first loop that does not fit in the list
+// completely becomes `outer_`, which repeats the list.
 void BoxCopy::list_runs() {
   offsets_[0] = {0, 0};
   listed_ = 1;

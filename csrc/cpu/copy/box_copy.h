@@ -18,13 +18,14 @@ class BoxCopy {
   void operator()(char* dst, const char* src) const;
 
  private:
-  // Enough to hide the loop around the list, few enough to be made quickly and stay in L1.
+  // Enough to amortize the loop around the list, and few enough to compute quickly and to stay in
+  // L1.
   static constexpr int64_t kMostListedRuns = 128;
 
   void list_runs();
   void copy_innermost(char* dst, const char* src) const;
 
-  Box box_;  // the loops that are left around those that `loop_` runs
+  Box box_;  // the outer loops, without the axes that `loop_` handles
   BoxLoop loop_;
   Axis outer_, inner_;
   SmallBlocks small_blocks_;

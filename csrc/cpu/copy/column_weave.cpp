@@ -1,3 +1,8 @@
+// Lists the start of each column of each part, and weaves those columns as if they were the parts.
+// For two transposed parts a and b, each with two contiguous columns, stacked on the last dim:
+//
+//     columns   a[:, 0]  b[:, 0]  a[:, 1]  b[:, 1]
+//     row r     a[r, 0]  b[r, 0]  a[r, 1]  b[r, 1]     adjacent in the whole
 #include "cpu/copy/column_weave.h"
 
 #include <algorithm>
@@ -9,16 +14,17 @@
 namespace ext::cpu {
 namespace {
 
-// Columns listed at a time: enough for long stretches of the whole, few enough for the stack.
+// How many columns are listed at a time: enough to write long stretches of the whole, and few
+// enough for the stack.
 constexpr int64_t kMostColumns = 512;
 
-// Threads share out pieces of about this size.
+// The work is divided among threads in pieces of about this size.
 constexpr int64_t kPieceBytes = 256 << 10;
 
 }  // namespace
 
-// A piece is some rows of one batch of columns, in one of the matrices that the dims before
-// `row_dim` count.
+// The dims before `row_dim` are batch dims, with one matrix at each position. A piece is a range of
+// rows and a batch of columns in one of those matrices.
 void weave_columns(const SlicePlan& plan, int row_dim) {
   const PartColumns columns(plan, row_dim);
   const int64_t width = plan.width, rows = plan.shape.sizes[row_dim];

@@ -1,6 +1,6 @@
-// Method::kColumnWeave: stacks transposed parts with one transposition, where tiles would take one
-// for each part. Two transposed [A, B] matrices, stacked on the last dim, are a weave of A rows and
-// 2B parts.
+// Method::kColumnWeave: stacks transposed parts with a single transposition, where tiles would need
+// one for each part. Two transposed [A, B] matrices, stacked on the last dim, are a weave of A rows
+// and 2B parts.
 #pragma once
 
 #include "plans/copy.h"

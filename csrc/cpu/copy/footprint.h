@@ -15,6 +15,8 @@ inline void prefetch_into_l2(const char* start, int64_t bytes) {
   asm volatile("");  // keeps GCC from dropping a call that only prefetches
 }
 
+// The memory that a strided box touches. Elements less than a cache line apart count as one
+// stretch.
 class Footprint {
  public:
   Footprint(std::span<const int64_t> sizes, const int64_t* strides) {
@@ -28,8 +30,8 @@ class Footprint {
     }
   }
 
-  // Prefetches all the lines, in address order. A copy loop that jumps between them would have
-  // only one or two misses in flight.
+  // Prefetches all the cache lines, in address order. A copy loop that jumps between them would
+  // have only one or two misses in flight.
   void prefetch(char* first) const {
     box_.for_each(first, first,
                   [run = box_.run](char*, const char* start) { prefetch_into_l2(start, run); });

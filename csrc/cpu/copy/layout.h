@@ -14,7 +14,7 @@ struct CopyLayout {
   int64_t width;
   const int64_t* dst_strides;
   const int64_t* src_strides;
-  int64_t job_bytes;  // written by the entire operator call, which tells whether it fits in cache
+  int64_t job_bytes;  // what the entire operator call writes, to judge whether it fits in cache
 };
 
 inline std::span<const int64_t> sizes_of(const Shape& shape) {
@@ -52,8 +52,9 @@ inline bool is_contiguous(const Shape& shape, int64_t width, const int64_t* stri
   return true;
 }
 
-// The piece length that cuts `size` most evenly into as many pieces as a length of `most` would.
-// It is rounded up to whole vectors where that stays within `most`.
+// Returns a piece length of at most `most` that cuts `size` into the fewest pieces, as evenly as
+// possible. The length is rounded up to a multiple of 16, for whole vectors, where `most` allows
+// it.
 inline int64_t even_extent(int64_t size, int64_t most) {
   constexpr int64_t kMultiple = 16;
   const int64_t even = divide_up(size, divide_up(size, most));

@@ -8,7 +8,7 @@
 
 namespace ext::cpu {
 
-// Where one run lies, from the start of each side.
+// The byte offsets of one run in the destination and in the source.
 struct RunOffsets {
   int64_t dst, src;
 };
@@ -25,11 +25,12 @@ struct CopyLoops {
   RunsLoop pack_runs;    // needs runs of 1, 2, 4 or 8 bytes, 2 to 4 runs apart in the source
   RunsLoop stream_runs;  // needs runs of a cache line or more
   void (*copy_non_temporal)(char* dst, const char* src, int64_t bytes);  // needs a StoreFence
-  // Copies `runs.size` runs, by repeating the list with the strides of `runs` between its starts.
+  // Copies `runs.size` runs in total. It goes through the `listed` offsets repeatedly, and advances
+  // both pointers by the strides of `runs` after each pass.
   void (*copy_listed)(char* dst, const char* src, Axis runs, const RunOffsets* list, int64_t listed,
                       int64_t run);
-  // Fills each row with one run. Needs a run of 1, 2, 4, 8 or 16 bytes, and rows of two runs and
-  // 8 bytes or more.
+  // Fills each row with copies of one run, which must have 1, 2, 4, 8 or 16 bytes. A row must hold
+  // at least two runs, and at least 8 bytes.
   void (*repeat_runs)(char* dst, const char* src, Axis rows, int64_t row_bytes, int64_t run);
   CastLoop (*find_cast)(ElementType from, ElementType to);  // needs promotes(from, to)
 

@@ -6,7 +6,8 @@
 
 namespace ext::cpu {
 
-// Makes the non-temporal stores of its scope visible to other threads, which nothing else promises.
+// Non-temporal stores are weakly ordered. The fence at the end of this object's scope makes them
+// visible to other threads.
 struct StoreFence {
   ~StoreFence() {
 #ifdef __x86_64__
@@ -15,11 +16,13 @@ struct StoreFence {
   }
 };
 
-// What a loop writes to a buffer before that is stored. With more, loads and stores overlap less.
+// How many bytes a loop writes to a buffer before they are stored to the output. With a larger
+// buffer, loads and stores would overlap less.
 inline constexpr int64_t kNonTemporalChunkBytes = 1024;
 
-// Has make(buffer, first, count) write items [begin, end) a chunk at a time, and stores each in
-// `out`, which is item 0. An item has a power of two of bytes, up to a cache line.
+// Writes items [begin, end) of the array at `out`. For each chunk, make(buffer, first, count)
+// computes the items in a buffer, which is then copied out. `width` is a power of two, at most a
+// cache line.
 template <class Make>
 void write_non_temporal(char* out, int64_t width, int64_t begin, int64_t end, const Make& make) {
   const StoreFence fence;

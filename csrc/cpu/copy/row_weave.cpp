@@ -1,3 +1,8 @@
+// Row r of the whole is run r of every contiguous part, side by side. Each thread takes a range of
+// rows or of parts, and calls copy_weave once for each group of evenly spaced rows in it.
+//
+// If the job is too large for the cache and its rows are short, a few KiB of rows at a time are
+// woven into a buffer in L1, and then written out with non-temporal stores.
 #include "cpu/copy/row_weave.h"
 
 #include "cpu/copy/loops.h"
@@ -11,7 +16,7 @@ struct Interval {
   int64_t begin, end;
 };
 
-// Threads share out the rows or the parts, whichever are more, and each gets all of the other.
+// Divides the rows or the parts among threads, whichever are more numerous. The other is not split.
 template <class Task>
 void parallel_grid(int64_t rows, int64_t parts, int64_t run, const Task& task) {
   if (rows >= parts) {

@@ -59,10 +59,11 @@ class WholeRows {
 
 void weave_rows(const SlicePlan& plan, bool to_whole);
 
-// A chunk has a multiple of 64 rows, so that it fills whole lines on either side, and stays in L1.
+// The longest row, in bytes, for weave_rows_past_cache. Its buffer must stay in L1, and holds a
+// multiple of 64 rows so that it covers whole cache lines in both the whole and the parts.
 inline constexpr int64_t kLongestRowPastCache = 64;
 
-// The same with non-temporal stores, for adjacent rows of up to that many bytes.
+// Like weave_rows, but with non-temporal stores. The rows must be adjacent in the whole.
 void weave_rows_past_cache(const SlicePlan& plan, bool to_whole);
 
 }  // namespace ext::cpu

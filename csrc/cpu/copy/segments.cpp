@@ -7,10 +7,10 @@
 namespace ext::cpu {
 namespace {
 
-// With fewer places than this, threads would get uneven shares of them.
+// With fewer places than this, threads would get uneven chunks, so large items are split instead.
 constexpr int64_t kFewestPlacesToShare = 16;
 
-// A segment of strided items repays a BoxCopy of its own, which can transpose, from this length on.
+// From this many strided items on, a segment is worth a BoxCopy of its own, which can transpose.
 constexpr int64_t kLeastLengthForOwnCopy = 8;
 
 }  // namespace

@@ -1,5 +1,10 @@
-// Runs a SegmentPlan. Threads share out the grid's places, and so the bytes, however long the
-// segments are.
+// The segment copy on the CPU, which serves cat, padding, packing, gathers and scatters.
+//
+// One side of the copy is a regular grid of rows and places, with an item in each place. A map
+// pairs each stretch of places, a segment, with items on the other side, its partners.
+// plans/segments.h has an example. Each thread takes an equal chunk of the places, asks the map for
+// the segments in it, and copies or fills them one by one. So threads get equal work, however long
+// the segments are.
 #pragma once
 
 #include <cstring>
@@ -12,7 +17,7 @@
 
 namespace ext::cpu {
 
-// Each such segment ends with a fence, which a shorter one does not repay.
+// A non-temporal segment ends with a fence, which costs a short segment more than it gains.
 inline bool is_non_temporal_segment(int64_t bytes, int64_t job_bytes) {
   return bytes >= (16 << 10) && suits_non_temporal(bytes, job_bytes);
 }
@@ -37,14 +42,15 @@ class Filler {
   bool is_one_byte_;
 };
 
-// Dims of an item that lie outside the places in the grid's memory become planes, so that the grid
-// is visited in order. A line is the places of one row in one plane.
+// Copies single segments. Any dim of an item that has a larger stride in the grid than the places
+// do is looped over outside the places, so that the grid is visited in memory order. Each position
+// along those dims is a plane, and a line is the places of one row in one plane.
 class SegmentCopier {
  public:
   struct Line {
     int64_t row;
     char* grid;              // its first place
-    int64_t partner_offset;  // of its plane, from the address that a map gives
+    int64_t partner_offset;  // of its plane, added to the address that a map returns
   };
 
   explicit SegmentCopier(const SegmentPlan& plan);
@@ -57,11 +63,11 @@ class SegmentCopier {
     return {number, plan_.grid() + number * plan_.rows.stride, 0};
   }
 
-  // What a place holds in one plane.
+  // The bytes that one place holds in one plane.
   int64_t item_bytes() const { return item_bytes_; }
   bool is_one_run() const { return !copy_item_; }
 
-  // If there are too few places to share out evenly, `copy` uses the threads for each item instead.
+  // Whether `copy` itself splits each item among threads, because the places are too few to divide.
   bool splits_items() const { return splits_items_; }
 
   // Copies or fills `segment`, which starts at `place` and ends within the line.
@@ -99,8 +105,8 @@ class SegmentCopier {
   bool splits_items_;
 };
 
-// Calls visit(line, first place, end) for each line that [begin, end) meets. Places are numbered
-// through all lines.
+// Calls visit(line, first, last) with the places [first, last) of each line that [begin, end)
+// overlaps. `begin` and `end` number the places consecutively through all lines.
 template <class Visit>
 void for_each_line(int64_t places, int64_t begin, int64_t end, const Visit& visit) {
   if (begin == end) return;  // there may be no places to divide by
@@ -134,7 +140,7 @@ void copy_places(const SegmentCopier& copier, const Map& map, int64_t begin, int
   });
 }
 
-// If the partners are written, no two places may have the same one.
+// Runs the plan on all threads. If it writes the partners, no two places may have the same partner.
 template <class Map>
 void copy_segments(const SegmentPlan& plan, const Map& map) {
   const SegmentCopier copier(plan);

@@ -1,3 +1,11 @@
+// Transposes many small blocks at once, with two weaves through a buffer. The first collects run i
+// of every source block in column i. The second interleaves the columns in the destination's order:
+//
+//     source        a0 a1 a2 a3 | b0 b1 b2 b3          2 x 2 blocks
+//     columns       a0 b0 | a1 b1 | a2 b2 | a3 b3
+//     destination   a0 a2 a1 a3 | b0 b2 b1 b3          from columns 0, 2, 1, 3
+//
+// A column has a run from each of many blocks, so both weaves fill their vectors.
 #include "cpu/copy/small_blocks.h"
 
 #include "cpu/copy/loops.h"
@@ -5,7 +13,7 @@
 namespace ext::cpu {
 namespace {
 
-// The columns stay in L1.
+// Small enough that the columns stay in L1.
 constexpr int64_t kBufferBytes = 16 << 10;
 
 }  // namespace

@@ -8,11 +8,9 @@
 
 namespace ext::cpu {
 
-// The first of two weaves collects run i of every source block in column i of a buffer. The second
-// writes the destination's blocks from those columns, taken in their new order.
 class SmallBlocks {
  public:
-  // Removes from `box` the axis that counts the blocks, and all those inside it.
+  // Removes from `box` the axis that steps from block to block, and all axes inside it.
   void take_axes(Box& box, int blocks_axis);
 
   void copy(char* dst, const char* src) const;

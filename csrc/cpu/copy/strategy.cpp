@@ -1,3 +1,5 @@
+// The rules that choose a copy's strategy, and their tuning constants. strategy.h explains the
+// terms and the strategies. Each choose_ function takes the first special case that applies.
 #include "cpu/copy/strategy.h"
 
 #include <algorithm>
@@ -17,14 +19,15 @@ namespace ext::cpu {
 namespace {
 
 bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
-  // A run this long is copied as fast alone as in a weave.
+  // From this many bytes, a run is copied as fast on its own as in a weave.
   constexpr int64_t kLongRun = 1024;
-  // Each evenly spaced group of rows starts a weave, which a smaller group does not repay.
+  // Each group of evenly spaced rows needs a weave of its own, whose set-up a smaller group is not
+  // worth.
   constexpr int64_t kLeastGroupBytes = 2048;
 
   if (plan.count == 1 || plan.part_strides || plan.slice_stride != rows.run()) return false;
   if (rows.run() >= kLongRun) return false;
-  if (rows.pitch() == 0) return false;  // broadcast rows are quicker filled
+  if (rows.pitch() == 0) return false;  // BoxLoop::kRepeated is faster for broadcast rows
   return rows.is_one_group() || rows.group_rows() * plan.count * rows.run() >= kLeastGroupBytes;
 }
 
@@ -34,8 +37,8 @@ bool suits_weaving_past_cache(const SlicePlan& plan, const WholeRows& rows) {
          rows.pitch() == row_bytes && row_bytes <= kLongestRowPastCache;
 }
 
-// The dim that would supply the rows of a column weave, or -1 if the plan does not suit one. That
-// takes parts of one layout, which are contiguous along a dim before the stacked one.
+// Returns the dim that would supply the rows of a column weave, or -1 if the plan does not suit
+// one. All parts must have the same strides, and be contiguous along a dim before the stacked dim.
 int find_column_weave_dim(const SlicePlan& plan) {
   // A smaller transposition does not repay its set-up.
   constexpr int64_t kLeastMatrixBytes = 1024;
@@ -46,7 +49,7 @@ int find_column_weave_dim(const SlicePlan& plan) {
   const int64_t *strides = plan.part_strides, *last = strides + rank - 1;
   const int row_dim = std::find(strides, last, plan.width) - strides;
   if (row_dim == rank - 1 || plan.whole_strides[row_dim] < plan.slice_stride) return -1;
-  if (*last == 0) return -1;  // a broadcast last dim is quicker filled
+  if (*last == 0) return -1;  // BoxLoop::kRepeated is faster for a broadcast last dim
 
   const PartColumns columns(plan, row_dim);
   const int64_t rows = plan.shape.sizes[row_dim];
@@ -62,7 +65,7 @@ int find_column_weave_dim(const SlicePlan& plan) {
 Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   // A cast needs longer runs than a copy to keep its vectors full.
   constexpr int64_t kLeastDirectCastRun = 512;
-  // A few slices with wide runs gain too little from vectors to repay a second step.
+  // A few slices with runs this wide gain too little from vectors to make up for the staging copy.
   constexpr int64_t kWideRun = 8;
 
   if (run == plan.shape.numel() * plan.width) return Method::kTiles;
@@ -79,9 +82,11 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   return Method::kStagedTiles;
 }
 
-// The fewest parts that a tile should take, so that it uses the lines it touches in the whole.
+// The fewest parts that a tile should have, to make full use of the whole's cache lines that it
+// touches.
 int64_t count_least_tile_parts(const SlicePlan& plan, bool is_staged) {
-  // The parts should span this much of the whole. More of them leave each a shorter piece.
+  // A tile's parts should span this many bytes of the whole. Their number is capped, because with
+  // more parts the tile takes a shorter piece from each.
   constexpr int64_t kStagedSpan = 512, kMostStagedParts = 64;
   constexpr int64_t kDirectSpan = 4096, kMostDirectParts = 16;
 
@@ -100,13 +105,15 @@ const int64_t* find_strided_part(const SlicePlan& plan) {
   return nullptr;
 }
 
-// Fills in the tile's extents and cost, for the method that `strategy` has.
+// Sets the tile's extents and cost in `strategy`, whose method is already chosen.
 void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
   constexpr int64_t kMostTileBytes = 256 << 10;
-  // A small job is cut finer, so that threads get even shares, but not so fine that set-up shows.
+  // A small job gets smaller tiles, so that threads get even chunks, but not so small that setting
+  // up a tile takes a noticeable time.
   constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 32 << 10;
-  // In bytes that could be copied in the same time: starting on a part, and one strided element.
+  // The costs of starting on a part and of one strided element, as the bytes that could be copied
+  // in the same time.
   constexpr int64_t kPartCost = 128, kStridedElementCost = 4;
 
   const int64_t width = plan.width, part_bytes = plan.shape.numel() * width;
@@ -134,9 +141,9 @@ void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
 }
 
 bool suits_prefetching(const SlicePlan& plan, const Shape& tile_box) {
-  // A job of this size does not find its data in L2.
+  // From this size on, a job's data is not in L2.
   constexpr int64_t kLeastJobBytes = 1 << 20;
-  // A box of this size ends before the hardware prefetcher is of help.
+  // Up to this size, a box is finished before the hardware prefetcher starts to help.
   constexpr int64_t kMostBoxBytes = 8 << 10;
   return job_bytes_of(plan) >= kLeastJobBytes && tile_box.numel() * plan.width <= kMostBoxBytes;
 }
@@ -175,9 +182,10 @@ bool rows_suit_vectors(int64_t row_bytes, int64_t pitch) {
   return row_bytes >= kLaneBytes || row_bytes == pitch;
 }
 
-// If the innermost axes only reorder runs within small blocks, the axis that counts those; else -1.
+// If the innermost axes only reorder runs within small blocks, returns the axis that steps from
+// block to block. Otherwise returns -1.
 int find_small_blocks_axis(const Box& box) {
-  // Too few longer runs fit in a vector to repay moving each twice.
+  // Each run is moved twice, which pays only if many runs fit in a vector.
   constexpr int64_t kLongestRun = 4;
 
   const int64_t run = box.run;
@@ -227,7 +235,7 @@ bool suits_streaming(int64_t run, int64_t job_bytes, Processor processor) {
 }
 
 bool suits_repeating(Axis inner, int64_t run) {
-  // A shorter row is filled as quickly from a list.
+  // A shorter row is filled just as fast by BoxLoop::kListed.
   constexpr int64_t kLeastRowBytes = 8;
   return inner.src_stride == 0 && inner.dst_stride == run &&
          is_power_of_two_up_to(run, kLaneBytes) && inner.size * run >= kLeastRowBytes;
@@ -269,7 +277,7 @@ BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor
 }
 
 CastSource choose_cast_source(const Box& box, int64_t elements) {
-  // Runs of fewer elements are quicker gathered first than cast with one call each.
+  // For shorter runs, gathering them into a buffer is faster than calling the cast loop for each.
   constexpr int64_t kLeastRunInPlace = 64;
 
   const bool gathers =
@@ -280,7 +288,7 @@ CastSource choose_cast_source(const Box& box, int64_t elements) {
 // ---- The loop of a weave ----
 
 WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
-  // With fewer rows than this, and than parts, a burst is too short to repay its set-up.
+  // A burst is worth its set-up only with this many rows, or with at least as many rows as parts.
   constexpr int64_t kEnoughBurstRows = 16;
 
   const int64_t run = weave.run, count = weave.count, vector_bytes = processor.vector_bytes;

@@ -1,5 +1,10 @@
-// Chooses how the CPU copies. Every loop is chosen here, by pure functions that see sizes and
-// strides and never data. The rest of cpu/copy/ and cpu/simd/copy/ runs what was chosen.
+// Chooses the strategy of a CPU copy. Every loop is chosen here, by pure functions that see sizes
+// and strides and never data. The rest of cpu/copy/ and cpu/simd/copy/ runs what was chosen.
+//
+// The whole is the one stacked tensor, and a part is the separate tensor that pairs with one of its
+// slices. A run is a stretch of bytes that are adjacent in both the source and the destination. A
+// box is a nest of strided loops around a run. To weave is to interleave the parts' runs, or the
+// reverse.
 //
 // choose_strategy gives a SlicePlan one of three shapes of loop nest:
 //
@@ -9,14 +14,14 @@
 //               b0 b1 b2             a1 b1
 //                                    a2 b2
 //
-//   2. Transposed parts are woven too, with each column of each part standing as a part.
+//   2. Transposed parts are woven too, with each column of each part treated as a part of its own.
 //   3. Anything else is cut into tiles that fit in L2. A tile is the same box of elements in a few
 //      neighbouring parts. It is copied part by part, directly or through a staging buffer.
 //
-// Threads share out the rows, parts or tiles. What each is left with is a box or a weave, and the
-// innermost loop for that depends on its own extents and strides, which differ from part to part
-// and at the edges. So choose_box_loop or choose_weave_loop is called for each. The array and
-// shard operators have no parts, and start at choose_box_loop.
+// The rows, parts or tiles are divided among threads, which leaves each thread with boxes or weaves
+// to copy. The best innermost loop for one of those depends on its own extents and strides, which
+// differ from part to part and at the edges. So choose_box_loop or choose_weave_loop is called for
+// each. The array and shard operators have no parts, and start at choose_box_loop.
 #pragma once
 
 #include <cstdint>
@@ -39,12 +44,12 @@ enum class Method {
 
 struct Strategy {
   Method method;
-  bool weaves_past_cache;     // of a row weave: through a buffer, and then by non-temporal stores
-  int row_dim;                // of a column weave: the dim along which the parts are contiguous
-  bool prefetches_next_part;  // of a tile, while the part before it is copied
+  bool weaves_past_cache;     // row weave: uses a buffer and non-temporal stores
+  int row_dim;                // column weave: the dim along which the parts are contiguous
+  bool prefetches_next_part;  // tiles: prefetches each part while copying the one before it
   // The rest is set only for tiles.
   int64_t tile_parts;
-  int64_t tile_cost;  // in bytes that could be copied in the same time
+  int64_t tile_cost;  // a tile's time, as the bytes that could be copied in that time
   Shape tile_box;
 };
 
@@ -61,44 +66,48 @@ enum class BoxLoop {
   kRuns,         // two plain loops around a run
   kPacked,       // gathers every second, third or fourth element with vectors
   kStreamed,     // two loops that prefetch, for data that is not in cache
-  kNonTemporal,  // long runs that are stored past the cache
+  kNonTemporal,  // non-temporal stores, which bypass the cache, for long runs
   kRepeated,     // fills each row with one element
   kTransposed,   // a weave between two axes
-  kSmallBlocks,  // two weaves, for many matrices that are too small for one each
+  kSmallBlocks,  // two weaves that transpose many small matrices at once
   kListed,       // a list of offsets in place of several short loops
 };
 
-// From this many bytes read and written, an output is no longer in cache when it is next read, and
-// gets non-temporal stores. Below it they would make that read cost more than they save.
+// If a call reads and writes this many bytes in total, its output will have left the cache before
+// it is next read, so it is written with non-temporal stores. For a smaller call, those stores
+// would slow the next reader down by more than they save.
 #ifdef __x86_64__
 inline constexpr int64_t kLeastBytesToBypassCache = 32 << 20;
-#else  // the stores would be ordinary ones, and the buffer before them a wasted copy
+#else  // other processors get ordinary stores, so buffering the output would only add a copy
 inline constexpr int64_t kLeastBytesToBypassCache = INT64_MAX;
 #endif
 
-// For a call that reads as much as it writes.
+// Whether a call that writes `job_bytes`, and reads as many, reaches that limit.
 inline bool copy_outgrows_cache(int64_t job_bytes) {
   return 2 * job_bytes >= kLeastBytesToBypassCache;
 }
 
-// Whether a copy of `run` bytes, in a call that writes `job_bytes`, gets such stores.
+// Whether a run of `run` bytes, in a call that writes `job_bytes`, gets non-temporal stores.
 inline bool suits_non_temporal(int64_t run, int64_t job_bytes) {
-  // In a shorter run, the partial lines at its ends cost more than the others save.
+  // In a shorter run, the partial cache lines at its ends cost more than the full ones save.
   constexpr int64_t kLeastRun = 4096;
   return run >= kLeastRun && copy_outgrows_cache(job_bytes);
 }
 
-// The `job_bytes` for a copy whose destination is read again at once, and so must stay in cache.
+// Caps `job_bytes` so that a copy gets no non-temporal stores, for a destination that is read at
+// once.
 inline int64_t kept_in_cache(int64_t job_bytes) {
   return lesser(job_bytes, kLeastBytesToBypassCache / 2 - 1);
 }
 
 struct BoxChoice {
   BoxLoop loop;
-  int axis = -1;  // kTransposed: where the source is contiguous; kSmallBlocks: counts the blocks
+  // For kTransposed, the axis along which the source is contiguous. For kSmallBlocks, the axis that
+  // steps from block to block.
+  int axis = -1;
 };
 
-// `box` is merged. `job_bytes` is what the entire operator call writes.
+// `box` must have had its axes merged. `job_bytes` is what the entire operator call writes.
 BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor);
 
 enum class CastSource {
@@ -106,13 +115,15 @@ enum class CastSource {
   kGathered,  // the box is first copied into a contiguous buffer
 };
 
-// The buffers that BoxCast and SmallBlocks keep on the stack hold this many.
+// The capacities of the stack buffers of BoxCast, in elements, and of SmallBlocks, in runs per
+// block.
 inline constexpr int64_t kMostGatheredElements = 2048, kMostBlockRuns = 256;
 
-// A column of SmallBlocks needs this much, or its weaves have no full vector.
+// The fewest bytes in a column of SmallBlocks' buffer. With fewer, its weaves could not fill a
+// vector.
 inline constexpr int64_t kLeastColumnBytes = 32;
 
-// The run of `box` counts elements, and `elements` all that it has.
+// Here `box.run` is in elements, not bytes. `elements` is the total number in the box.
 CastSource choose_cast_source(const Box& box, int64_t elements);
 
 // Row r of `whole` holds run r of every part, side by side; a part holds its runs end to end.
@@ -143,8 +154,9 @@ struct WeaveChoice {
 // A wider square of 1-byte or 2-byte elements has more rows than there are registers.
 inline constexpr int kWidestNarrowSquare = 32;
 
-// Large parts all start at one offset in a page, so with many in use at once their lines evict each
-// other from L1. For runs up to this long that costs more than taking one part at a time.
+// Large parts all start at the same offset in a page, so their cache lines evict each other from L1
+// when many parts are in use at once. For runs up to this many bytes, it is faster to copy a burst
+// of rows from one part at a time.
 inline constexpr int64_t kLongestBurstRun = 31;
 
 WeaveChoice choose_weave_loop(const Weave& weave, Processor processor);

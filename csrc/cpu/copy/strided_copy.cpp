@@ -1,3 +1,7 @@
+// A range of elements in row-major order is not a box in general. It is cut into the complete steps
+// of the first dim, which are one BoxCopy, and a partial step at either end, which is cut
+// recursively. For shape (4, 10), elements [7, 33) are the end of row 0, rows 1 and 2, and the
+// start of row 3.
 #include "cpu/copy/strided_copy.h"
 
 #include <algorithm>
@@ -6,7 +10,6 @@
 
 namespace ext::cpu {
 
-// Cuts the stretch into complete steps of the first dim, and a partial step at either end.
 void copy_elements(const CopyLayout& layout, char* dst, const char* src, int64_t begin,
                    int64_t end) {
   if (layout.sizes.empty()) return BoxCopy(layout)(dst, src);

@@ -1,3 +1,7 @@
+// A tile's box starts as one element. At each step, the side (whole or part) in which the box
+// covers the shorter contiguous stretch gets to double the dim that lengthens its stretch. So the
+// box grows into long rows if the two layouts agree, and into a square if one is the other's
+// transpose.
 #include "cpu/copy/tile_box.h"
 
 #include <algorithm>
@@ -7,7 +11,8 @@
 namespace ext::cpu {
 namespace {
 
-// How many consecutive elements of one side's memory a box covers, and the dim that would add more.
+// How many consecutive elements of one side's memory a box covers, and which dim must grow to cover
+// more.
 struct Reach {
   int64_t elements;
   int next_dim;

@@ -11,8 +11,8 @@ struct TileSide {
   const int64_t* strides;
 };
 
-// Doubles `box` again and again, each time for whichever side it reaches less far into. The part's
-// shape is within the whole's.
+// Sets `box` to the tile's shape, which has at most `most_elements`. The part's shape must fit
+// within the whole's.
 void grow_tile_box(TileSide whole, TileSide part, int64_t most_elements, Shape& box);
 
 }  // namespace ext::cpu

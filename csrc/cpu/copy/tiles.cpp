@@ -1,3 +1,11 @@
+// The general strategy of stack and unbind_copy. The copy is cut into tiles that fit in cache, and
+// the tiles are divided among threads. A tile is the same box of elements in a few neighbouring
+// parts, so cache lines of the whole that several slices share are still cached when the next part
+// needs them.
+//
+// A direct tile is one BoxCopy or BoxCast for each part. A staged tile takes two steps, each of
+// which can use vectors. For stack, each part's box is first copied to a contiguous place in a
+// buffer, and one BoxCopy then interleaves the buffer into the whole. unbind_copy does the reverse.
 #include "cpu/copy/tiles.h"
 
 #include <algorithm>
@@ -50,8 +58,8 @@ void locate_tile(const SlicePlan& plan, const Strategy& strategy, int64_t index,
   if (parts == 0) take(plan.count, strategy.tile_parts, tile.first_part, parts);
 }
 
-// From one part's box to the next in the staging buffer. Boxes that lie an odd number of lines
-// apart do not compete for one cache set.
+// The bytes from one part's box to the next in the staging buffer. Boxes that lie an odd number of
+// cache lines apart do not compete for one cache set.
 int64_t staging_stride(int64_t box_bytes) {
   if (box_bytes < 4 * kCacheLine) return box_bytes;
   return (divide_up(box_bytes, kCacheLine) | 1) * kCacheLine;
@@ -63,7 +71,7 @@ struct TileSlices {
   const int64_t* strides;  // of the tile's dims, and then between slices
 };
 
-// A copy that was set up for one part, and serves each later part of the same type and strides.
+// A copy that was set up for one part, and is reused for later parts of the same dtype and strides.
 template <class Copy>
 struct PreparedCopy {
   std::optional<Copy> copy;
@@ -85,7 +93,7 @@ class TileCopier {
     *std::copy_n(plan.whole_strides, rank_, whole_strides_) = plan.slice_stride;
     if (strategy.method != Method::kStagedTiles) return;
     staging_stride_ = staging_stride(strategy.tile_box.numel() * plan.width);
-    // Without memory, tiles are copied directly: raising here would leave `out` half written.
+    // If this allocation fails, tiles are copied directly: raising would leave `out` half written.
     buffer_.reset(new (std::nothrow) char[strategy.tile_parts * staging_stride_ + kCacheLine]);
   }
 

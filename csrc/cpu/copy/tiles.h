@@ -1,4 +1,4 @@
-// Copies a SlicePlan tile by tile, which serves every layout and mix of types.
+// Copies a SlicePlan tile by tile, which works for every layout and mix of dtypes.
 #pragma once
 
 #include "cpu/copy/strategy.h"

@@ -1,3 +1,10 @@
+// The general strategy of cat. The output (the whole) is cut into equal tiles that fit in cache,
+// regardless of where the parts begin, and the tiles are divided among threads. For each tile, a
+// search finds the first part that overlaps it. The overlap with each part is then one strided
+// copy:
+//
+//     parts   a a a b b c c c c c c c
+//     tiles   0 0 0 0 1 1 1 1 2 2 2 2     tile 1 copies the end of b and the start of c
 #include "cpu/copy/unequal_tiles.h"
 
 #include <algorithm>
@@ -14,14 +21,16 @@ namespace {
 // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
 constexpr int64_t kMostTileBytes = 256 << 10;
 
-// A small job is cut finer, so that threads get even shares, but not so fine that set-up shows.
+// A small job gets smaller tiles, so that threads get even chunks, but not so small that setting up
+// a tile takes a noticeable time.
 constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 16 << 10;
 
-// Parts that share lines each pass over the whole tile. If they are this few, a tile that fits in
-// L1 still leaves each a box that repays its set-up.
+// If parts share cache lines of the whole, each part passes over the entire tile, so the tile
+// should fit in L1. With more parts than this, such a tile would leave each a box too small for its
+// set-up.
 constexpr int64_t kMostPartsForSmallTiles = 16;
 
-// In bytes that could be copied in the same time: one element that is not part of a long run.
+// The cost of an element outside a long run, as the bytes that could be copied in the same time.
 constexpr int64_t kLoneElementCost = 4;
 
 // A cast needs runs of this many elements to keep its vectors full.
@@ -51,7 +60,7 @@ void choose_tile_box(const CatPlan& plan, Shape& box) {
                 {mean_part, plan.strides_of(find_model_part(plan))}, bytes / plan.width, box);
 }
 
-// The elements at the end of `sizes` that are adjacent under `strides`.
+// The number of elements in the innermost dims that are contiguous under `strides`.
 int64_t innermost_run(std::span<const int64_t> sizes, const int64_t* strides, int64_t width) {
   int64_t run = 1;
   for (int d = std::ssize(sizes) - 1; d >= 0 && (sizes[d] == 1 || strides[d] == run * width); --d) {
@@ -60,7 +69,8 @@ int64_t innermost_run(std::span<const int64_t> sizes, const int64_t* strides, in
   return run;
 }
 
-// A BoxCast that stays quick for short runs on either side, by casting pieces in a buffer.
+// Like BoxCast, but also fast if either side has short runs: it then casts small pieces in a
+// buffer.
 void cast_box(const CopyLayout& layout, ElementType from, ElementType to, char* dst,
               const char* src) {
   const auto [sizes, width, dst_strides, src_strides, job_bytes] = layout;

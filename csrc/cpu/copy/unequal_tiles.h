@@ -1,5 +1,4 @@
-// Runs any CatPlan: cuts the whole into tiles, and copies into each the box that each part has
-// there.
+// Runs any CatPlan tile by tile, whatever the parts' strides and dtypes.
 #pragma once
 
 #include "plans/cat.h"

@@ -1,4 +1,6 @@
-// Joins parts row by row, so that the whole is written in order.
+// cat's loops for short rows. Both join the parts row by row, so that the output is written in
+// order. move_rows copies each part's run with whole vectors, and shuffle_rows builds several rows
+// at once.
 #pragma once
 
 #include "cpu/cat.h"
@@ -8,8 +10,8 @@
 namespace ext::cpu {
 namespace {
 
-// Each run is rounded up to whole moves, and the next run overwrites the excess. Prefetching
-// costs up to 10% here: the processor already follows each stream.
+// Each run is rounded up to whole vector moves, and the next run overwrites the excess. Prefetching
+// would cost up to 10% here, because the processor already follows each stream.
 int64_t move_rows(const CatPlan& plan, int64_t begin, int64_t end) {
   // Copied to the stack, or each store through char* would force a reload.
   const int64_t count = plan.count, width = plan.width, pitch = plan.whole_strides[0];
@@ -71,7 +73,7 @@ int64_t shuffle_rows_of(const CatPlan& plan, int64_t begin, int64_t end) {
     start += run;
   }
 
-  // A lane reads and writes past its own rows, by less than kLaneBytes of them.
+  // A lane reads and writes past its own rows, by fewer than kLaneBytes rows.
   char* dst = plan.whole + begin * pitch;
   int64_t row = begin;
   for (; row + kLanes * lane_rows + kLaneBytes <= end; row += kLanes * lane_rows) {

@@ -1,4 +1,5 @@
-// Copies runs from or to offsets that an index gave.
+// The vector loops of array_gather and array_scatter, which copy runs at offsets that were computed
+// from the index. cpu/gather_runs.cpp and cpu/gather_pattern.cpp compute those, and pick the loop.
 #pragma once
 
 #include "cpu/gather.h"
@@ -8,7 +9,8 @@
 namespace ext::cpu {
 namespace {
 
-// Prefetches both sides kRunsPrefetchDistance ahead in the list, which the hardware cannot foresee.
+// Copies the listed runs a cache line at a time. The hardware cannot predict where the next run
+// lies, so both sides are prefetched kRunsPrefetchDistance bytes ahead, following the list.
 void stream_lines(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run) {
   const int64_t last = run - kCacheLine;
   const int64_t within = lesser(run, kRunsPrefetchDistance), turns = kRunsPrefetchDistance / within;
@@ -43,7 +45,7 @@ void copy_lines(char* dst, const char* src, const RunOffsets* list, int64_t coun
   }
 }
 
-// Scalar loads fill a vector: gather instructions are slower than that on many processors.
+// Fills each vector with scalar loads, because gather instructions are slower on many processors.
 template <int kWidth>
 void pack_words_of(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
                    int64_t prefetched) {

@@ -1,6 +1,6 @@
 // Compiled once for each instruction set, which EXT_ISA names. Each header defines its table of
-// loops for that set; see cpu/isa.h. All else in them has internal linkage, so that the linker
-// cannot mix up the builds.
+// loops for that set; see cpu/isa.h. Everything else in the headers has internal linkage, so that
+// the linker cannot mix up the builds.
 #include "cpu/simd/cat.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/gather.h"

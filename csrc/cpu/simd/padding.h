@@ -1,4 +1,13 @@
-// Pads, packs and numbers many rows, most of which may be only a few elements long.
+// The vector loops of to_padded, to_packed and row_ids, for many rows of only a few elements each.
+//
+// A branch on each row's length would often be mispredicted, so every row is handled at a fixed
+// length. Padding loads a full row from the packed values, and blends in the fill by a mask:
+//
+//     loaded   a b c d      c and d belong to later rows
+//     mask     1 1 0 0
+//     stored   a b . .
+//
+// Packing and row_ids store more than a row needs, and the next row overwrites the excess.
 #pragma once
 
 #include "cpu/padding.h"
@@ -23,7 +32,8 @@ EXT_PORTABLE auto with_typed_offsets(const Integers& offsets, const Visit& visit
                           : visit(TypedOffsets<int64_t>{offsets.data, offsets.stride});
 }
 
-// Bytes of all ones, between two stretches of zeros. A load across one of its edges is a mask.
+// A stretch of 0xFF bytes between two stretches of zeros. A load across one of its edges gives a
+// mask with any number of leading or trailing ones.
 struct MaskWindow {
   static constexpr int64_t kStretch = kMostBytesToPadAsShort + kMovedBytes;
   char bytes[3 * kStretch] = {};
@@ -34,7 +44,7 @@ struct MaskWindow {
 };
 constexpr MaskWindow kMaskWindow;
 
-// For each number of items that a short row keeps, a mask of their bytes.
+// `masks[kept]` points to the byte mask of a padded row that holds `kept` items.
 class RowMasks {
  public:
   EXT_INLINED RowMasks(Padding padding, int64_t item_bytes)
@@ -49,7 +59,7 @@ class RowMasks {
   int64_t step_;
 };
 
-// In [0, length], whatever the offsets are.
+// How many items of a row are kept. The result is in [0, length], even for invalid offsets.
 EXT_PORTABLE int64_t count_kept(uint64_t start, uint64_t end, uint64_t length) {
   return lesser(end - start, length);
 }
@@ -58,12 +68,12 @@ EXT_PORTABLE int64_t in_whole_vectors(int64_t bytes) {
   return divide_up(bytes, kMovedBytes) * kMovedBytes;
 }
 
-// The end of the rows whose whole vectors stay before row `end`.
+// Returns the end of the rows that can be accessed in whole vectors without touching row `end`.
 EXT_PORTABLE int64_t end_with_room(int64_t end, int64_t row_bytes) {
   return end - divide_up(in_whole_vectors(row_bytes) - row_bytes, row_bytes);
 }
 
-// Offsets that do not decrease have no sign bit, nor have their differences.
+// Validates without a branch: a negative offset or length sets the sign bit of `signs`.
 template <class Offsets>
 EXT_PORTABLE int64_t longest_among(Offsets offsets, int64_t begin, int64_t end) {
   int64_t longest = 0, signs = 0;
@@ -85,8 +95,8 @@ int64_t find_longest_row(const OffsetsCheck& check, int64_t begin, int64_t end) 
   return is_valid ? longest : kBadRows;
 }
 
-// In these loops, all that is read from a plan is first copied to the stack. Otherwise each store
-// through char* would force a reload.
+// These loops first copy what they need from the plan to the stack. Otherwise each store through
+// char* would force a reload.
 
 int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
   return with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
@@ -158,11 +168,11 @@ void pack_short_rows(const PackPlan& plan, int64_t& last_row, int64_t& position,
   });
 }
 
-// What write_ids stores at least for a row, and then at a time. More takes fewer branches that
-// cannot be predicted, and wastes more stores.
+// write_ids stores kFirstIdBytes for every row, and then kLaterIdBytes at a time. Larger values
+// mean fewer unpredictable branches, but more wasted stores.
 constexpr int64_t kFirstIdBytes = 64, kLaterIdBytes = 128;
 
-// Fills [at, stop) with `id`, and perhaps more, but nothing from `end` on.
+// Fills [at, stop) with `id`. It may write past `stop`, but never at or past `end`.
 template <class Id>
 EXT_PORTABLE void spread_id(Id id, char* at, char* stop, char* end) {
   if (end - at < kFirstIdBytes + kLaterIdBytes) [[unlikely]] {

@@ -1,4 +1,5 @@
-// Fills part of a range. No element depends on another, so the loops vectorise.
+// Fills part of a range, in blocks of a fixed length. An element's value depends only on its index,
+// so the loops vectorise and rounding errors do not accumulate.
 #pragma once
 
 #include "common/range_element.h"
@@ -8,7 +9,8 @@
 namespace ext::cpu {
 namespace {
 
-// Elements between prefetches: enough to hide a block's set-up, few enough to spread them evenly.
+// Elements between prefetches: enough to amortize a block's set-up, few enough to spread them
+// evenly.
 constexpr int kRangeBlock = 64;
 
 struct BlockOffsets {
@@ -19,7 +21,7 @@ struct BlockOffsets {
   }
 };
 
-// In each of these loops `out` is element `begin`.
+// In each of these loops, `out` points to element `begin`.
 
 // Calls fill(first, count) for each block, with a constant count for all but the last.
 template <class Out, class Fill>
@@ -33,7 +35,8 @@ EXT_PORTABLE void in_blocks(const Out* out, int64_t begin, int64_t end, const Fi
 
 template <class Out>
 void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t end) {
-  // int32 elements fit, so their arithmetic may wrap at 32 bits, in twice as many lanes.
+  // Every element is known to fit int32, so 32-bit arithmetic may wrap, and a vector holds twice as
+  // many.
   using Signed = std::conditional_t<std::is_same_v<Out, int32_t>, int32_t, int64_t>;
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     auto value = static_cast<std::make_unsigned_t<Signed>>(integer_element(start, step, first));

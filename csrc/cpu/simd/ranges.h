@@ -1,4 +1,7 @@
-// Measures and fills many ranges, most of which may be only a few elements long.
+// The two loops of ranges, tuned for many rows of only a few elements each. scan_rows sums the
+// rows' lengths; for a step of 1 it does so without branches, and checks for overflow once at the
+// end. fill_rows writes short integer rows at a fixed length, and other rows with the loops of
+// range.h.
 #pragma once
 
 #include "common/range_rows.h"
@@ -9,7 +12,7 @@ namespace ext::cpu {
 namespace {
 
 // A row of up to this many elements is written at this length, and the next row overwrites the
-// excess. That spares a branch that cannot be predicted; a larger limit would waste stores.
+// excess. That avoids an unpredictable branch on its length. A larger limit would waste stores.
 constexpr int kShortRow = 16;
 
 // A column of a known integer type, so that a load has no branch.
@@ -35,9 +38,9 @@ bool has_unit_steps(const RangesPlan& plan) {
          load_integer(plan.steps, 0) == 1;
 }
 
-// Scans rows with a step of 1, the usual case. Returns false if a row may be too long or not fit
-// int32, and the caller then scans again with exact checks. Inlined, this loop and the next would
-// run out of registers.
+// Scans rows with a step of 1, the usual case. Returns false if a row may be too long or may not
+// fit int32, and the caller then scans again with exact checks. This loop and fill_short_rows would
+// run out of registers if they were inlined.
 template <bool kNeedsInt32, class Starts, class Ends>
 [[gnu::noinline]] bool scan_unit_rows(Starts starts, Ends ends, int64_t* sums, int64_t begin,
                                       int64_t end) {

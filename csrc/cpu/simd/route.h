@@ -1,4 +1,6 @@
-// Turns contiguous ids into sort keys, and in the same pass validates them.
+// Turns contiguous ids into the sort keys of common/route_keys.h, and validates them in the same
+// pass. A key needs a division by the shard size. Where valid ids fit in 32 bits, vectors do that
+// by a multiplication and a shift; larger ids, and the last few, take a scalar loop.
 #pragma once
 
 #ifdef __x86_64__
@@ -16,7 +18,8 @@ namespace {
 using KeyVector = Vector<uint64_t, kVectorBytes>;
 using SignedKeyVector = Vector<int64_t, kVectorBytes>;
 
-// Multiplies the low half of each element. The compiler would take three multiplications for it.
+// Multiplies the low 32 bits of each element by `factor`. For a plain `*`, the compiler would emit
+// three multiplications.
 EXT_PORTABLE KeyVector times(KeyVector a, uint32_t factor) {
 #if defined(__AVX512BW__)
   return KeyVector(_mm512_maskz_mul_epu32(0xFF, __m512i(a), _mm512_set1_epi64(factor)));
@@ -35,7 +38,7 @@ EXT_PORTABLE KeyVector quotients(KeyVector dividends, const Divisor<uint32_t>& d
   return ((times(dividends, divisor.magic) >> 32) + dividends) >> divisor.shift;
 }
 
-// KeyRule::key of each id, for a narrow plan.
+// Computes KeyRule::key of each id. Needs `plan.is_narrow`.
 template <bool kUneven>
 EXT_PORTABLE KeyVector keys_of(KeyVector ids, const KeyPlan& plan) {
   const KeyRule& rule = plan.rule;
@@ -50,7 +53,7 @@ EXT_PORTABLE KeyVector keys_of(KeyVector ids, const KeyPlan& plan) {
   return has_no_owner ? rule.first_key(rule.nshards) : keys;
 }
 
-// The plan is a copy, which the stores cannot alias.
+// The plan is passed by value, so that the stores cannot alias it.
 template <class Id, bool kUneven>
 bool make_keys_of(uint64_t* keys, const char* ids, int64_t count, const KeyPlan plan) {
   constexpr int kLanes = kVectorBytes / sizeof(uint64_t);

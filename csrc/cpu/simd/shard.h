@@ -1,4 +1,6 @@
-// Maps contiguous ids to a shard, and in the same pass validates them or marks the foreign ones.
+// Maps contiguous ids to a shard's local ids, and in the same pass validates them or marks those of
+// other shards. The loop has no branch, so it vectorises: an invalid id only sets the sign bit of
+// an accumulator, which is tested at the end.
 #pragma once
 
 #include "common/shard_math.h"

@@ -73,7 +73,9 @@ EXT_PORTABLE bool with_constant(int64_t value, const Visit& visit) {
   return ((value == kChoices && (visit(std::integral_constant<int, kChoices>{}), true)) || ...);
 }
 
-// Alternates items of kItem bytes from the low or high half of each kGroup bytes of `a` and `b`.
+// Interleaves items of kItem bytes from `a` and `b`, like x86's unpack instructions. Within each
+// group of kGroup bytes it takes the low or the high half: a0 a1 a2 a3 and b0 b1 b2 b3 give a0 b0
+// a1 b1, or a2 b2 a3 b3 if kHigh.
 template <int kItem, int kGroup, bool kHigh, class Vec>
 EXT_PORTABLE Vec zip(Vec a, Vec b) {
   using Element = Word<lesser(kItem, 8)>;
@@ -98,8 +100,8 @@ EXT_PORTABLE Vec zip(Vec a, Vec b) {
 
 #ifdef __clang__
 
-// Item i of the result, of kItem bytes, is item kSource(i) of up to four vectors in a row. GCC
-// finds such shuffles in a plain loop, where clang often moves element by element.
+// Item i of the result, of kItem bytes, is item kSource(i) of the concatenation of up to four
+// vectors. GCC finds such shuffles in a plain loop, but clang often moves element by element.
 template <int kItem, int (*kSource)(int), class Vec, int kCount>
 EXT_PORTABLE Vec pick_items(const Vec (&vectors)[kCount]) {
   using Element = Word<lesser(kItem, 8)>;

@@ -1,4 +1,6 @@
-// Promotes elements to a later ElementType, to the bits that Tensor.to gives on CPU.
+// Promotes contiguous elements to another dtype, with the same bits as Tensor.to gives on the CPU.
+// There is one loop for each pair of types that promotes, and find_cast looks it up in a table. The
+// conversions use masks in place of branches, so that the compiler vectorises those loops.
 #pragma once
 
 #include <tuple>
@@ -22,11 +24,10 @@ struct Complex {
 using ElementTypes = std::tuple<BoolByte, uint8_t, int8_t, int16_t, int32_t, int64_t, HalfBits,
                                 BFloat16Bits, float, double, Complex<float>, Complex<double>>;
 
-// Converts with masks in place of branches, so that loops vectorise. A NaN becomes quiet, as in the
-// processor's own conversion.
+// A NaN becomes quiet, as in the processor's own conversion.
 EXT_PORTABLE float widen(HalfBits value) {
 #ifdef __aarch64__
-  // Compilers vectorise Arm's instruction for this, though GCC does not for the way back.
+  // Compilers vectorise Arm's instruction for this, though GCC does not for float to half.
   return bits_as<__fp16>(value);
 #else
   constexpr uint32_t kRebias = (127 - 15) << 23, kInfinity = 31 << 23, kQuiet = 1 << 22;
@@ -72,7 +73,7 @@ EXT_PORTABLE HalfBits integer_to_half(Integer value) {
 template <class To, class From>
 EXT_PORTABLE To promote(From value) {
   if constexpr (std::is_same_v<From, BoolByte> && sizeof(To) == 2) {
-    // Masks the bits of the type's 1, which avoids widening to 32-bit lanes.
+    // Selects between 0 and the bit pattern of 1 by a mask, which avoids widening to 32 bits.
     return static_cast<To>(-widen(value) & static_cast<uint16_t>(cast_element<To>(1)));
   } else if constexpr (std::is_same_v<To, HalfBits>) {
     if constexpr (sizeof(From) == 8) {

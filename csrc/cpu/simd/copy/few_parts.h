@@ -1,4 +1,12 @@
-// Weaves a few parts of single elements with a whole that has no gaps between its rows.
+// Weaves (interleaves) a few parts, element by element, with a whole that has no gaps between its
+// rows. Each step loads one vector from each part, shuffles them, and stores as many vectors, or
+// the reverse:
+//
+//     parts   r0 r1 r2 r3 | g0 g1 g2 g3 | b0 b1 b2 b3
+//     whole   r0 g0 b0 r1 | g1 b1 r2 g2 | b2 r3 g3 b3
+//
+// weave_unrolled leaves the shuffles for 2 to 4 parts to the compiler. weave_lanes handles up to 15
+// parts of 1-byte or 2-byte elements, with byte shuffles whose masks are computed at compile time.
 #pragma once
 
 #include "cpu/copy/loops.h"
@@ -10,13 +18,14 @@ namespace {
 
 #ifdef __clang__
 
-// A kSource for pick_items: the whole from item kFirst on, among kCount parts of kRows items each.
+// A kSource for pick_items. It says where item kFirst + i of the whole lies among kCount
+// concatenated parts of kRows items each.
 template <int kFirst, int kCount, int kRows>
 constexpr int woven(int i) {
   return (kFirst + i) % kCount * kRows + (kFirst + i) / kCount;
 }
 
-// A last vector that is not full overlaps the rows before it, of which there must be enough.
+// If the last vector would not be full, it is moved back to overlap earlier rows, which must exist.
 template <bool kToWhole, int kWidth, int kCount>
 EXT_PORTABLE void weave_few(char* whole, char* const (&parts)[kCount], int64_t first,
                             int64_t rows) {
@@ -54,7 +63,7 @@ EXT_PORTABLE void weave_few(char* whole, char* const (&parts)[kCount], int64_t f
 
 #endif
 
-// Needs a vector's worth of each part.
+// Each part must be at least one vector long.
 template <bool kToWhole, int kWidth, int kCount>
 void weave_unrolled(const Weave weave) {
   char* parts[kCount];
@@ -71,9 +80,10 @@ void weave_unrolled(const Weave weave) {
 
 #ifdef EXT_HAS_BYTE_SHUFFLE
 
-// One lane from each of kCount parts makes kCount lanes of the whole, and the reverse.
-// bytes[to][from] picks what lane `from` gives to lane `to`, and zeroes the rest.
-// sources[to] says the same at once, by numbering the bytes of all lanes.
+// The shuffle masks that turn one lane from each of kCount parts into kCount lanes of the whole, or
+// the reverse. bytes[to][from] picks the bytes that input lane `from` gives to output lane `to`,
+// and zeroes the rest. sources[to] is the form for Arm: one mask that indexes the bytes of all
+// input lanes.
 template <bool kToWhole, int kWidth, int kCount>
 struct LaneMasks {
   alignas(kLaneBytes) int8_t bytes[kCount][kCount][kLaneBytes];
@@ -114,7 +124,8 @@ struct LaneMasks {
   }
 };
 
-// For rows shorter than a lane, which no square fits. Needs a vector's worth of each part.
+// For rows shorter than a lane, which are too short for the squares of transpose.h. Each part must
+// be at least one vector long.
 template <bool kToWhole, int kWidth, int kCount>
 void weave_lanes(const Weave weave) {
   static constexpr LaneMasks<kToWhole, kWidth, kCount> kMasks;

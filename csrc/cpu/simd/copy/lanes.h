@@ -1,4 +1,5 @@
-// Loads, shuffles and extracts the 16-byte lanes of an AVX2 or AVX-512 vector, or NEON's one.
+// Loads, shuffles and extracts the 16-byte lanes of a vector. AVX-512 has four lanes, AVX2 two, and
+// NEON one.
 #pragma once
 
 #if defined(__AVX2__) && defined(__clang__)

@@ -1,4 +1,4 @@
-// The loop behind cpu/copy/non_temporal.h.
+// The copy loop with non-temporal stores; cpu/copy/non_temporal.h says what they are for.
 #pragma once
 
 #ifdef __x86_64__
@@ -22,7 +22,7 @@ EXT_PORTABLE void move_line_non_temporal(char* dst, const char* src) {
   }
 }
 
-// Lines that are written in part get ordinary stores.
+// The partial cache lines at either end get ordinary stores.
 void copy_non_temporal(char* dst, const char* src, int64_t bytes) {
   const int64_t to_line = -reinterpret_cast<uintptr_t>(dst) % kCacheLine;
   int64_t at = lesser(bytes, to_line);

@@ -1,4 +1,8 @@
-// Moves runs of bytes whose length is known only at run time, without a call for each.
+// Loops that copy many runs of bytes, whose common length is known only at run time.
+//
+// A call of memcpy would cost more than moving a short run. So with_mover dispatches on the length
+// once, outside the loop, and the loop is compiled for each kind of fixed-size move. A length that
+// is not a power of two uses moves that overlap: 11 bytes are copied as bytes [0, 8) and [3, 11).
 #pragma once
 
 #ifdef __aarch64__
@@ -11,10 +15,11 @@
 namespace ext::cpu {
 namespace {
 
-// For runs this long, the C library's memcpy repays its call.
+// From this many bytes per run, calling the C library's memcpy is faster than inline moves.
 constexpr int64_t kLibraryCopyBytes = 4096;
 
-// Wider vectors only pay where they shuffle: 512-bit stores are slower, and lower the clock.
+// Plain moves use at most 256 bits, because 512-bit stores are slower and lower the clock. The
+// wider vectors pay only in loops that shuffle.
 constexpr int kMovedBytes = lesser(kVectorBytes, 32);
 using Moved = Vector<char, kMovedBytes>;
 
@@ -63,7 +68,7 @@ EXT_PORTABLE void with_mover(int64_t run, const Use& use) {
   });
 }
 
-// stream_runs prefetches the bytes that it will copy about this much later.
+// How many copied bytes ahead stream_runs prefetches.
 constexpr int64_t kRunsPrefetchDistance = 2 * kPrefetchDistance;
 
 // For runs this long, prefetch within the run; for shorter ones, prefetch a later run.
@@ -114,7 +119,7 @@ void copy_listed(char* dst, const char* src, Axis runs, const RunOffsets* list, 
   });
 }
 
-// Repeats one run along each row, with stores of kBytes, which a row must hold.
+// Repeats one run along each row, with stores of kBytes. A row must be at least that long.
 template <int kRun, int kBytes>
 void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
   using Element = Word<lesser(kRun, 8)>;

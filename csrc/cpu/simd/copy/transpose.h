@@ -1,4 +1,12 @@
-// Weaves many parts of single elements, by transposing squares in registers.
+// Weaves (interleaves) many parts, element by element. That is a matrix transposition, and it is
+// done in squares that fit in registers: load one vector from each of n parts, transpose them in
+// log2(n) rounds of zips, and store n rows of the whole. Each round zips vector i with vector i +
+// n/2:
+//
+//     a0 a1 a2 a3        a0 c0 a1 c1        a0 b0 c0 d0
+//     b0 b1 b2 b3   ->   a2 c2 a3 c3   ->   a1 b1 c1 d1
+//     c0 c1 c2 c3        b0 d0 b1 d1        a2 b2 c2 d2
+//     d0 d1 d2 d3        b2 d2 b3 d3        a3 b3 c3 d3
 #pragma once
 
 #include "cpu/copy/loops.h"
@@ -8,12 +16,13 @@ namespace ext::cpu {
 namespace {
 
 // Squares are visited in blocks, and the next block is prefetched meanwhile. A block takes a piece
-// of several lines from each part, since memory serves neighbours fastest, but two must stay in L2.
+// of several cache lines from each part, since memory serves adjacent lines fastest. Its size is
+// limited because two blocks must fit in L2.
 constexpr int64_t kMostSquareBlockParts = 512;
 constexpr int64_t kSquareBlockBytes = 128 << 10;
 constexpr int64_t kLongestPiece = 512, kShortestPiece = 256;
 
-// Transposes the square of kItem-byte items that each kGroup bytes of `rows` make up.
+// Splits `rows` into columns of kGroup bytes, and transposes each as a square of kItem-byte items.
 template <int kItem, int kGroup, class Vec>
 EXT_PORTABLE void transpose_groups(Vec (&rows)[kGroup / kItem]) {
   constexpr int kRows = kGroup / kItem;
@@ -58,8 +67,8 @@ EXT_PORTABLE void transpose_square(const Dst& dst_row, const Src& src_row) {
   }
 }
 
-// Needs a square's worth of both rows and parts. A ragged edge is covered by a square that overlaps
-// the one before it.
+// Needs at least as many rows and parts as a square has. A ragged edge is covered by a square that
+// overlaps the one before it.
 template <bool kToWhole, int kWidth, int kBytes>
 void weave_squares(const Weave weave) {
   constexpr int64_t kSide = kBytes / kWidth;

@@ -1,4 +1,9 @@
-// Weaves runs of any length, and runs the loop that was chosen for a Weave.
+// run_weave dispatches a Weave, which interleaves the parts' runs into the whole's rows or the
+// reverse, to the loop that was chosen for it. The loops that shuffle are in few_parts.h and
+// transpose.h.
+//
+// The two loops here work for runs of any length. They cut the weave into blocks of parts and rows,
+// and copy a block either row by row, or in bursts of several rows from one part at a time.
 #pragma once
 
 #include "cpu/copy/loops.h"
@@ -9,10 +14,11 @@
 namespace ext::cpu {
 namespace {
 
-// Runs are visited in blocks. More parts in a block are more streams than the hardware prefetcher
-// follows; with fewer rows, a stream ends before the prefetcher has picked it up.
+// The least size of a block. With more parts, it would have more streams than the hardware
+// prefetcher follows. With fewer rows, a stream would end before the prefetcher has detected it.
 constexpr int64_t kBlockParts = 16, kBlockRows = 4;
-// Blocks of short runs grow by this much of a row, and of a part.
+// A block also gets as many more parts and rows as fit in these sizes, which matters for short
+// runs.
 constexpr int64_t kBlockRowBytes = 256, kBlockPartBytes = 4096;
 
 // What WeaveLoop::kBursts takes from one part before it turns to the next.
@@ -46,7 +52,7 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
   for (int64_t first = 0; first < block.rows; first += burst_rows) {
     const int64_t rows = lesser(burst_rows, block.rows - first);
     char* const whole = block.whole + first * block.pitch;
-    // Each part prefetches a share of the next burst's rows, so the misses overlap the copying.
+    // Each part prefetches a piece of the next burst's rows, so the misses overlap the copying.
     const bool has_next = first + burst_rows < block.rows;
     const bool rows_are_close = block.pitch <= block.count * block.run + kCacheLine;
     const int64_t step = rows_are_close ? burst_rows * block.run : block.pitch;
@@ -69,7 +75,8 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
 
 template <bool kToWhole, class Move>
 void weave_runs(const Weave weave, WeaveLoop loop, const Move move) {
-  // The test of the run is implied, but lets the compiler drop the bursts from the longer movers.
+  // kBursts implies a short run. Testing that too lets the compiler omit bursts for the longer
+  // moves.
   const bool by_bursts = weave.run <= kLongestBurstRun && loop == WeaveLoop::kBursts;
   const int64_t block_parts = kBlockParts + kBlockRowBytes / weave.run;
   const int64_t block_rows = kBlockRows + kBlockPartBytes / weave.run;
@@ -103,7 +110,7 @@ void run_weave(const Weave& weave, WeaveChoice choice) {
         weave_squares_of_side<kToWhole, width>(weave, choice.square_bytes);
       });
       break;
-    // These two are chosen only where they are compiled.
+    // choose_weave_loop picks these two only on instruction sets for which they are compiled.
     case WeaveLoop::kLanes:
 #ifdef EXT_HAS_BYTE_SHUFFLE
       weave_lanes_of_any_count<kToWhole>(weave);
