@@ -51,8 +51,8 @@ int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
       lesser((kWindowBytes - span) / planes.src_stride + 1, kWindowBytes / planes.dst_stride);
   if (in_step * gather.places < kLeastRunsInWindow) return 0;
   // A step reads and writes whole windows, so the last few planes are left out to stay in bounds.
-  const int64_t spared = divide_up(kWindowBytes, lesser(planes.src_stride, planes.dst_stride));
-  const int64_t steps = (planes.size - spared) / in_step;
+  const int64_t left_out = divide_up(kWindowBytes, lesser(planes.src_stride, planes.dst_stride));
+  const int64_t steps = (planes.size - left_out) / in_step;
   uint32_t offsets[kWindowBytes];
   if (steps < kLeastSteps || !find_offsets(gather, in_step, offsets)) return 0;
   uint8_t picks[kWindowBytes] = {};

@@ -50,11 +50,11 @@ constexpr int64_t kMostListed = 512;
 
 // A shorter list is extended over several planes, up to this length, to amortize the loop around
 // it.
-constexpr int64_t kLeastSwept = 64;
+constexpr int64_t kLeastReusedList = 64;
 
 // Above this many bytes per run, computing an offset costs little beside the copy, so reusing
 // offsets across planes gains nothing.
-constexpr int64_t kLongestSweptRun = 1024;
+constexpr int64_t kLongestRunForReuse = 1024;
 
 // Where neighbouring planes lie in the same cache lines, only this many places are listed at a
 // time, so that their cache lines stay in L1 from one plane to the next.
@@ -70,13 +70,13 @@ constexpr int64_t kPlacesAhead = 48;
 // Writing a run that is shorter than a cache line takes less time than finding which thread owns
 // its slot. So one thread scatters a whole line, unless the slots span this many bytes, in which
 // case each write stalls on memory and more threads help.
-constexpr int64_t kLeastSpanToShare = 32 << 20;
+constexpr int64_t kLeastSpanToSplit = 32 << 20;
 
 // The overhead of one place, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kPlaceCost = 16;
 
 enum class LineLoop {
-  kSwept,   // computes a line's offsets once, and applies them to every plane
+  kReused,  // computes a line's offsets once, and applies them to every plane
   kDirect,  // copies a run of 1, 2, 4, 8 or 16 bytes as soon as its index is read
   kListed,  // collects offsets from successive lines in a list, and uses each once
 };
@@ -85,7 +85,7 @@ struct RunChoice {
   LineLoop loop;
   int64_t capacity;   // of the list
   bool is_cold;       // see kColdBytes
-  bool shares_lines;  // whether several threads may work on one line
+  bool splits_lines;  // whether several threads may work on one line
 };
 
 // Selects the stride of an Axis that applies to the grid. With `!gathers` it selects the array's.
@@ -106,15 +106,15 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
   const double touched =
       lesser<double>(span, 1.0 * places.size * std::max<int64_t>(run, kCacheLine));
   RunChoice choice{LineLoop::kListed, kMostListed, lines * touched >= kColdBytes,
-                   gathers || run >= kCacheLine || span >= kLeastSpanToShare};
-  if (run > kCacheLine && (choice.is_cold || run > kLongestSweptRun)) return choice;
+                   gathers || run >= kCacheLine || span >= kLeastSpanToSplit};
+  if (run > kCacheLine && (choice.is_cold || run > kLongestRunForReuse)) return choice;
 
   const bool is_word = run <= kLaneBytes && std::has_single_bit<uint64_t>(run);
   if (item.rank > 0) {
     const Axis planes = item.axes[item.rank - 1];
     if (planes.*grid_side(gathers) < places.stride || planes.*grid_side(!gathers) < slots.stride) {
       choice.capacity = kPlacesAcrossPlanes;
-      choice.loop = LineLoop::kSwept;
+      choice.loop = LineLoop::kReused;
       return choice;
     }
     // With reused offsets, a plane can only be prefetched as a whole, which does not pay if the
@@ -123,7 +123,7 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
                                   span > lesser(places.size * kCacheLine, kMostPatternSpan);
     const int64_t most_places = gathers && run <= 8 && is_word ? kMostPatternPlaces : kMostListed;
     if (places.size <= most_places && !needs_prefetches) {
-      choice.loop = LineLoop::kSwept;
+      choice.loop = LineLoop::kReused;
       return choice;
     }
   }
@@ -214,7 +214,7 @@ class RunCopier {
         item_.rank > 0 ? item_.axes[item_.rank - 1].size : plan_.copy.rows.size;
     int64_t number = begin / places;
     if (const int64_t first = begin - number * places; first > 0) {
-      copy_part(locate(number), first, lesser(places, end - number * places));
+      copy_partial_line(locate(number), first, lesser(places, end - number * places));
       ++number;
     }
     for (const int64_t whole_end = end / places; number < whole_end;) {
@@ -222,8 +222,8 @@ class RunCopier {
       copy_lines(locate(number), lines, 0, places);
       number += lines;
     }
-    if (number * places < end) copy_part(locate(number), 0, end - number * places);
-    run_list(1);
+    if (number * places < end) copy_partial_line(locate(number), 0, end - number * places);
+    flush_list(1);
     return valid_;
   }
 
@@ -246,26 +246,26 @@ class RunCopier {
   }
 
   // If lines may not be split, the thread that has a line's first place copies all of that line.
-  void copy_part(const Line& line, int64_t first, int64_t end) {
-    if (!choice_.shares_lines && first > 0) return;
-    copy_lines(line, 1, first, choice_.shares_lines ? end : places_.size);
+  void copy_partial_line(const Line& line, int64_t first, int64_t end) {
+    if (!choice_.splits_lines && first > 0) return;
+    copy_lines(line, 1, first, choice_.splits_lines ? end : places_.size);
   }
 
   // Copies places [first, end) of evenly spaced lines. A scatter instead visits all places, and
   // writes the corresponding fraction of the slots.
   void copy_lines(Line line, int64_t lines, int64_t first, int64_t end) {
     const bool is_whole = end - first == places_.size;
-    if (choice_.loop == LineLoop::kSwept) {
+    if (choice_.loop == LineLoop::kReused) {
       if (kGathers && is_whole) copy_by_pattern(line, lines);
       if (lines == 0) return;
-      list(line, first, end, lines);
-      run_list(lines);
+      list_offsets(line, first, end, lines);
+      flush_list(lines);
     } else if (choice_.loop == LineLoop::kDirect && (kGathers || is_whole)) {
       line.advance({places_.stride, 0, plan_.map.index.first_row.stride}, first);
       const auto move = find_word_loop<Index, kGathers>(item_.run);
       valid_ &= move(plan_, line, step_, lines, end - first, choice_.is_cold);
     } else {
-      for (; lines > 0; --lines, line.advance(step_)) list(line, first, end, 1);
+      for (; lines > 0; --lines, line.advance(step_)) list_offsets(line, first, end, 1);
     }
   }
 
@@ -293,14 +293,14 @@ class RunCopier {
 
   // Appends a line's offsets to the list. Whenever the list is full, it is flushed to `planes`
   // planes.
-  EXT_INLINED void list(const Line& line, int64_t first, int64_t end, int64_t planes) {
-    const SlotShare share(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
+  EXT_INLINED void list_offsets(const Line& line, int64_t first, int64_t end, int64_t planes) {
+    const SlotShare own_slots(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
     if (!kGathers) first = 0, end = places_.size;
     const Integers index = index_of(line);
     const Extent slots = plan_.map.slots;
     const int64_t place_stride = places_.stride, array = line.array;
     while (first < end) {
-      if (listed_ == choice_.capacity) run_list(planes);
+      if (listed_ == choice_.capacity) flush_list(planes);
       int64_t listed = listed_, grid = line.grid + first * place_stride;
       for (const int64_t stop = lesser(end, first + choice_.capacity - listed); first < stop;
            ++first, grid += place_stride) {
@@ -308,7 +308,7 @@ class RunCopier {
         if (is_slot(slot, slots.size)) [[likely]] {
           list_[listed] = dst_and_src(grid, array + slot * slots.stride);
           // Keeps the entry only if this thread owns the slot. A branch would be unpredictable.
-          listed += kGathers || share.holds(slot * slots.stride);
+          listed += kGathers || own_slots.holds(slot * slots.stride);
         } else if constexpr (kGathers) {
           zero_place(grid, planes);
         }
@@ -325,7 +325,7 @@ class RunCopier {
   }
 
   // Copies the listed runs in each of `planes` planes, and empties the list.
-  void run_list(int64_t planes) {
+  void flush_list(int64_t planes) {
     const int64_t count = std::exchange(listed_, 0), run = item_.run;
     if (count == 0) return;
     char* const dst = kGathers ? plan_.copy.grid() : plan_.map.array;
@@ -338,7 +338,7 @@ class RunCopier {
       const bool prefetches = choice_.is_cold && !are_adjacent && run <= kLongestPrefetchedRun;
       return loops<GatherLoops>().copy_lines(dst, src, list_, count, run, prefetches);
     }
-    if (choice_.is_cold && choice_.loop != LineLoop::kSwept) {
+    if (choice_.is_cold && choice_.loop != LineLoop::kReused) {
       for (int64_t i = 0; i < count; ++i) {
         const char* const slot = kGathers ? src + list_[i].src : dst + list_[i].dst;
         __builtin_prefetch(slot);
@@ -349,7 +349,7 @@ class RunCopier {
     // iterations that they save.
     const RunOffsets step = dst_and_src(step_.grid, step_.array);
     int64_t turns = 1;
-    for (; turns * count < kLeastSwept && turns * turns * count < planes; ++turns) {
+    for (; turns * count < kLeastReusedList && turns * turns * count < planes; ++turns) {
       for (int64_t i = 0; i < count; ++i) {
         list_[turns * count + i] = {list_[i].dst + turns * step.dst,
                                     list_[i].src + turns * step.src};
@@ -378,7 +378,7 @@ bool copy_with(const GatherPlan& plan, const Box& item) {
     if (!RunCopier<Index, kGathers>(plan, item, choice).copy(begin, end)) valid = false;
   };
   const int64_t places = lines * plan.copy.places.size;
-  if (lines == 1 && !choice.shares_lines) {
+  if (lines == 1 && !choice.splits_lines) {
     copy_places(0, places);
   } else {
     parallel_ranges(places, item.run + kPlaceCost, copy_places);

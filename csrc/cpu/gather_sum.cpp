@@ -13,45 +13,46 @@ namespace {
 
 // For a smaller slot, finding which thread owns it costs more than adding to it. The thread that
 // has a line's first place then sums the whole line.
-constexpr int64_t kLeastSlotBytesToShare = 128;
+constexpr int64_t kLeastSlotBytesToSplit = 128;
 
-template <class Real>
-void add_terms(Real* __restrict sums, const char* __restrict terms, Extent elements) {
+template <class Float>
+void add_terms(Float* __restrict sums, const char* __restrict terms, Extent elements) {
   const auto add_every = [&](int64_t stride) EXT_INLINED {
-    for (int64_t i = 0; i < elements.size; ++i) sums[i] += load_element<Real>(terms + i * stride);
+    for (int64_t i = 0; i < elements.size; ++i) sums[i] += load_element<Float>(terms + i * stride);
   };
   // Only a constant stride vectorises.
-  elements.stride == sizeof(Real) ? add_every(sizeof(Real)) : add_every(elements.stride);
+  elements.stride == sizeof(Float) ? add_every(sizeof(Float)) : add_every(elements.stride);
 }
 
-template <class Real, class Index>
-void add_single_terms(Real* sums, int64_t slots, const char* terms, Extent places, Integers index) {
+template <class Float, class Index>
+void add_single_terms(Float* sums, int64_t slots, const char* terms, Extent places,
+                      Integers index) {
 #pragma GCC unroll 4
   for (int64_t place = 0; place < places.size; ++place) {
     const int64_t slot = load_element<Index>(index.data + place * index.stride);
-    if (is_slot(slot, slots)) sums[slot] += load_element<Real>(terms + place * places.stride);
+    if (is_slot(slot, slots)) sums[slot] += load_element<Float>(terms + place * places.stride);
   }
 }
 
-template <class Real>
+template <class Float>
 void sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
   const Extent places = plan.places, elements = plan.elements;
-  const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Real);
-  const bool is_shared = slot_bytes >= kLeastSlotBytesToShare;
-  if (!is_shared && first > 0) return;
-  const SlotShare share(first, end, places.size);
+  const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Float);
+  const bool splits_line = slot_bytes >= kLeastSlotBytesToSplit;
+  if (!splits_line && first > 0) return;
+  const SlotShare own_slots(first, end, places.size);
   const int64_t row = line / plan.planes.size, plane = line % plan.planes.size;
   const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
-  Real* const sums = reinterpret_cast<Real*>(plan.sums) + line * slots * elements.size;
+  Float* const sums = reinterpret_cast<Float*>(plan.sums) + line * slots * elements.size;
   const Integers index = plan.index.of_row(row);
   if (elements.size == 1) {
     const auto add =
-        index.is_int32 ? add_single_terms<Real, int32_t> : add_single_terms<Real, int64_t>;
+        index.is_int32 ? add_single_terms<Float, int32_t> : add_single_terms<Float, int64_t>;
     return add(sums, slots, terms, places, index);
   }
   for (int64_t place = 0; place < places.size; ++place) {
     const int64_t slot = index[place];
-    if (!is_slot(slot, slots) || (is_shared && !share.holds(slot * slot_bytes))) continue;
+    if (!is_slot(slot, slots) || (splits_line && !own_slots.holds(slot * slot_bytes))) continue;
     add_terms(sums + slot * elements.size, terms + place * places.stride, elements);
   }
 }

@@ -28,11 +28,11 @@ constexpr Nanoseconds kMostCredit = 10'000'000;
 // After a loss that exceeds the credit, jobs stay serial for this many times the excess, which
 // bounds the cost of trying threads again. The upper limit is for a process that was suspended
 // during a job.
-constexpr int64_t kRestPerLoss = 48;
-constexpr Nanoseconds kLongestRest = 1'000'000'000;
+constexpr int64_t kSerialTimePerLoss = 48;
+constexpr Nanoseconds kLongestSerialTime = 1'000'000'000;
 
 // Chunks are about equal, so one that took this many times as long as the fastest was interrupted.
-constexpr int64_t kMostShareRatio = 3;
+constexpr int64_t kMostChunkRatio = 3;
 
 // Callers may race on these. A lost update costs no more than one poor choice.
 std::atomic<Nanoseconds> credit = kMostCredit / 4, serial_until = 0;
@@ -52,7 +52,7 @@ void parallel_for(int64_t count, int64_t grain, const Task& task) {
     std::exception_ptr first_error = nullptr;
   } region{task};
   // The C interface would reduce an exception to a status code, so it is saved here and rethrown.
-  const auto run_share = [](int64_t begin, int64_t end, void* context) {
+  const auto run_chunk = [](int64_t begin, int64_t end, void* context) {
     Region& region = *static_cast<Region*>(context);
     try {
       region.task(begin, end);
@@ -60,13 +60,13 @@ void parallel_for(int64_t count, int64_t grain, const Task& task) {
       if (!region.has_failed.exchange(true)) region.first_error = std::current_exception();
     }
   };
-  const AOTITorchError status = torch_parallel_for(0, count, grain, run_share, &region);
+  const AOTITorchError status = torch_parallel_for(0, count, grain, run_chunk, &region);
   if (region.first_error) std::rethrow_exception(region.first_error);
   TORCH_INTERNAL_ASSERT(status == AOTI_TORCH_SUCCESS);
 }
 
 // Estimates how long one thread would have taken, from the times of the chunks.
-class ShareTimes {
+class ChunkTimes {
  public:
   void add(Nanoseconds time, int64_t items) {
     sum_ += time;
@@ -77,7 +77,7 @@ class ShareTimes {
   }
 
   Nanoseconds serial_time(int64_t items) const {
-    return std::min<double>(sum_, least_per_item_ * items * kMostShareRatio);
+    return std::min<double>(sum_, least_per_item_ * items * kMostChunkRatio);
   }
 
  private:
@@ -87,10 +87,10 @@ class ShareTimes {
 
 // Adds the time that a region saved, which may be negative, to the credit. If the credit runs out,
 // jobs become serial for a while from `end` on.
-void settle(Nanoseconds saved, Nanoseconds end) {
+void update_credit(Nanoseconds saved, Nanoseconds end) {
   const Nanoseconds balance = credit.load(std::memory_order_relaxed) + saved;
   credit.store(std::clamp<Nanoseconds>(balance, 0, kMostCredit), std::memory_order_relaxed);
-  if (balance < 0) serial_until = end + std::min(-balance * kRestPerLoss, kLongestRest);
+  if (balance < 0) serial_until = end + std::min(-balance * kSerialTimePerLoss, kLongestSerialTime);
 }
 
 }  // namespace
@@ -105,24 +105,24 @@ void split_among_threads(int64_t count, int64_t item_bytes, RangeTask task) {
   const int64_t groups = at::divup(count, group);
   const int64_t grain = at::divup(kBytesPerThread, group * item_bytes);
   // Captured by value: each pointer that a thread follows is a miss in its cache.
-  const auto run_share = [=](int64_t begin, int64_t end) {
+  const auto run_chunk = [=](int64_t begin, int64_t end) {
     task(begin * group, std::min(end * group, count));
   };
-  const bool has_one_share = groups <= grain || at::get_num_threads() == 1;
-  if (has_one_share || always_parallel || count * item_bytes >= kAlwaysParallelBytes) {
-    return parallel_for(groups, grain, run_share);
+  const bool has_one_chunk = groups <= grain || at::get_num_threads() == 1;
+  if (has_one_chunk || always_parallel || count * item_bytes >= kAlwaysParallelBytes) {
+    return parallel_for(groups, grain, run_chunk);
   }
 
   const Nanoseconds start = now();
   if (start < serial_until || at::in_parallel_region()) return task(0, count);
-  ShareTimes shares;
-  parallel_for(groups, grain, [run_share, &shares](int64_t begin, int64_t end) {
-    const Nanoseconds share_start = now();
-    run_share(begin, end);
-    shares.add(now() - share_start, end - begin);
+  ChunkTimes chunk_times;
+  parallel_for(groups, grain, [run_chunk, &chunk_times](int64_t begin, int64_t end) {
+    const Nanoseconds chunk_start = now();
+    run_chunk(begin, end);
+    chunk_times.add(now() - chunk_start, end - begin);
   });
   const Nanoseconds end = now();
-  settle(shares.serial_time(groups) - (end - start), end);
+  update_credit(chunk_times.serial_time(groups) - (end - start), end);
 }
 
 }  // namespace ext::cpu

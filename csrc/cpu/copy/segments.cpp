@@ -8,7 +8,7 @@ namespace ext::cpu {
 namespace {
 
 // With fewer places than this, threads would get uneven chunks, so large items are split instead.
-constexpr int64_t kFewestPlacesToShare = 16;
+constexpr int64_t kFewestPlacesToSplit = 16;
 
 // From this many strided items on, a segment is worth a BoxCopy of its own, which can transpose.
 constexpr int64_t kLeastLengthForOwnCopy = 8;
@@ -44,7 +44,7 @@ SegmentCopier::SegmentCopier(const SegmentPlan& plan)
     copy_item_.emplace(item_layout());
   }
   splits_items_ =
-      item_bytes_ >= 2 * kBytesPerThread && lines() * plan.places.size < kFewestPlacesToShare;
+      item_bytes_ >= 2 * kBytesPerThread && lines() * plan.places.size < kFewestPlacesToSplit;
 }
 
 SegmentCopier::Line SegmentCopier::line_in_plane(int64_t number) const {

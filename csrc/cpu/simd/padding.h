@@ -34,22 +34,22 @@ EXT_PORTABLE auto with_typed_offsets(const Integers& offsets, const Visit& visit
 
 // A stretch of 0xFF bytes between two stretches of zeros. A load across one of its edges gives a
 // mask with any number of leading or trailing ones.
-struct MaskWindow {
+struct MaskTable {
   static constexpr int64_t kStretch = kMostBytesToPadAsShort + kMovedBytes;
   char bytes[3 * kStretch] = {};
 
-  constexpr MaskWindow() {
+  constexpr MaskTable() {
     for (int64_t i = kStretch; i < 2 * kStretch; ++i) bytes[i] = static_cast<char>(0xFF);
   }
 };
-constexpr MaskWindow kMaskWindow;
+constexpr MaskTable kMaskTable;
 
 // `masks[kept]` points to the byte mask of a padded row that holds `kept` items.
 class RowMasks {
  public:
   EXT_INLINED RowMasks(Padding padding, int64_t item_bytes)
-      : of_none_(kMaskWindow.bytes + MaskWindow::kStretch +
-                 (padding.is_left ? -padding.length * item_bytes : MaskWindow::kStretch)),
+      : of_none_(kMaskTable.bytes + MaskTable::kStretch +
+                 (padding.is_left ? -padding.length * item_bytes : MaskTable::kStretch)),
         step_(padding.is_left ? item_bytes : -item_bytes) {}
 
   EXT_INLINED const char* operator[](int64_t kept) const { return of_none_ + kept * step_; }

@@ -56,13 +56,14 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
     const bool has_next = first + burst_rows < block.rows;
     const bool rows_are_close = block.pitch <= block.count * block.run + kCacheLine;
     const int64_t step = rows_are_close ? burst_rows * block.run : block.pitch;
-    const int64_t share = rows_are_close ? step : block.count * block.run + kCacheLine - 1;
+    const int64_t prefetched_bytes =
+        rows_are_close ? step : block.count * block.run + kCacheLine - 1;
     for (int64_t k = 0; k < block.count; ++k) {
       char* const in_part = block.parts[k] + block.part_offset + first * block.run;
       char* const in_whole = whole + k * block.run;
       if (has_next) {
         prefetch(in_part, kBurstBytes, kBurstBytes);
-        prefetch(whole, burst_rows * block.pitch + k * step, share);
+        prefetch(whole, burst_rows * block.pitch + k * step, prefetched_bytes);
       }
 #pragma GCC unroll 4
       for (int64_t row = 0; row < rows; ++row) {
