@@ -5,8 +5,7 @@
 
 namespace ext::cpu {
 
-// The longest index that is converted into a pattern of offsets, which must fit in L1 beside the
-// data.
+// The longest index that becomes a pattern of offsets, which must fit in L1 beside the data.
 inline constexpr int64_t kMostPatternPlaces = 4096;
 
 // The most bytes of the next plane that are prefetched. More would evict the current plane from L1.

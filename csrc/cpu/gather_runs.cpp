@@ -1,13 +1,12 @@
 // array_gather and array_scatter, with the per-index work of the general segment copy taken out.
 //
 // The grid is the gather's result, or the scatter's values, and it has one place for each entry of
-// the index. What a place holds is split into a run of adjacent bytes and the loops around that
-// run. Each step of those loops is a plane. A line is all places of one row of the index, in one
-// plane.
+// the index. The elements at a place are split into a run of adjacent bytes and the loops around
+// that run. Each step of those loops is called a plane. A line is all places of one row of the
+// index, in one plane.
 //
 // For example, gather slots [2, 0] along dim 1 of a contiguous float32 array of shape (P, 4, 3).
-// The run is 12 bytes, and there are P lines of two places. The first line copies these byte
-// offsets:
+// The run is 12 bytes, and there are P lines of two places. The first line has these offsets:
 //
 //     place 0   array + 24 -> grid + 0
 //     place 1   array + 0  -> grid + 12
@@ -48,8 +47,7 @@ constexpr int64_t kLeastRunsForBoxCopy = 16;
 // The most entries in a list of offsets. The list must fit in L1 beside the data.
 constexpr int64_t kMostListed = 512;
 
-// A shorter list is extended over several planes, up to this length, to amortize the loop around
-// it.
+// A shorter list is extended over more planes, up to this length, to amortize the loop around it.
 constexpr int64_t kLeastReusedList = 64;
 
 // Above this many bytes per run, computing an offset costs little beside the copy, so reusing
@@ -132,8 +130,7 @@ RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t line
   return choice;
 }
 
-// The byte offsets of a line's start from the plan's pointers. Also used for the step between
-// lines.
+// The byte offsets of a line's start from the plan's pointers. Also the step between two lines.
 struct Line {
   int64_t grid, array, index;
 
@@ -144,7 +141,7 @@ struct Line {
   }
 };
 
-// LineLoop::kDirect, for `count` places of `lines` lines. Returns false if a gather met a bad
+// LineLoop::kDirect, for `count` places of `lines` lines. False means that a gather met a bad
 // index.
 template <class Index, int kRun, bool kGathers>
 bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int64_t count,
@@ -291,8 +288,7 @@ class RunCopier {
     return index;
   }
 
-  // Appends a line's offsets to the list. Whenever the list is full, it is flushed to `planes`
-  // planes.
+  // Appends a line's offsets to the list. A full list is flushed to `planes` planes.
   EXT_INLINED void list_offsets(const Line& line, int64_t first, int64_t end, int64_t planes) {
     const SlotShare own_slots(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
     if (!kGathers) first = 0, end = places_.size;

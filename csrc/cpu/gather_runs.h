@@ -1,6 +1,5 @@
 // The fast path of array_gather and array_scatter. For a short run of bytes, the general segment
-// copy would spend more time on each index than on moving the data. gather_runs.cpp has the
-// algorithm.
+// copy would spend more time on each index than on moving the data. See gather_runs.cpp.
 #pragma once
 
 #include "common/box.h"

@@ -8,8 +8,7 @@ namespace ext::cpu {
 
 // The set of slots that one thread owns. A thread whose chunk is a fraction of a line's places owns
 // the same fraction of the slots, picked by a hash. It reads the line's entire index in order, and
-// writes only to its own slots. So each slot has one writer, and finding duplicates needs no
-// memory.
+// writes only to its own slots. So each slot has one writer, with no table of duplicates.
 class SlotShare {
  public:
   SlotShare(int64_t first, int64_t end, int64_t places)

@@ -2,8 +2,7 @@
 //
 // This is done for each line, which is one row of the index in one plane (one position of the dims
 // before the indexed dim). Threads that split a line divide its slots, as in gather_share.h. So
-// each slot's terms are added by one thread in the order of the index, and the sum is
-// deterministic.
+// each slot's terms are added by one thread in index order, which is deterministic.
 #include "cpu/copy/segments.h"
 #include "cpu/gather_share.h"
 #include "plans/gather.h"

@@ -1,5 +1,4 @@
-// to_padded, to_packed and row_ids, which convert between packed values with offsets and padded
-// rows:
+// to_padded and to_packed convert between packed values and padded rows, and row_ids numbers rows:
 //
 //     values    a b c d e      padded   a b .      row_ids   0 0 2 2 2
 //     offsets   0 2 2 5                 . . .
@@ -7,8 +6,7 @@
 //
 // In general both copies are segment copies (see plans/segments.h), which make a call for each
 // row's data and another for its padding. Short contiguous rows go through the vector loops of
-// padding.h instead, and only the rows that those loops cannot handle fall back to the segment
-// copy.
+// padding.h instead, and only rows that those cannot handle fall back to the segment copy.
 #include "cpu/padding.h"
 
 #include <algorithm>
@@ -20,8 +18,7 @@
 namespace ext::cpu {
 namespace {
 
-// The cost of reading a row's offset, expressed as the bytes that could be written in the same
-// time.
+// The cost of reading a row's offset, as the bytes that could be written in the same time.
 constexpr int64_t kRowCost = 8;
 
 // `short_rows(row, end)` writes rows until it meets one that it cannot handle, and returns that

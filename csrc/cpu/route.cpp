@@ -24,7 +24,7 @@
 namespace ext::cpu {
 namespace {
 
-// The cost of one pass over an id, expressed as the bytes that could be written in the same time.
+// The cost of one pass over an id, as the bytes that could be written in the same time.
 constexpr int64_t kIdCost = 16;
 
 // Keys are made and then counted this many at a time: enough to transpose strided ids well, few
@@ -61,8 +61,7 @@ KeyPlan plan_keys(const RoutePlan& plan) {
   return keys;
 }
 
-// Adds the number of keys of each owner to `counts`. Its element `nshards` counts ids with no
-// owner.
+// Adds the number of keys of each owner to `counts`. Ids with no owner go to element `nshards`.
 void count_owners(const uint64_t* keys, int64_t count, const KeyRule rule, int64_t* counts) {
   int64_t i = 0;
   if (rule.nshards <= kFewShards && count >= kBatch * kFewShards) {

@@ -1,6 +1,5 @@
 // The shard operators: an id in the shard's range [start, start + size) becomes `id - start`, and
-// any other id becomes the fill. With start 4, size 4 and fill -1, the ids 1 6 9 4 become -1 2 -1
-// 0.
+// any other id becomes the fill. For the range [4, 8) and a fill of -1, ids 1 6 9 become -1 2 -1.
 //
 // One vector loop maps contiguous ids, and in the same pass validates them or writes the mask of
 // foreign ids. Strided ids are first copied to the output, and then mapped in place. For contiguous
@@ -37,8 +36,7 @@ bool shard(const ShardPlan& plan) {
   const auto map_contiguous = [&](char* out, int64_t first, int64_t count) {
     map(out, ids.src + first * ids.width, first, count);
   };
-  // The hardware prefetcher pauses while a chunk is being stored, so later ids are prefetched
-  // first.
+  // The hardware prefetcher pauses while a chunk is stored, so later ids are prefetched first.
   const auto map_chunk = [&](char* out, int64_t first, int64_t count) {
     map_contiguous(out, first, count);
     const uintptr_t next = reinterpret_cast<uintptr_t>(ids.src) + (first + count) * ids.width;

@@ -1,5 +1,4 @@
-// unbind_copy is the copy engine's copy from a whole to parts. copy/strategy.h describes the
-// algorithm.
+// unbind_copy is the copy engine's copy from a whole to parts. copy/strategy.h has the algorithm.
 #include "plans/unbind.h"
 
 #include "cpu/copy/slices.h"

@@ -21,8 +21,7 @@ namespace {
 constexpr int64_t kPointerBatch = 256;
 
 // Transposes by a weave. The destination is contiguous along `dst_axis`, and the source along
-// `src_axis`. The shorter axis supplies the weave's parts, because a weave is fast for few parts
-// too.
+// `src_axis`. The shorter axis supplies the weave's parts, as a weave is fast for few parts too.
 void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t run) {
   const bool from_parts = dst_axis.size <= src_axis.size;
   const Axis across = from_parts ? dst_axis : src_axis;

@@ -18,8 +18,7 @@ class BoxCopy {
   void operator()(char* dst, const char* src) const;
 
  private:
-  // Enough to amortize the loop around the list, and few enough to compute quickly and to stay in
-  // L1.
+  // Enough to amortize the loop around the list, few enough to build quickly and to stay in L1.
   static constexpr int64_t kMostListedRuns = 128;
 
   void list_runs();

@@ -15,8 +15,7 @@ inline void prefetch_into_l2(const char* start, int64_t bytes) {
   asm volatile("");  // keeps GCC from dropping a call that only prefetches
 }
 
-// The memory that a strided box touches. Elements less than a cache line apart count as one
-// stretch.
+// The memory that a strided box touches. Gaps of up to a cache line are included.
 class Footprint {
  public:
   Footprint(std::span<const int64_t> sizes, const int64_t* strides) {

@@ -53,8 +53,7 @@ inline bool is_contiguous(const Shape& shape, int64_t width, const int64_t* stri
 }
 
 // Returns a piece length of at most `most` that cuts `size` into the fewest pieces, as evenly as
-// possible. The length is rounded up to a multiple of 16, for whole vectors, where `most` allows
-// it.
+// possible. Where `most` allows, it is rounded up to a multiple of 16, for whole vectors.
 inline int64_t even_extent(int64_t size, int64_t most) {
   constexpr int64_t kMultiple = 16;
   const int64_t even = divide_up(size, divide_up(size, most));

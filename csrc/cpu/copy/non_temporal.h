@@ -21,8 +21,7 @@ struct StoreFence {
 inline constexpr int64_t kNonTemporalChunkBytes = 1024;
 
 // Writes items [begin, end) of the array at `out`. For each chunk, make(buffer, first, count)
-// computes the items in a buffer, which is then copied out. `width` is a power of two, at most a
-// cache line.
+// computes the items in a buffer, which is copied out. `width` is a power of two up to 64.
 template <class Make>
 void write_non_temporal(char* out, int64_t width, int64_t begin, int64_t end, const Make& make) {
   const StoreFence fence;

@@ -21,8 +21,7 @@ namespace {
 bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
   // From this many bytes, a run is copied as fast on its own as in a weave.
   constexpr int64_t kLongRun = 1024;
-  // Each group of evenly spaced rows needs a weave of its own, whose set-up a smaller group is not
-  // worth.
+  // Each group of evenly spaced rows sets up a weave, which is not worth it for a smaller group.
   constexpr int64_t kLeastGroupBytes = 2048;
 
   if (plan.count == 1 || plan.part_strides || plan.slice_stride != rows.run()) return false;
@@ -40,7 +39,7 @@ bool suits_weaving_past_cache(const SlicePlan& plan, const WholeRows& rows) {
 // Returns the dim that would supply the rows of a column weave, or -1 if the plan does not suit
 // one. All parts must have the same strides, and be contiguous along a dim before the stacked dim.
 int find_column_weave_dim(const SlicePlan& plan) {
-  // A smaller transposition does not repay its set-up.
+  // A smaller transposition is not worth its set-up.
   constexpr int64_t kLeastMatrixBytes = 1024;
 
   const int rank = plan.shape.rank;
@@ -82,8 +81,8 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   return Method::kStagedTiles;
 }
 
-// The fewest parts that a tile should have, to make full use of the whole's cache lines that it
-// touches.
+// The fewest parts with which a tile makes full use of the cache lines that it touches in the
+// whole.
 int64_t count_least_tile_parts(const SlicePlan& plan, bool is_staged) {
   // A tile's parts should span this many bytes of the whole. Their number is capped, because with
   // more parts the tile takes a shorter piece from each.
@@ -213,7 +212,7 @@ int find_small_blocks_axis(const Box& box) {
 int find_transposed_axis(const Box& box) {
   // Runs of a cache line or more are read in full in any order, so transposing gains nothing.
   constexpr int64_t kLongestRun = 32;
-  // A smaller transposition does not repay its set-up.
+  // A smaller transposition is not worth its set-up.
   constexpr int64_t kLeastRuns = 128;
 
   const Axis inner = box.axes[box.rank - 1];

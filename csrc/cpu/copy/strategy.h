@@ -94,8 +94,7 @@ inline bool suits_non_temporal(int64_t run, int64_t job_bytes) {
   return run >= kLeastRun && copy_outgrows_cache(job_bytes);
 }
 
-// Caps `job_bytes` so that a copy gets no non-temporal stores, for a destination that is read at
-// once.
+// Caps `job_bytes` to rule out non-temporal stores, for a destination that is read next.
 inline int64_t kept_in_cache(int64_t job_bytes) {
   return lesser(job_bytes, kLeastBytesToBypassCache / 2 - 1);
 }
@@ -115,12 +114,10 @@ enum class CastSource {
   kGathered,  // the box is first copied into a contiguous buffer
 };
 
-// The capacities of the stack buffers of BoxCast, in elements, and of SmallBlocks, in runs per
-// block.
+// The sizes of the stack buffers of BoxCast, in elements, and of SmallBlocks, in runs per block.
 inline constexpr int64_t kMostGatheredElements = 2048, kMostBlockRuns = 256;
 
-// The fewest bytes in a column of SmallBlocks' buffer. With fewer, its weaves could not fill a
-// vector.
+// The fewest bytes in a column of SmallBlocks' buffer. Fewer would not fill a vector.
 inline constexpr int64_t kLeastColumnBytes = 32;
 
 // Here `box.run` is in elements, not bytes. `elements` is the total number in the box.

@@ -11,8 +11,7 @@
 namespace ext::cpu {
 namespace {
 
-// How many consecutive elements of one side's memory a box covers, and which dim must grow to cover
-// more.
+// How many consecutive elements of one side's memory a box covers, and the dim that would add more.
 struct Reach {
   int64_t elements;
   int next_dim;

@@ -1,7 +1,6 @@
 // The general strategy of cat. The output (the whole) is cut into equal tiles that fit in cache,
 // regardless of where the parts begin, and the tiles are divided among threads. For each tile, a
-// search finds the first part that overlaps it. The overlap with each part is then one strided
-// copy:
+// search finds the first part that overlaps it. Each part's overlap is then one strided copy:
 //
 //     parts   a a a b b c c c c c c c
 //     tiles   0 0 0 0 1 1 1 1 2 2 2 2     tile 1 copies the end of b and the start of c
@@ -69,8 +68,7 @@ int64_t innermost_run(std::span<const int64_t> sizes, const int64_t* strides, in
   return run;
 }
 
-// Like BoxCast, but also fast if either side has short runs: it then casts small pieces in a
-// buffer.
+// Like BoxCast, but fast for short runs on either side too, by casting small pieces in a buffer.
 void cast_box(const CopyLayout& layout, ElementType from, ElementType to, char* dst,
               const char* src) {
   const auto [sizes, width, dst_strides, src_strides, job_bytes] = layout;

@@ -9,8 +9,7 @@
 namespace ext::cpu {
 namespace {
 
-// Elements between prefetches: enough to amortize a block's set-up, few enough to spread them
-// evenly.
+// Elements between prefetches: enough to amortize a block's set-up, few enough to prefetch evenly.
 constexpr int kRangeBlock = 64;
 
 struct BlockOffsets {
@@ -35,8 +34,7 @@ EXT_PORTABLE void in_blocks(const Out* out, int64_t begin, int64_t end, const Fi
 
 template <class Out>
 void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t end) {
-  // Every element is known to fit int32, so 32-bit arithmetic may wrap, and a vector holds twice as
-  // many.
+  // Every element fits int32, so the arithmetic may wrap at 32 bits, with twice as many per vector.
   using Signed = std::conditional_t<std::is_same_v<Out, int32_t>, int32_t, int64_t>;
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     auto value = static_cast<std::make_unsigned_t<Signed>>(integer_element(start, step, first));

@@ -1,7 +1,6 @@
 // Weaves (interleaves) many parts, element by element. That is a matrix transposition, and it is
 // done in squares that fit in registers: load one vector from each of n parts, transpose them in
-// log2(n) rounds of zips, and store n rows of the whole. Each round zips vector i with vector i +
-// n/2:
+// log2(n) rounds of zips, and store n rows of the whole. A round zips vectors i and i + n/2:
 //
 //     a0 a1 a2 a3        a0 c0 a1 c1        a0 b0 c0 d0
 //     b0 b1 b2 b3   ->   a2 c2 a3 c3   ->   a1 b1 c1 d1

@@ -17,8 +17,7 @@ namespace {
 // The least size of a block. With more parts, it would have more streams than the hardware
 // prefetcher follows. With fewer rows, a stream would end before the prefetcher has detected it.
 constexpr int64_t kBlockParts = 16, kBlockRows = 4;
-// A block also gets as many more parts and rows as fit in these sizes, which matters for short
-// runs.
+// For short runs a block grows, by as many parts and rows as fit in these numbers of bytes.
 constexpr int64_t kBlockRowBytes = 256, kBlockPartBytes = 4096;
 
 // What WeaveLoop::kBursts takes from one part before it turns to the next.
@@ -76,8 +75,7 @@ EXT_PORTABLE void weave_block_by_bursts(const Weave block, const Move move) {
 
 template <bool kToWhole, class Move>
 void weave_runs(const Weave weave, WeaveLoop loop, const Move move) {
-  // kBursts implies a short run. Testing that too lets the compiler omit bursts for the longer
-  // moves.
+  // kBursts implies a short run. Testing that too lets the compiler omit bursts for long moves.
   const bool by_bursts = weave.run <= kLongestBurstRun && loop == WeaveLoop::kBursts;
   const int64_t block_parts = kBlockParts + kBlockRowBytes / weave.run;
   const int64_t block_rows = kBlockRows + kBlockPartBytes / weave.run;
