@@ -1,3 +1,5 @@
+// The rules that choose a copy's strategy, and their tuning constants. strategy.h explains the
+// terms and the strategies. Each choose_ function takes the first special case that applies.
 #include "cpu/copy/strategy.h"
 
 #include <algorithm>
@@ -6,7 +8,6 @@
 #include "common/box.h"
 #include "cpu/copy/column_weave.h"
 #include "cpu/copy/layout.h"
-#include "cpu/copy/route_switch.h"
 #include "cpu/copy/row_weave.h"
 #include "cpu/copy/tile_box.h"
 #include "cpu/isa.h"
@@ -18,14 +19,14 @@ namespace ext::cpu {
 namespace {
 
 bool suits_row_weave(const SlicePlan& plan, const WholeRows& rows) {
-  // A run this long is copied as fast alone as in a weave.
+  // From this many bytes, a run is copied as fast on its own as in a weave.
   constexpr int64_t kLongRun = 1024;
-  // Each evenly spaced group of rows starts a weave, which a smaller group does not repay.
+  // Each group of evenly spaced rows sets up a weave, which is not worth it for a smaller group.
   constexpr int64_t kLeastGroupBytes = 2048;
 
   if (plan.count == 1 || plan.part_strides || plan.slice_stride != rows.run()) return false;
   if (rows.run() >= kLongRun) return false;
-  if (rows.pitch() == 0) return false;  // broadcast rows are quicker filled
+  if (rows.pitch() == 0) return false;  // BoxLoop::kRepeated is faster for broadcast rows
   return rows.is_one_group() || rows.group_rows() * plan.count * rows.run() >= kLeastGroupBytes;
 }
 
@@ -35,10 +36,10 @@ bool suits_weaving_past_cache(const SlicePlan& plan, const WholeRows& rows) {
          rows.pitch() == row_bytes && row_bytes <= kLongestRowPastCache;
 }
 
-// The dim that would supply the rows of a column weave, or -1 if the plan does not suit one. That
-// takes parts of one layout, which are contiguous along a dim before the stacked one.
+// Returns the dim that would supply the rows of a column weave, or -1 if the plan does not suit
+// one. All parts must have the same strides, and be contiguous along a dim before the stacked dim.
 int find_column_weave_dim(const SlicePlan& plan) {
-  // A smaller transposition does not repay its set-up.
+  // A smaller transposition is not worth its set-up.
   constexpr int64_t kLeastMatrixBytes = 1024;
 
   const int rank = plan.shape.rank;
@@ -47,7 +48,7 @@ int find_column_weave_dim(const SlicePlan& plan) {
   const int64_t *strides = plan.part_strides, *last = strides + rank - 1;
   const int row_dim = std::find(strides, last, plan.width) - strides;
   if (row_dim == rank - 1 || plan.whole_strides[row_dim] < plan.slice_stride) return -1;
-  if (*last == 0) return -1;  // a broadcast last dim is quicker filled
+  if (*last == 0) return -1;  // BoxLoop::kRepeated is faster for a broadcast last dim
 
   const PartColumns columns(plan, row_dim);
   const int64_t rows = plan.shape.sizes[row_dim];
@@ -63,14 +64,11 @@ int find_column_weave_dim(const SlicePlan& plan) {
 Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   // A cast needs longer runs than a copy to keep its vectors full.
   constexpr int64_t kLeastDirectCastRun = 512;
-  // A few slices with wide runs gain too little from vectors to repay a second step.
+  // A few slices with runs this wide gain too little from vectors to make up for the staging copy.
   constexpr int64_t kWideRun = 8;
 
   if (run == plan.shape.numel() * plan.width) return Method::kTiles;
-  if (plan.part_types) {
-    const bool stages = run < kLeastDirectCastRun && is_on("staged casts");
-    return stages ? Method::kStagedTiles : Method::kTiles;
-  }
+  if (plan.part_types) return run < kLeastDirectCastRun ? Method::kStagedTiles : Method::kTiles;
   // A broadcast whole is small, and staging would write it out in full.
   const bool is_broadcast =
       plan.slice_stride == 0 ||
@@ -78,14 +76,16 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   const bool slices_share_lines = plan.count > 1 && plan.slice_stride < kCacheLine;
   if (is_broadcast || !slices_share_lines) return Method::kTiles;
   if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine) {
-    if (is_on("small tiles")) return Method::kSmallTiles;
+    return Method::kSmallTiles;
   }
-  return is_on("staged tiles") ? Method::kStagedTiles : Method::kTiles;
+  return Method::kStagedTiles;
 }
 
-// The fewest parts that a tile should take, so that it uses the lines it touches in the whole.
+// The fewest parts with which a tile makes full use of the cache lines that it touches in the
+// whole.
 int64_t count_least_tile_parts(const SlicePlan& plan, bool is_staged) {
-  // The parts should span this much of the whole. More of them leave each a shorter piece.
+  // A tile's parts should span this many bytes of the whole. Their number is capped, because with
+  // more parts the tile takes a shorter piece from each.
   constexpr int64_t kStagedSpan = 512, kMostStagedParts = 64;
   constexpr int64_t kDirectSpan = 4096, kMostDirectParts = 16;
 
@@ -104,13 +104,15 @@ const int64_t* find_strided_part(const SlicePlan& plan) {
   return nullptr;
 }
 
-// Fills in the tile's extents and cost, for the method that `strategy` has.
+// Sets the tile's extents and cost in `strategy`, whose method is already chosen.
 void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
   constexpr int64_t kMostTileBytes = 256 << 10;
-  // A small job is cut finer, so that threads get even shares, but not so fine that set-up shows.
+  // A small job gets smaller tiles, so that threads get even chunks, but not so small that setting
+  // up a tile takes a noticeable time.
   constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 32 << 10;
-  // In bytes that could be copied in the same time: starting on a part, and one strided element.
+  // The costs of starting on a part and of one strided element, as the bytes that could be copied
+  // in the same time.
   constexpr int64_t kPartCost = 128, kStridedElementCost = 4;
 
   const int64_t width = plan.width, part_bytes = plan.shape.numel() * width;
@@ -138,9 +140,9 @@ void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
 }
 
 bool suits_prefetching(const SlicePlan& plan, const Shape& tile_box) {
-  // A job of this size does not find its data in L2.
+  // From this size on, a job's data is not in L2.
   constexpr int64_t kLeastJobBytes = 1 << 20;
-  // A box of this size ends before the hardware prefetcher is of help.
+  // Up to this size, a box is finished before the hardware prefetcher starts to help.
   constexpr int64_t kMostBoxBytes = 8 << 10;
   return job_bytes_of(plan) >= kLeastJobBytes && tile_box.numel() * plan.width <= kMostBoxBytes;
 }
@@ -153,16 +155,15 @@ Strategy choose_strategy(const SlicePlan& plan, bool to_whole) {
   strategy.row_dim = to_whole ? find_column_weave_dim(plan) : -1;
   const WholeRows rows(plan);
 
-  if (suits_row_weave(plan, rows) && is_on("row weave")) {
+  if (suits_row_weave(plan, rows)) {
     strategy.method = Method::kRowWeave;
-    strategy.weaves_past_cache = suits_weaving_past_cache(plan, rows) && is_on("non-temporal");
-  } else if (strategy.row_dim >= 0 && is_on("column weave")) {
+    strategy.weaves_past_cache = suits_weaving_past_cache(plan, rows);
+  } else if (strategy.row_dim >= 0) {
     strategy.method = Method::kColumnWeave;
   } else {
     strategy.method = choose_tile_method(plan, rows.run());
     choose_tile_size(plan, rows.run(), strategy);
-    strategy.prefetches_next_part =
-        suits_prefetching(plan, strategy.tile_box) && is_on("prefetch next part");
+    strategy.prefetches_next_part = suits_prefetching(plan, strategy.tile_box);
   }
   return strategy;
 }
@@ -180,9 +181,10 @@ bool rows_suit_vectors(int64_t row_bytes, int64_t pitch) {
   return row_bytes >= kLaneBytes || row_bytes == pitch;
 }
 
-// If the innermost axes only reorder runs within small blocks, the axis that counts those; else -1.
+// If the innermost axes only reorder runs within small blocks, returns the axis that steps from
+// block to block. Otherwise returns -1.
 int find_small_blocks_axis(const Box& box) {
-  // Too few longer runs fit in a vector to repay moving each twice.
+  // Each run is moved twice, which pays only if many runs fit in a vector.
   constexpr int64_t kLongestRun = 4;
 
   const int64_t run = box.run;
@@ -210,7 +212,7 @@ int find_small_blocks_axis(const Box& box) {
 int find_transposed_axis(const Box& box) {
   // Runs of a cache line or more are read in full in any order, so transposing gains nothing.
   constexpr int64_t kLongestRun = 32;
-  // A smaller transposition does not repay its set-up.
+  // A smaller transposition is not worth its set-up.
   constexpr int64_t kLeastRuns = 128;
 
   const Axis inner = box.axes[box.rank - 1];
@@ -232,7 +234,7 @@ bool suits_streaming(int64_t run, int64_t job_bytes, Processor processor) {
 }
 
 bool suits_repeating(Axis inner, int64_t run) {
-  // A shorter row is filled as quickly from a list.
+  // A shorter row is filled just as fast by BoxLoop::kListed.
   constexpr int64_t kLeastRowBytes = 8;
   return inner.src_stride == 0 && inner.dst_stride == run &&
          is_power_of_two_up_to(run, kLaneBytes) && inner.size * run >= kLeastRowBytes;
@@ -257,35 +259,35 @@ bool suits_packing(Axis inner, int64_t run, Processor processor) {
 
 BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor) {
   const int64_t run = box.run;
-  if (suits_non_temporal(run, job_bytes) && is_on("non-temporal")) return {BoxLoop::kNonTemporal};
-  if (suits_streaming(run, job_bytes, processor) && is_on("streamed")) return {BoxLoop::kStreamed};
+  if (suits_non_temporal(run, job_bytes)) return {BoxLoop::kNonTemporal};
+  if (suits_streaming(run, job_bytes, processor)) return {BoxLoop::kStreamed};
   if (box.rank == 0) return {BoxLoop::kOneRun};
-  if (const int axis = find_small_blocks_axis(box); axis >= 0 && is_on("small blocks")) {
+  if (const int axis = find_small_blocks_axis(box); axis >= 0) {
     return {BoxLoop::kSmallBlocks, axis};
   }
   const Axis inner = box.axes[box.rank - 1];
-  if (suits_repeating(inner, run) && is_on("repeated")) return {BoxLoop::kRepeated};
-  if (const int axis = find_transposed_axis(box); axis >= 0 && is_on("transposed")) {
+  if (suits_repeating(inner, run)) return {BoxLoop::kRepeated};
+  if (const int axis = find_transposed_axis(box); axis >= 0) {
     return {BoxLoop::kTransposed, axis};
   }
-  if (box.rank > 1 && is_short_loop(inner, run) && is_on("listed")) return {BoxLoop::kListed};
-  if (suits_packing(inner, run, processor) && is_on("packed")) return {BoxLoop::kPacked};
+  if (box.rank > 1 && is_short_loop(inner, run)) return {BoxLoop::kListed};
+  if (suits_packing(inner, run, processor)) return {BoxLoop::kPacked};
   return {BoxLoop::kRuns};
 }
 
 CastSource choose_cast_source(const Box& box, int64_t elements) {
-  // Runs of fewer elements are quicker gathered first than cast with one call each.
+  // For shorter runs, gathering them into a buffer is faster than calling the cast loop for each.
   constexpr int64_t kLeastRunInPlace = 64;
 
-  const bool gathers = box.rank > 0 && box.run < kLeastRunInPlace &&
-                       elements <= kMostGatheredElements && is_on("gathered casts");
+  const bool gathers =
+      box.rank > 0 && box.run < kLeastRunInPlace && elements <= kMostGatheredElements;
   return gathers ? CastSource::kGathered : CastSource::kInPlace;
 }
 
 // ---- The loop of a weave ----
 
 WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
-  // With fewer rows than this, and than parts, a burst is too short to repay its set-up.
+  // A burst is worth its set-up only with this many rows, or with at least as many rows as parts.
   constexpr int64_t kEnoughBurstRows = 16;
 
   const int64_t run = weave.run, count = weave.count, vector_bytes = processor.vector_bytes;
@@ -297,20 +299,18 @@ WeaveChoice choose_weave_loop(const Weave& weave, Processor processor) {
       const bool unrolls_well =
           count == 2 || count == 4 || (count == 3 && vector_bytes == kLaneBytes);
       const bool suits_lanes = run <= 2 && row_bytes < kLaneBytes && !unrolls_well;
-      if (processor.has_byte_shuffle && suits_lanes && is_on("lanes")) return {WeaveLoop::kLanes};
-      if (count <= 4 && is_on("unrolled")) return {WeaveLoop::kUnrolled};
+      if (processor.has_byte_shuffle && suits_lanes) return {WeaveLoop::kLanes};
+      if (count <= 4) return {WeaveLoop::kUnrolled};
     }
-    if (fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes && row_bytes < vector_bytes &&
-        is_on("strips")) {
+    if (fills_vector && run < kLaneBytes && kLaneBytes <= row_bytes && row_bytes < vector_bytes) {
       return {WeaveLoop::kStrips};
     }
     const int side = std::bit_floor<uint64_t>(std::min({row_bytes, part_bytes, vector_bytes}));
-    if (side >= kLaneBytes && side > run && is_on("squares")) {
+    if (side >= kLaneBytes && side > run) {
       return {WeaveLoop::kSquares, run <= 2 ? std::min(side, kWidestNarrowSquare) : side};
     }
   }
-  if (run <= kLongestBurstRun && weave.rows >= std::min(count, kEnoughBurstRows) &&
-      is_on("bursts")) {
+  if (run <= kLongestBurstRun && weave.rows >= std::min(count, kEnoughBurstRows)) {
     return {WeaveLoop::kBursts};
   }
   return {WeaveLoop::kRows};

@@ -1,3 +1,7 @@
+// A tile's box starts as one element. At each step, the side (whole or part) in which the box
+// covers the shorter contiguous stretch gets to double the dim that lengthens its stretch. So the
+// box grows into long rows if the two layouts agree, and into a square if one is the other's
+// transpose.
 #include "cpu/copy/tile_box.h"
 
 #include <algorithm>
