@@ -13,16 +13,19 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  test:
-    name: torch ${{ matrix.torch }}
+  check:
+    name: ${{ matrix.stage }}, torch ${{ matrix.torch }}
     runs-on: ubuntu-24.04
     # For nvcc: the CUDA kernels are compiled, and run on the host. No GPU is needed.
     container: nvidia/cuda:13.0.1-devel-ubuntu24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.11.0", "2.16.0"] # the oldest and the newest of docs/installing.md
+        torch: ["2.11.0", "2.13.0", "2.16.0"] # the oldest, the Makefile's default and the newest
+        stage: [test, test-slow, test-portable, sanitize]
+        include:
+          - { torch: "2.13.0", stage: lint } # mypy's findings depend on torch's annotations
     env:
       TORCH_VERSION: ${{ matrix.torch }}
       TORCH_CUDA_ARCH_LIST: "9.0"
@@ -31,4 +34,4 @@ jobs:
       - name: Install Python and git
         run: apt-get update && apt-get install --yes git python3-dev python3-venv
       - uses: actions/checkout@v5
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.stage }}
