@@ -8,13 +8,13 @@
 #include "autograd/rules.h"
 #include "ops/support/plain.h"
 #include "ops/support/registration.h"
-#include "ops/support/slice_memory.h"
 
 namespace ext::autograd::unbind {
 namespace {
 
 using at::Tensor;
 using c10::DispatchKeySet;
+using ops::unbind::make_slices;
 using ops::unbind::unbind;
 using ops::unbind::unbind_copy;
 using ops::unbind::unbind_decomposed;
@@ -71,7 +71,7 @@ bool needs_replayable_views(const Tensor& self) {
 
 std::vector<Tensor> unbind_with_gradients(DispatchKeySet keys, const Tensor& self, int64_t dim) {
   if (needs_replayable_views(self)) return unbind_decomposed(self, dim);
-  return list_slices(ops::kOperator<unbind>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind>.name, self, dim, [&] {
     std::vector<Tensor> views = below_autograd<unbind, /*kNeedsTracking=*/true>(keys, self, dim);
     attach_gradients<unbind, generated::UnbindBackward0>(self, dim, views);
     return views;
@@ -83,7 +83,7 @@ std::vector<Tensor> track_unbind(DispatchKeySet keys, const Tensor& self, int64_
   CreationMeta creation = CreationMeta::MULTI_OUTPUT_NODE;
   if (!c10::GradMode::is_enabled()) creation = CreationMeta::NO_GRAD_MODE;
   if (c10::InferenceMode::is_enabled()) creation = CreationMeta::INFERENCE_MODE;
-  return list_slices(ops::kOperator<unbind>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind>.name, self, dim, [&] {
     std::vector<Tensor> views = below_tracking<unbind>(keys, self, dim);
     for (const Tensor& view : views) {
       torch::autograd::as_view(self, view, /*is_bw_differentiable=*/true,
@@ -95,7 +95,7 @@ std::vector<Tensor> track_unbind(DispatchKeySet keys, const Tensor& self, int64_
 
 std::vector<Tensor> unbind_copy_with_gradients(DispatchKeySet keys, const Tensor& self,
                                                int64_t dim) {
-  return list_slices(ops::kOperator<unbind_copy>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind_copy>.name, self, dim, [&] {
     std::vector<Tensor> copies = below_autograd<unbind_copy>(keys, self, dim);
     attach_gradients<unbind_copy, generated::UnbindBackward0_copy>(self, dim, copies);
     return copies;

@@ -5,7 +5,6 @@
 #include "ops/support/plain.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
-#include "ops/support/slice_memory.h"
 #include "plans/unbind.h"
 
 namespace ext::ops::unbind {
@@ -14,7 +13,28 @@ namespace {
 constexpr const char* kUnbindOp = kOperator<unbind>.name;
 constexpr const char* kCopyOp = kOperator<unbind_copy>.name;
 
+// A round upper bound on what a slice costs beside its data: the tensor, its autograd state and its
+// Python object. A higher one rejects more calls that would fit, and a lower one lets more calls
+// run out of memory halfway.
+constexpr double kMaxBytesPerSlice = 1024;
+
+// An expanded or empty tensor can have any number of slices. Linux would grant each of their small
+// allocations until it had to kill the process, so this asks for the total before any work.
+void check_slices_fit(const char* op, const at::Tensor& self, int64_t dim, double data_bytes = 0) {
+  const int64_t count = self.sym_size(dim).maybe_as_int().value_or(0);
+  const double overhead = count * kMaxBytesPerSlice;
+  if (has_room_for(overhead + data_bytes)) return;
+  if (data_bytes == 0 || !has_room_for(overhead)) raise_too_many_slices(op, self, dim);
+  TORCH_CHECK(false, op, ": cannot allocate ", count, " outputs of ", data_bytes / count,
+              " bytes each");
+}
+
 }  // namespace
+
+void raise_too_many_slices(const char* op, const at::Tensor& self, int64_t dim) {
+  TORCH_CHECK(false, op, ": dim ", dim < 0 ? dim + self.dim() : dim, " has ", self.sym_size(dim),
+              " slices, more than memory can list");
+}
 
 // Builds each view directly, where a select would go through the dispatcher twice. The key set
 // carries the lazy bits; autograd/unbind.cpp adds the base and the version counter.
@@ -30,9 +50,9 @@ std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
       __builtin_add_overflow(last_offset, offset, &last_offset)) {
     step = 0;
   }
-  check_room_for_slices(kUnbindOp, self, dim, SliceKind::kViews);
+  check_slices_fit(kUnbindOp, self, dim);
 
-  return list_slices(kUnbindOp, self, dim, [&] {
+  return make_slices(kUnbindOp, self, dim, [&] {
     std::vector<at::Tensor> views;
     views.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
@@ -49,9 +69,10 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
   check_readable(kCopyOp, "self", self);
   dim = wrap_dim(kCopyOp, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
-  check_room_for_slices(kCopyOp, self, dim, SliceKind::kCopies);
+  const double data_bytes = static_cast<double>(self.numel()) * self.element_size();
+  check_slices_fit(kCopyOp, self, dim, self.is_cpu() ? data_bytes : 0);
 
-  return list_slices(kCopyOp, self, dim, [&] {
+  return make_slices(kCopyOp, self, dim, [&] {
     std::vector<at::Tensor> parts;
     parts.reserve(self.size(dim));
     for (int64_t i = self.size(dim); i > 0; --i) {
@@ -68,8 +89,8 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
 std::vector<at::Tensor> unbind_decomposed(const at::Tensor& self, int64_t dim) {
   check_dense(kUnbindOp, "self", self);
   dim = wrap_dim(kUnbindOp, dim, self.dim());
-  check_room_for_slices(kUnbindOp, self, dim, SliceKind::kStockViews);
-  return list_slices(kUnbindOp, self, dim, [&] { return self.unbind(dim); });
+  check_slices_fit(kUnbindOp, self, dim);
+  return make_slices(kUnbindOp, self, dim, [&] { return self.unbind(dim); });
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {

@@ -99,7 +99,7 @@ def trial(function, kind, margin, count={count}):
         try:
             return "listed" if len(function(whole)) == count else "short"
         except Exception as error:
-            return repr(error).replace(str(limit >> 20), "LIMIT")
+            return repr(error)
 with forward_ad.dual_level():
     forward_ad.make_dual(torch.ones(1), torch.ones(1))  # imports what it needs
 for kind in ("plain", "grad", "tangent", "stock views"):
@@ -124,9 +124,8 @@ for kind in ("plain", "grad", "tangent", "stock views"):
 def test_slices_near_the_limit_are_listed_or_refused_in_our_words(name):
     code = NEAR_THE_LIMIT.format(name=name, count=100_000)
     outcomes = set(run_python("-c", code).stdout.splitlines())
-    limit = "ulimit -v allows the process LIMIT MiB"
-    too_many = f"ext::{name}: dim 0 has 100000 slices, more than memory can list; {limit}"
-    too_large = f"ext::{name}: cannot allocate 100000 outputs of 4 bytes each; {limit}"
+    too_many = f"ext::{name}: dim 0 has 100000 slices, more than memory can list"
+    too_large = f"ext::{name}: cannot allocate 100000 outputs of 4 bytes each"
     assert outcomes - {repr(RuntimeError(too_large))} == {"listed", repr(RuntimeError(too_many))}
 
 
