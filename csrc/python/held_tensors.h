@@ -1,8 +1,9 @@
-// Keeps the tensors of a call alive.
+// Keeps the tensor arguments of a call alive.
 //
-// Holding their Python objects is not enough. Whenever the GIL is released or Python runs, as in a
-// dispatch mode or a hook, torch.utils.swap_tensors can give an object another tensor and free the
-// old one. So each argument has a C++ reference, as in a stock call, and the swap is refused.
+// Holding their Python objects is not enough. Whenever the GIL is released or Python code runs, as
+// in a dispatch mode or a hook, torch.utils.swap_tensors can put another tensor into an object and
+// free the old one. So each argument gets a C++ reference, as in a call of a stock operator, and
+// swap_tensors raises when it sees that reference.
 #pragma once
 
 #include <torch/csrc/autograd/python_variable.h>
@@ -10,17 +11,21 @@
 
 #include <span>
 
-// When a tensor's C++ reference count goes from 1 to 2, torch increments its Python object's too,
-// and undoes that on the way back. It acquires the GIL for each, which is most of what a small
-// input costs. An entry has the GIL already, so it updates both counts itself, on the torch
-// versions that are known to count this way.
+// When a tensor's C++ reference count goes from 1 to 2, torch also increments the count of its
+// Python object, and it undoes that on the way back. It acquires the GIL each time. Our callers
+// already hold the GIL, so they update both counts directly, on the torch versions that are known
+// to count this way. Other versions copy the at::Tensor, as the #else branch does.
+//
+// That copy costs about 40 ns more per tensor (torch 2.13, AMD EPYC). It makes stack and cat take
+// 1.8 times as long for 1,000 tensors of 64 floats, and stack 1.3 times as long for 8 of them.
+// lists.h avoids the references altogether, but only for long lists with few elements in total.
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 16
 
 namespace ext::python {
 struct WithGil;
 }
 
-template <>  // the count is private, and this template is its friend
+template <>  // the count is private, but this template is a friend of its class
 struct c10::ExclusivelyOwnedTensorTraits<ext::python::WithGil> {
   static at::Tensor take(const at::Tensor& tensor) {
     TensorImpl* impl = tensor.unsafeGetTensorImpl();
@@ -31,7 +36,7 @@ struct c10::ExclusivelyOwnedTensorTraits<ext::python::WithGil> {
     return at::Tensor(intrusive_ptr<TensorImpl, UndefinedTensorImpl>::reclaim(impl));
   }
 
-  // This is never the last reference, since the Python object has one.
+  // This is never the last reference, since the Python object holds another.
   static void drop(at::Tensor& tensor) {
     TensorImpl* impl = tensor.unsafeReleaseTensorImpl();
     const uint64_t count = detail::atomic_combined_refcount_decrement(impl->combined_refcount_, 1);
@@ -58,8 +63,8 @@ struct References {
 
 namespace ext::python {
 
-// Both holders are filled once, and need the GIL then and when they are destroyed. `hold` takes
-// only Tensor and Parameter objects, and returns false for any other.
+// For HeldTensor and HeldTensors alike, call `hold` once. It and the destructor need the GIL. It
+// accepts only exact Tensor and Parameter objects, and returns false for anything else.
 class HeldTensor {
  public:
   HeldTensor() = default;
@@ -88,7 +93,7 @@ class HeldTensors {
     for (at::Tensor& tensor : tensors_) References::drop(tensor);
   }
 
-  // No Python runs here, so the list cannot change meanwhile.
+  // No Python code runs in this loop, so the list cannot change during it.
   bool hold(std::span<PyObject* const> objects) {
     tensors_.reserve(objects.size());
     for (PyObject* object : objects) {
