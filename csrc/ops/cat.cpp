@@ -1,7 +1,6 @@
 #include "ops/cat.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "ops/support/dim_merger.h"
 #include "ops/support/joining.h"
@@ -104,28 +103,21 @@ bool match_apart_from(int64_t dim, at::IntArrayRef a, at::IntArrayRef b) {
   return true;
 }
 
-struct CatInputs {
-  Join join;
-  at::MemoryFormat format;
-  bool has_empty_input;
-};
-
 [[gnu::flatten]] at::IntArrayRef sizes_of(const at::Tensor& tensor) {
   return tensor.sizes();
 }
 
-CatInputs check_inputs(at::TensorList tensors, int64_t dim) {
+Join check_inputs(at::TensorList tensors, int64_t dim) {
   check_first_input(kOp, tensors);
   const bool are_readable = are_plainly_readable(tensors);
   Join join{kOp, run_cat_kernel, /*dim=*/0, tensors[0].scalar_type()};
   int64_t model = -1, total = 0;  // the model is the first input that is no placeholder
-  bool has_empty_input = false;
   for (int64_t i = 0; i < std::ssize(tensors); ++i) {
     const ArgName arg("tensors", i);
     if (!are_readable) check_later_input(kOp, tensors, i);
     const at::IntArrayRef sizes = sizes_of(tensors[i]);
     if (is_placeholder(sizes)) {
-      has_empty_input = true;
+      join.has_empty_input = true;
       continue;
     }
     TORCH_CHECK(!sizes.empty(), kOp, ": ", arg, " has no dims; it must have at least one");
@@ -139,40 +131,27 @@ CatInputs check_inputs(at::TensorList tensors, int64_t dim) {
                 ", like ", ArgName("tensors", model));
     TORCH_CHECK(!__builtin_add_overflow(total, sizes[join.dim], &total), kOp,
                 ": cannot join inputs whose sizes along dim ", join.dim, " add up to 2^63 or more");
-    has_empty_input |= sizes[join.dim] == 0;
+    join.has_empty_input |= sizes[join.dim] == 0;
   }
   if (model < 0) join.sizes.push_back(0);
   join.sizes[join.dim] = total;
   promote_inputs(join, tensors);
-  return {std::move(join), common_memory_format(tensors), has_empty_input};
-}
-
-// The inputs that have elements, which `kept` holds unless they all do.
-at::TensorList parts_of(at::TensorList tensors, const CatInputs& inputs,
-                        std::vector<at::Tensor>& kept) {
-  if (!inputs.has_empty_input) return tensors;
-  std::ranges::copy_if(tensors, std::back_inserter(kept), &at::Tensor::numel);
-  return kept;
+  join.format = common_memory_format(tensors);
+  return join;
 }
 
 }  // namespace
 
 at::Tensor cat(at::TensorList tensors, int64_t dim) {
-  const CatInputs inputs = check_inputs(tensors, dim);
-  const Join& join = inputs.join;
-  at::Tensor out = allocate(kOp, join.sizes, join.dtype, tensors[0].device(), inputs.format);
-  std::vector<at::Tensor> kept;
-  if (out.numel() > 0) join_into_new(join, parts_of(tensors, inputs, kept), out);
+  const Join join = check_inputs(tensors, dim);
+  at::Tensor out = allocate(kOp, join.sizes, join.dtype, tensors[0].device(), join.format);
+  join_into_new(join, tensors, out);
   return out;
 }
 
 void cat_into(at::TensorList tensors, int64_t dim, at::Tensor& out) {
-  CatInputs inputs = check_inputs(tensors, dim);
-  // Before `out` is resized, since it may be one of the empty inputs.
-  std::vector<at::Tensor> kept;
-  const at::TensorList parts = parts_of(tensors, inputs, kept);
-  prepare_out(inputs.join, tensors[0], out, inputs.format);
-  if (out.numel() > 0) join_into_given(inputs.join, parts, out);
+  Join join = check_inputs(tensors, dim);
+  join_into_out(join, tensors, out);
 }
 
 at::Tensor& cat_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {

@@ -111,7 +111,7 @@ at::Tensor stack(at::TensorList tensors, int64_t dim) {
   Join join = check_inputs(tensors, dim);
   promote_inputs(join, tensors);
   at::Tensor out = allocate(kOp, join.sizes, join.dtype, tensors[0].device());
-  if (out.numel() > 0) join_into_new(join, tensors, out);
+  join_into_new(join, tensors, out);
   return out;
 }
 
@@ -120,15 +120,14 @@ at::Tensor stack_as(at::TensorList tensors, int64_t dim, std::optional<at::Scala
   Join join = check_inputs(tensors, dim);
   dtype ? cast_inputs(join, tensors, *dtype) : promote_inputs(join, tensors);
   at::Tensor out = allocate_in_format(join, tensors, format.value_or(at::MemoryFormat::Contiguous));
-  if (out.numel() > 0) join_into_new(join, tensors, out);
+  join_into_new(join, tensors, out);
   return out;
 }
 
 void stack_into(at::TensorList tensors, int64_t dim, at::Tensor& out) {
   Join join = check_inputs(tensors, dim);
   promote_inputs(join, tensors);
-  prepare_out(join, tensors[0], out);
-  if (out.numel() > 0) join_into_given(join, tensors, out);
+  join_into_out(join, tensors, out);
 }
 
 at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {

@@ -74,15 +74,60 @@ at::TensorList with_copies(const char* op, at::TensorList parts, const at::Tenso
 }
 
 // Tensor.resize_ would leave `out` with its new shape even if the allocation failed.
-void resize_empty(const Join& join, const at::Tensor& out, at::MemoryFormat format) {
+void resize_empty(const Join& join, const at::Tensor& out) {
   const at::DimVector old_sizes(out.sizes()), old_strides(out.strides());
   try {
-    resize_output(out, join.sizes, format);
+    resize_output(out, join.sizes, join.format);
   } catch (const c10::Error& error) {
     out.unsafeGetTensorImpl()->set_sizes_and_strides(old_sizes, old_strides);
     TORCH_CHECK(false, join.op, ": cannot resize out to shape ", at::IntArrayRef(join.sizes), ": ",
                 error.what_without_backtrace());
   }
+}
+
+// Raises if `out` cannot hold the result, and resizes it if it is empty.
+void prepare_out(const Join& join, const at::Tensor& first_input, const at::Tensor& out) {
+  const char* const op = join.op;
+  check_dense(op, "out", out);
+  check_same_device(op, "out", out, {"tensors", 0}, first_input);
+  TORCH_CHECK(c10::canCast(join.dtype, out.scalar_type()), op, ": out is ",
+              dtype_name(out.scalar_type()), ", which the result's ", dtype_name(join.dtype),
+              " cannot be cast to");
+  const at::IntArrayRef sizes = join.sizes;
+  TORCH_CHECK(out.sizes() == sizes || out.numel() == 0, op, ": out has shape ", out.sizes(),
+              "; it must have shape ", sizes, " or be empty");
+  check_writable(op, "out", out);
+  if (out.sizes() != sizes) resize_empty(join, out);
+}
+
+// Returns the inputs that have elements. If any are left out, `kept` owns the returned list.
+at::TensorList parts_of(const Join& join, at::TensorList tensors, std::vector<at::Tensor>& kept) {
+  if (!join.has_empty_input) return tensors;
+  std::ranges::copy_if(tensors, std::back_inserter(kept), &at::Tensor::numel);
+  return kept;
+}
+
+// Runs the kernel, after any casts that it cannot do itself. `out` has elements and overlaps no
+// part.
+void copy_parts(const Join& join, at::TensorList parts, const at::Tensor& out) {
+  const auto is_unsuited = [&](const at::Tensor& part) { return !suits_kernel(part, out); };
+  const at::TensorList to_examine = join.inputs_have_one_encoding ? parts.slice(0, 1) : parts;
+  if (std::ranges::none_of(to_examine, is_unsuited)) return join.run_kernel(parts, join.dim, out);
+
+  if (join.inputs_have_one_encoding && parts.size() > 1 && parts[0].dtype() != out.dtype() &&
+      out.numel() / std::ssize(parts) < kMinElementsToCastAlone) {
+    return cast_together(join, parts, out);
+  }
+  // Only casts get a temporary; ATen resolves a lazy bit as it copies. A cast with a negative bit
+  // needs one whatever its runs, and gets it here so that a failed allocation leaves `out` intact.
+  std::vector<at::Tensor> copies;
+  const auto needs_temporary = [&](const at::Tensor& part) {
+    if (part.dtype() == out.dtype() || !is_unsuited(part)) return false;
+    const int64_t step = std::min(out.stride(join.dim), kMinRunToCastInPlace);
+    const bool has_short_runs = length_of(part, join.dim, out) * step < kMinRunToCastInPlace;
+    return has_short_runs || part.is_neg() || out.is_neg();
+  };
+  cast_into_slices(join, with_copies(join.op, parts, out, copies, needs_temporary), out);
 }
 
 }  // namespace
@@ -143,53 +188,29 @@ at::MemoryFormat common_memory_format(at::TensorList tensors) {
   return is_common ? format : at::MemoryFormat::Contiguous;
 }
 
-void prepare_out(const Join& join, const at::Tensor& first_input, const at::Tensor& out,
-                 at::MemoryFormat format) {
-  const char* const op = join.op;
-  check_dense(op, "out", out);
-  check_same_device(op, "out", out, {"tensors", 0}, first_input);
-  TORCH_CHECK(c10::canCast(join.dtype, out.scalar_type()), op, ": out is ",
-              dtype_name(out.scalar_type()), ", which the result's ", dtype_name(join.dtype),
-              " cannot be cast to");
-  const at::IntArrayRef sizes = join.sizes;
-  TORCH_CHECK(out.sizes() == sizes || out.numel() == 0, op, ": out has shape ", out.sizes(),
-              "; it must have shape ", sizes, " or be empty");
-  check_writable(op, "out", out);
-  if (out.sizes() != sizes) joining::resize_empty(join, out, format);
-}
-
-void join_into_new(const Join& join, at::TensorList parts, const at::Tensor& out) {
+void join_into_new(const Join& join, at::TensorList tensors, const at::Tensor& result) {
   using namespace joining;
-  const auto is_unsuited = [&](const at::Tensor& part) { return !suits_kernel(part, out); };
-  const at::TensorList to_examine = join.inputs_have_one_encoding ? parts.slice(0, 1) : parts;
-  if (std::ranges::none_of(to_examine, is_unsuited)) return join.run_kernel(parts, join.dim, out);
-
-  if (join.inputs_have_one_encoding && parts.size() > 1 && parts[0].dtype() != out.dtype() &&
-      out.numel() / std::ssize(parts) < kMinElementsToCastAlone) {
-    return cast_together(join, parts, out);
-  }
-  // Only casts get a temporary; ATen resolves a lazy bit as it copies. A cast with a negative bit
-  // needs one whatever its runs, and gets it here so that a failed allocation leaves `out` intact.
-  std::vector<at::Tensor> copies;
-  const auto needs_temporary = [&](const at::Tensor& part) {
-    if (part.dtype() == out.dtype() || !is_unsuited(part)) return false;
-    const int64_t step = std::min(out.stride(join.dim), kMinRunToCastInPlace);
-    const bool has_short_runs = length_of(part, join.dim, out) * step < kMinRunToCastInPlace;
-    return has_short_runs || part.is_neg() || out.is_neg();
-  };
-  cast_into_slices(join, with_copies(join.op, parts, out, copies, needs_temporary), out);
+  std::vector<at::Tensor> kept;
+  if (result.numel() > 0) copy_parts(join, parts_of(join, tensors, kept), result);
 }
 
-void join_into_given(Join& join, at::TensorList parts, const at::Tensor& out) {
+void join_into_out(Join& join, at::TensorList tensors, const at::Tensor& out) {
+  using namespace joining;
+  // The parts are chosen before `out` is resized, since `out` may be one of the empty inputs.
+  std::vector<at::Tensor> kept;
+  at::TensorList parts = parts_of(join, tensors, kept);
+  prepare_out(join, tensors[0], out);
+  if (out.numel() == 0) return;
+
   const AddressRange written(output_bytes(out), span_bytes(out));
   const auto overlaps = [&](const at::Tensor& part) {
     return AddressRange(part).overlaps(written);
   };
   std::vector<at::Tensor> copies;
-  parts = joining::with_copies(join.op, parts, out, copies, overlaps);
+  parts = with_copies(join.op, parts, out, copies, overlaps);
   // The copies have the encoding of `out`, which the other parts may not.
   if (!copies.empty()) join.inputs_have_one_encoding = false;
-  join_into_new(join, parts, out);
+  copy_parts(join, parts, out);
 }
 
 }  // namespace ext
