@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "autograd/nodes.h"
 #include "autograd/rules.h"
@@ -14,9 +13,7 @@ template <auto kFunction, class Node, class... Options>
 at::Tensor join_with_gradients(c10::DispatchKeySet keys, at::TensorList tensors, int64_t dim,
                                Options... options) {
   at::Tensor result = below_autograd<kFunction>(keys, tensors, dim, options...);
-  // A lambda is inlined, where a function pointer would be called for each input.
-  const auto has_state = [](const at::Tensor& tensor) { return has_autograd_state(tensor); };
-  if (std::ranges::none_of(tensors, has_state)) return result;
+  if (!any_has_autograd_state(tensors)) return result;
   if (!torch::autograd::isDifferentiableType(result.scalar_type())) return result;
 
   if (std::ranges::any_of(tensors, needs_grad)) {
@@ -33,13 +30,7 @@ at::Tensor join_with_gradients(c10::DispatchKeySet keys, at::TensorList tensors,
     attach(node, result);
   }
   if (std::ranges::any_of(tensors, has_tangent)) {
-    std::vector<at::Tensor> tangents;
-    for (const at::Tensor& tensor : tensors) {
-      tangents.push_back(has_tangent(tensor) ? tensor._fw_grad(kForwardLevel)
-                                             : at::zeros_like(tensor));
-    }
-    result._set_fw_grad(ops::handle<kFunction>().call(tangents, dim, options...), kForwardLevel,
-                        /*is_inplace_op=*/false);
+    set_tangent(result, ops::handle<kFunction>().call(tangents_or_zeros(tensors), dim, options...));
   }
   return result;
 }

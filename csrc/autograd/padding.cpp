@@ -67,10 +67,6 @@ struct StackPaddedBackward {
   }
 };
 
-void set_tangent(const Tensor& result, const Tensor& tangent) {
-  result._set_fw_grad(tangent, kForwardLevel, /*is_inplace_op=*/false);
-}
-
 void differentiate_packing(const Tensor& padded, const Tensor& offsets, std::string_view side,
                            const Tensor& values) {
   if (needs_grad(padded)) {
@@ -132,9 +128,7 @@ TensorPair stack_padded_with_gradients(c10::DispatchKeySet keys, at::TensorList 
                                        std::string_view side) {
   TensorPair result =
       below_autograd<stack_padded>(keys, tensors, fill, dims, length, multiple_of, side);
-  // A lambda is inlined, where a function pointer would be called for each input.
-  const auto has_state = [](const Tensor& tensor) { return has_autograd_state(tensor); };
-  if (std::ranges::none_of(tensors, has_state)) return result;
+  if (!any_has_autograd_state(tensors)) return result;
   const Tensor& padded = std::get<0>(result);
   // The result is an integer one if only empty inputs are floating-point.
   if (!torch::autograd::isDifferentiableType(padded.scalar_type())) return result;
@@ -142,11 +136,7 @@ TensorPair stack_padded_with_gradients(c10::DispatchKeySet keys, at::TensorList 
     attach_rule<StackPaddedBackward>(tensors, padded, save_parts(tensors, dims, side));
   }
   if (std::ranges::any_of(tensors, has_tangent)) {
-    std::vector<Tensor> tangents;
-    for (const Tensor& tensor : tensors) {
-      tangents.push_back(has_tangent(tensor) ? tensor._fw_grad(kForwardLevel)
-                                             : at::zeros_like(tensor));
-    }
+    const std::vector<Tensor> tangents = tangents_or_zeros(tensors);
     set_tangent(padded, std::get<0>(ops::handle<stack_padded>().call(tangents, 0, dims, length,
                                                                      multiple_of, side)));
   }

@@ -3,11 +3,14 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "ops/support/checks.h"
 #include "ops/table.h"
@@ -48,6 +51,11 @@ inline bool has_autograd_state(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
 }
 
+inline bool any_has_autograd_state(at::TensorList tensors) {
+  // A lambda is inlined, whereas a function pointer would be called for each tensor.
+  return std::ranges::any_of(tensors, [](const at::Tensor& x) { return has_autograd_state(x); });
+}
+
 inline bool needs_grad(const at::Tensor& tensor) {
   return tensor.requires_grad() && c10::GradMode::is_enabled();
 }
@@ -57,6 +65,18 @@ inline constexpr uint64_t kForwardLevel = 0;
 
 inline bool has_tangent(const at::Tensor& tensor) {
   return has_autograd_state(tensor) && tensor._fw_grad(kForwardLevel).defined();
+}
+
+inline std::vector<at::Tensor> tangents_or_zeros(at::TensorList tensors) {
+  std::vector<at::Tensor> tangents;
+  for (const at::Tensor& x : tensors) {
+    tangents.push_back(has_tangent(x) ? x._fw_grad(kForwardLevel) : at::zeros_like(x));
+  }
+  return tangents;
+}
+
+inline void set_tangent(const at::Tensor& result, const at::Tensor& tangent) {
+  result._set_fw_grad(tangent, kForwardLevel, /*is_inplace_op=*/false);
 }
 
 // Raises if `tensor` needs a gradient or has a tangent. `subject` is what has no derivative.

@@ -57,9 +57,7 @@ void attach_gradients(const Tensor& self, int64_t dim, const std::vector<Tensor>
   if (has_tangent(self)) {
     const std::vector<Tensor> tangents =
         ops::handle<kFunction>().call(self._fw_grad(kForwardLevel), dim);
-    for (size_t i = 0; i < slices.size(); ++i) {
-      slices[i]._set_fw_grad(tangents[i], kForwardLevel, /*is_inplace_op=*/false);
-    }
+    for (size_t i = 0; i < slices.size(); ++i) set_tangent(slices[i], tangents[i]);
   }
 }
 

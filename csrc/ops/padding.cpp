@@ -15,14 +15,6 @@
 namespace ext::ops::padding {
 namespace {
 
-std::optional<int64_t> check_size(const char* op, const char* name,
-                                  const std::optional<c10::SymInt>& asked) {
-  if (!asked) return std::nullopt;
-  const int64_t size = asked->expect_int();
-  TORCH_CHECK(size >= 0, op, ": ", name, " is ", size, "; it must not be negative");
-  return size;
-}
-
 void check_data(const char* op, const char* name, const at::Tensor& data, int64_t least_rank) {
   check_readable(op, name, data);
   TORCH_CHECK(data.dim() >= least_rank, op, ": ", name, " has shape ", data.sizes(),
@@ -221,7 +213,7 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
   const bool is_left = pads_left(kOp, side), drop = parse_drop(kOp, "on_overflow", on_overflow);
   check_data(kOp, "values", values, 1);
   const int64_t rows = check_offsets(kOp, given_offsets, "values", values), size = values.size(0);
-  const std::optional<int64_t> length = check_size(kOp, "length", asked_length);
+  const std::optional<int64_t> length = check_optional_size(kOp, "length", asked_length);
   const Fill element = plan_fill(kOp, fill, values.scalar_type());
   const Measures measures =
       check_offset_values(kOp, given_offsets, size, length && !drop ? *length : INT64_MAX, !length);
@@ -254,7 +246,7 @@ TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
   const int64_t rows = padded.size(0), length = padded.size(1);
   TORCH_CHECK(lengths.numel() == rows, kOp, ": lengths has shape ", lengths.sizes(),
               "; it must have shape [", rows, "], one for each row of padded");
-  const std::optional<int64_t> output_size = check_size(kOp, "output_size", asked_size);
+  const std::optional<int64_t> output_size = check_optional_size(kOp, "output_size", asked_size);
   // Only a tensor without elements can have such sizes.
   TORCH_CHECK(rows < INT64_MAX / std::max<int64_t>(length, 1), kOp, ": padded has shape ",
               padded.sizes(), ", whose places cannot be counted in int64");
@@ -275,7 +267,7 @@ at::Tensor from_padded(const at::Tensor& padded, const at::Tensor& offsets, c10:
               ": offsets has shape ", offsets.sizes(), "; it must have one element more than the ",
               padded.size(0), " rows of padded");
   return pack(kOp, padded, *placed_on(kOp, offsets, padded.device()),
-              *check_size(kOp, "size", size), is_left);
+              *check_optional_size(kOp, "size", size), is_left);
 }
 
 at::Tensor row_ids(const at::Tensor& offsets, std::optional<c10::SymInt> asked_size,
@@ -285,7 +277,7 @@ at::Tensor row_ids(const at::Tensor& offsets, std::optional<c10::SymInt> asked_s
   const at::ScalarType dtype = offsets.scalar_type();
   TORCH_CHECK(dtype == at::kLong || rows - 1 <= INT32_MAX, kOp, ": offsets has ", rows,
               " rows, whose ids do not fit int32; it must be int64");
-  const std::optional<int64_t> output_size = check_size(kOp, "output_size", asked_size);
+  const std::optional<int64_t> output_size = check_optional_size(kOp, "output_size", asked_size);
   const int64_t fill = asked_fill.expect_int();
   plan_fill(kOp, fill, dtype);
   const Measures measures = check_offset_values(kOp, offsets, INT64_MAX, INT64_MAX, !output_size);

@@ -141,10 +141,7 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
   const bool drop = parse_drop(kOp, "on_overflow", on_overflow);
   const BoundTensors tensors = {&starts, &ends, steps && steps->defined() ? &*steps : nullptr};
   const CheckedRows rows = check_bounds(tensors);
-  std::optional<int64_t> output_size;
-  if (asked_size) output_size = asked_size->expect_int();
-  TORCH_CHECK(output_size.value_or(0) >= 0, kOp, ": output_size is ", *output_size,
-              "; it must not be negative");
+  const std::optional<int64_t> output_size = check_optional_size(kOp, "output_size", asked_size);
   const at::ScalarType dtype =
       asked_dtype ? *asked_dtype
                   : default_range_dtype({starts.scalar_type(), ends.scalar_type(),

@@ -91,6 +91,15 @@ inline int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
   return dim < 0 ? dim + rank : dim;
 }
 
+// Returns the value of a `SymInt?` argument that is a size, and raises if it is negative.
+inline std::optional<int64_t> check_optional_size(const char* op, const char* name,
+                                                  const std::optional<c10::SymInt>& asked) {
+  if (!asked) return std::nullopt;
+  const int64_t size = asked->expect_int();
+  TORCH_CHECK(size >= 0, op, ": ", name, " is ", size, "; it must not be negative");
+  return size;
+}
+
 // For an option such as `out_of_range`: true for "drop", and false for "error".
 inline bool parse_drop(const char* op, const char* name, std::string_view option) {
   const bool drop = option == "drop";

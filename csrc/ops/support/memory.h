@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "common/export.h"
+#include "ops/support/checks.h"
 
 namespace ext {
 
@@ -30,15 +31,11 @@ bool has_room_for(double bytes);
 // A contiguous copy of a CPU tensor on a GPU, made without waiting.
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
 
-// Bytes from the first element to the end of the last. Needs at least one element.
-inline int64_t span_bytes(const at::Tensor& tensor) {
-  int64_t span = tensor.numel();
-  if (!tensor.is_contiguous()) {
-    const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-    span = 1;
-    for (size_t d = 0; d < sizes.size(); ++d) span += (sizes[d] - 1) * strides[d];
-  }
-  return span * tensor.element_size();
+// The bytes from the first element to the end of the last. The tensor must have elements, and must
+// have passed check_readable.
+[[gnu::flatten]] inline int64_t span_bytes(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return storage_needed(impl) - impl.storage_offset() * impl.dtype().itemsize();
 }
 
 // Overlap is judged by addresses and not by storages, since two storages can share NumPy memory.
