@@ -1,4 +1,4 @@
-"""A call keeps its arguments alive, whatever Python does meanwhile."""
+"""A call keeps its tensor arguments alive, whatever Python code runs during it."""
 
 import sys
 
@@ -46,7 +46,7 @@ def test_another_thread_may_try_to_swap_any_argument():
 
 
 class During(TorchDispatchMode):
-    """Runs Python inside a call, and notes what it finds."""
+    """Calls `look` in the middle of each operator call, and collects its results in `found`."""
 
     def __init__(self, look):
         super().__init__()
@@ -58,21 +58,21 @@ class During(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("others", [0, 30])
-def test_swap_is_refused_while_a_small_call_runs_python(monkeypatch, others):
-    """Anomaly mode formats a traceback after the kernel, when only the entry holds the input."""
-    constant, refusals = torch.ones(2), []
+def test_swap_raises_while_a_small_call_runs_python(monkeypatch, others):
+    """Anomaly mode runs Python code after the kernel, when only our binding holds the input."""
+    constant, errors = torch.ones(2), []
 
     def try_to_swap():
         try:
             torch.utils.swap_tensors(constant, torch.ones(2))
         except RuntimeError as error:
-            refusals.append(error)
+            errors.append(error)
         return []
 
     monkeypatch.setattr(torch.fx.traceback, "format_stack", try_to_swap)
     with torch.autograd.set_detect_anomaly(True):
         torch_ext.stack([constant, *torch.ones(others, 2), torch.ones(2, requires_grad=True)])
-    assert refusals
+    assert errors
 
 
 @pytest.mark.parametrize("references", [1, 2])

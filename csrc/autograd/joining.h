@@ -8,7 +8,8 @@
 
 namespace ext::autograd {
 
-// `Node` is the stock operator's. `options` are the arguments after `dim`.
+// `Node` is the backward node of the matching ATen operator. `options` are the arguments after
+// `dim`.
 template <auto kFunction, class Node, class... Options>
 at::Tensor join_with_gradients(c10::DispatchKeySet keys, at::TensorList tensors, int64_t dim,
                                Options... options) {

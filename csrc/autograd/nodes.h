@@ -1,7 +1,7 @@
 // Adds backward nodes to the autograd graph.
 //
 // The nodes are PyTorch's own or derive from them. That costs far less per call than a
-// torch::autograd::Function, and makes every consumer of the graph treat them as it treats stock.
+// torch::autograd::Function, and hooks, torch.func and compiled autograd treat them as built-in.
 #pragma once
 
 #include <torch/csrc/autograd/VariableTypeUtils.h>

@@ -1,5 +1,6 @@
-// The autograd kernels that follow from the table: operators without a derivative refuse to lose a
-// gradient, and bump the versions of the tensors that they write.
+// Generates the autograd kernels of the non-differentiable operators in ops/table.h. They raise if
+// an argument needs a gradient, which would otherwise be lost silently, and they bump the version
+// counter of each tensor that the operator writes.
 #include <optional>
 
 #include "autograd/rules.h"
@@ -26,7 +27,7 @@ class Kernels;
 template <auto kFunction, class Result, class... Parameters>
 class Kernels<kFunction, Result(Parameters...)> {
  public:
-  static Result refuse_gradients(c10::DispatchKeySet keys, Parameters... args) {
+  static Result raise_if_gradient_needed(c10::DispatchKeySet keys, Parameters... args) {
     int index = 0;
     (check_argument(index++, args), ...);
     return below_autograd<kFunction>(keys, std::forward<Parameters>(args)...);
@@ -91,7 +92,7 @@ void register_kernels(torch::Library& library, const ops::Operator<kFunction>& r
       ops::fall_through(library, row.name, key);
     }
   } else if constexpr (kRule == ops::kRefusesGradients) {
-    ops::implement_at<kFunction, Kernels<kFunction>::refuse_gradients>(library, Autograd);
+    ops::implement_at<kFunction, Kernels<kFunction>::raise_if_gradient_needed>(library, Autograd);
     if constexpr (has_written_parameter(kFunction)) {
       ops::implement_at<kFunction, Kernels<kFunction>::track_writes>(library, ADInplaceOrView);
     }

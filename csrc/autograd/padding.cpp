@@ -1,5 +1,5 @@
-// The gradients and tangents of the padding family. All its operators are linear but for the fill,
-// which a derivative has as 0. to_padded and _from_padded are each other's gradient.
+// The gradients and tangents of the padding operators. Each is linear apart from its fill value, so
+// derivatives use a fill of 0. to_padded and _from_padded are each other's backward.
 #include <algorithm>
 #include <vector>
 
@@ -13,7 +13,7 @@ namespace {
 using at::Tensor;
 using namespace ops::padding;
 
-// A node keeps the side as its first option.
+// Every node here saves `side` as its first option.
 std::string_view side_of(const Saved& saved) {
   return saved.options[0] ? "left" : "right";
 }
@@ -28,7 +28,8 @@ Tensor pack_at(const Tensor& padded, const Tensor& offsets, const c10::SymInt& s
   return ops::handle<from_padded>().call(padded, offsets, size, side);
 }
 
-// Both save the offsets, and the size of their input that the gradient lacks.
+// These two nodes save the offsets, and the one size of their input that the gradient's shape does
+// not give: the number of packed values, or the padded length.
 struct ToPaddedBackward {
   static constexpr const char* kName = "ToPaddedBackward";
 
@@ -45,12 +46,13 @@ struct ToPackedBackward {
   }
 };
 
-// Its options are the side, whether each input is complex, and the dims. Its sizes are each input's
-// along those dims.
+// The saved options are the side, whether each input is complex, and the padded dims. The saved
+// sizes are those of each input along the padded dims.
 struct StackPaddedBackward {
   static constexpr const char* kName = "StackPaddedBackward";
 
-  // One unbind, where a select for each input would make the second order quadratic.
+  // This uses one unbind, since a select per input would make the double backward take quadratic
+  // time.
   static variable_list backward(const Tensor& grad, const Saved& saved) {
     variable_list grads = grad.unbind(0);
     const at::IntArrayRef dims = at::IntArrayRef(saved.options).slice(1 + grads.size());
@@ -130,7 +132,7 @@ TensorPair stack_padded_with_gradients(c10::DispatchKeySet keys, at::TensorList 
       below_autograd<stack_padded>(keys, tensors, fill, dims, length, multiple_of, side);
   if (!any_has_autograd_state(tensors)) return result;
   const Tensor& padded = std::get<0>(result);
-  // The result is an integer one if only empty inputs are floating-point.
+  // The result has an integer dtype if all the floating-point inputs are empty.
   if (!torch::autograd::isDifferentiableType(padded.scalar_type())) return result;
   if (std::ranges::any_of(tensors, needs_grad)) {
     attach_rule<StackPaddedBackward>(tensors, padded, save_parts(tensors, dims, side));

@@ -1,6 +1,6 @@
-// A backward node for an operator that no stock node suits.
+// A backward node for operators that none of PyTorch's generated nodes fits.
 //
-// A torch::autograd::Function would do, but torch.func refuses those that are written in C++.
+// A torch::autograd::Function would be simpler, but torch.func rejects those written in C++.
 #pragma once
 
 #include <torch/csrc/dynamo/compiled_autograd.h>
@@ -17,8 +17,8 @@ using torch::autograd::variable_list;
 // What a backward pass needs from the forward one.
 struct Saved {
   variable_list tensors;           // inputs that have no gradient, such as an index
-  std::vector<c10::SymInt> sizes;  // which may change from call to call of one compiled graph
-  std::vector<int64_t> options;    // which may not
+  std::vector<c10::SymInt> sizes;  // may change between calls of one compiled graph
+  std::vector<int64_t> options;    // constants of a compiled graph
 };
 
 // `Rule` has a `kName`, and a `static variable_list backward(const Tensor& grad, const Saved&)`
@@ -46,7 +46,7 @@ class RuleNode : public torch::autograd::TraceableFunction {
     for (torch::autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
   }
 
-  // These two serve compiled autograd.
+  // Compiled autograd calls these two methods.
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
     args.collect(tensors_, /*is_output=*/false);
     args.collect(sizes_);
@@ -100,7 +100,7 @@ class RuleNode : public torch::autograd::TraceableFunction {
   std::vector<int64_t> options_;
 };
 
-// Makes `Rule` the gradient of `result`, towards `inputs`.
+// Gives `result` a grad_fn that runs `Rule` and passes its gradients to `inputs`.
 template <class Rule, class Inputs>
 void attach_rule(const Inputs& inputs, const at::Tensor& result, Saved saved) {
   const auto node = make_node<RuleNode<Rule>>(inputs);

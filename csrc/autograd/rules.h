@@ -1,4 +1,4 @@
-// What all autograd kernels share.
+// Helpers that all autograd kernels share.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -26,9 +26,9 @@ constexpr bool has_written_parameter(Result (*)(Parameters...)) {
   return (kIsWritten<Parameters> || ...);
 }
 
-// Runs the rest of an operator, from its Autograd kernel. "Tracking" is the next layer,
-// ADInplaceOrView, which bumps versions and ties views to their base. An operator that neither
-// writes nor returns views skips it, also in the calls that its kernel makes.
+// Redispatches from an Autograd kernel. "Tracking" means the next dispatch key, ADInplaceOrView,
+// which bumps version counters and links views to their base. An operator that neither writes nor
+// returns views skips that key, and so do the operators that its kernel calls.
 template <auto kFunction, bool kNeedsTracking = has_written_parameter(kFunction), class... Args>
 decltype(auto) below_autograd(c10::DispatchKeySet keys, Args&&... args) {
   const std::conditional_t<kNeedsTracking, at::AutoDispatchBelowAutograd,
@@ -38,7 +38,7 @@ decltype(auto) below_autograd(c10::DispatchKeySet keys, Args&&... args) {
                                              std::forward<Args>(args)...);
 }
 
-// Runs the rest of an operator, from its ADInplaceOrView kernel.
+// Redispatches from an ADInplaceOrView kernel.
 template <auto kFunction, class... Args>
 decltype(auto) below_tracking(c10::DispatchKeySet keys, Args&&... args) {
   const at::AutoDispatchBelowADInplaceOrView guard;
@@ -79,7 +79,8 @@ inline void set_tangent(const at::Tensor& result, const at::Tensor& tangent) {
   result._set_fw_grad(tangent, kForwardLevel, /*is_inplace_op=*/false);
 }
 
-// Raises if `tensor` needs a gradient or has a tangent. `subject` is what has no derivative.
+// Raises if `tensor` needs a gradient or has a tangent. The message says that `subject` is not
+// differentiable.
 inline void check_no_gradient(const char* op, ArgName arg, const at::Tensor& tensor,
                               const char* subject = "the operator") {
   TORCH_CHECK(!needs_grad(tensor), op, ": ", arg, " requires grad, but ", subject,
@@ -95,7 +96,8 @@ inline void check_can_bump_version(const char* op, ArgName arg, const at::Tensor
               " is an inference tensor; it can be written only in inference mode");
 }
 
-// Makes a write visible to autograd. Call after it, so that a refused call leaves the version.
+// Makes a write visible to autograd. Call it after the write, so that a call that raises leaves the
+// version unchanged.
 inline void bump_version(const at::Tensor& tensor) {
   tensor.unsafeGetTensorImpl()->bump_version();
 }

@@ -21,7 +21,8 @@ using ops::unbind::unbind_decomposed;
 using torch::autograd::CreationMeta;
 using torch::autograd::variable_list;
 
-// The stock node, with our stack in place of ATen's when the gradients are ordinary tensors.
+// PyTorch's backward node for unbind, except that it uses our stack if the gradients are plain
+// tensors.
 template <class Stock>
 struct UnbindBackward : Stock {
   // Node::add_input_metadata is noexcept, so running out of memory in it would abort the process.
@@ -61,7 +62,8 @@ void attach_gradients(const Tensor& self, int64_t dim, const std::vector<Tensor>
   }
 }
 
-// Views that as_strided cannot rebuild need a recipe for replay, which only ATen's views carry.
+// A view that as_strided cannot rebuild needs a view function to replay it, and only ATen's views
+// have one.
 bool needs_replayable_views(const Tensor& self) {
   return !is_plain(self) || is_dispatch_mode_on() ||
          c10::AutogradState::get_tls_state().get_view_replay_enabled();

@@ -1,5 +1,6 @@
-// Each kernel here asks whether ours would give stock's bits and strides, at least as fast. If not,
-// or if ours refuses the call, it calls stock's, so every error and warning is stock's own.
+// Each kernel here checks whether our operator would give the same bits and strides as ATen's (the
+// "stock" one), at least as fast. If not, or if ours raises, it calls ATen's kernel, so that every
+// error and warning comes from ATen.
 #include "ops/acceleration.h"
 
 #include <ATen/ops/cat_cpu_dispatch.h>
@@ -129,7 +130,8 @@ struct IgnoredWarnings final : c10::WarningHandler {
   void process(const c10::Warning&) override {}
 };
 
-// Whether another library has put its own CPU kernel in place of stock's. Declining would skip it.
+// Whether another library has overridden the CPU kernel. We must then not register ours, since our
+// fallback calls ATen's kernel directly and would bypass that library.
 bool is_overridden(const std::string& name, bool stock_has_cpu_kernel) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), "");
   return stock_has_cpu_kernel ? op.dumpState().find("\nCPU (inactive)") != std::string::npos
@@ -137,7 +139,8 @@ bool is_overridden(const std::string& name, bool stock_has_cpu_kernel) {
 }
 
 void register_kernels() {
-  // PyTorch warns of a replaced kernel once in a process. WarnAlways leaves that once unspent.
+  // PyTorch warns only once per process that a kernel was overridden. WarnAlways keeps our
+  // suppressed warning from using up that one time.
   IgnoredWarnings ignored;
   const c10::WarningUtils::WarningHandlerGuard handler(&ignored);
   const c10::WarningUtils::WarnAlways always(true);

@@ -1,4 +1,4 @@
-// Has our kernels serve ATen's own stack, cat, index_select and clone on the CPU.
+// Overrides the CPU kernels of aten::stack, cat, index_select and clone with ours.
 #pragma once
 
 #include <array>
@@ -9,15 +9,16 @@
 
 namespace ext::acceleration {
 
-// The first call that enables it registers with the dispatcher, for good; later ones only set a
-// flag, which is safe beside running calls. Returns the previous setting.
+// The first call that enables acceleration registers the kernels permanently. Later calls only set
+// a flag, which is safe while operators run on other threads. Returns the previous setting.
 EXT_EXPORT bool set_enabled(bool enabled);
 
 struct Tally {
   std::atomic<int64_t> calls, bytes;  // the bytes are those of the results
 };
 
-// What an operator was asked for while acceleration was on.
+// The calls of one operator while acceleration was on: those that our kernel ran (`served`), and
+// those passed on to ATen (`declined`).
 struct Counts {
   const char* name;
   Tally served, declined;

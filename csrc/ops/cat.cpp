@@ -15,7 +15,8 @@ namespace {
 
 constexpr const char* kOp = kOperator<cat>.name;
 
-// A CatPlan, and the tables that it points into. There are at least two parts.
+// Builds a CatPlan, and owns the arrays that it points into. `whole` is the output, and `parts` are
+// the inputs that have elements, of which there are at least two.
 class PlannedCat {
  public:
   // Flattened, because calls to torch's accessors would be most of the cost of a small part.
@@ -90,7 +91,7 @@ void run_cat_kernel(at::TensorList parts, int64_t dim, const at::Tensor& out) {
   run_kernel<cpu::cat, cuda::cat>(kOp, out.device(), planned.plan());
 }
 
-// torch.cat lets a tensor of shape (0,) stand beside those of any other shape.
+// torch.cat skips an input of shape (0,), whatever shape the other inputs have.
 bool is_placeholder(at::IntArrayRef sizes) {
   return sizes.size() == 1 && sizes[0] == 0;
 }
@@ -111,7 +112,7 @@ Join check_inputs(at::TensorList tensors, int64_t dim) {
   check_first_input(kOp, tensors);
   const bool are_readable = are_plainly_readable(tensors);
   Join join{kOp, run_cat_kernel, /*dim=*/0, tensors[0].scalar_type()};
-  int64_t model = -1, total = 0;  // the model is the first input that is no placeholder
+  int64_t model = -1, total = 0;  // `model` indexes the first input that is not a placeholder
   for (int64_t i = 0; i < std::ssize(tensors); ++i) {
     const ArgName arg("tensors", i);
     if (!are_readable) check_later_input(kOp, tensors, i);

@@ -1,4 +1,4 @@
-// Joins tensors along a dim that they have.
+// Concatenates tensors along an existing dim.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,7 +8,8 @@ namespace ext::ops::cat {
 at::Tensor cat(at::TensorList tensors, int64_t dim);
 at::Tensor& cat_out(at::TensorList tensors, int64_t dim, at::Tensor& out);
 
-// What cat.out becomes in compiled code, which cannot keep an operator that returns an alias.
+// Compiled code calls this in place of cat.out, since it cannot keep an operator that returns an
+// alias.
 void cat_into(at::TensorList tensors, int64_t dim, at::Tensor& out);
 
 }  // namespace ext::ops::cat

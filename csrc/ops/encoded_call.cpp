@@ -16,20 +16,20 @@ namespace {
 
 constexpr const char* kOp = "ext_aoti::call";
 
-// The first word of each argument, and what follows it.
+// The first word of each argument is its tag. The comments say which words follow the tag.
 enum Tag : int64_t {
   kNone,
-  kBool,      // 0 or 1
-  kInt,       // its value; also a dtype or a memory format
-  kUnsigned,  // its bits
-  kReal,      // its bits
-  kComplex,   // the bits of each part
-  kString,    // a count, and a word for each byte
-  kDevice,    // as a string
-  kInts,      // a count, and the values
-  kTensor,    // nothing: it is the next of the tensors
-  kTensors,   // a count
-  kWindow,    // as kInts: the packed window of a write, in a copy of the next of the tensors
+  kBool,         // 0 or 1
+  kInt,          // its value; also a dtype or a memory format
+  kUnsigned,     // its bits
+  kFloat,        // its bits
+  kComplex,      // the bits of each part
+  kString,       // a count, and a word for each byte
+  kDevice,       // as a string
+  kInts,         // a count, and the values
+  kTensor,       // none: the argument is the next of the tensors
+  kTensors,      // a count of tensors to take
+  kWrittenView,  // as kInts: view metadata for a copy of the next tensor, which is written
 };
 
 template <class Item>
@@ -46,7 +46,7 @@ class Decoder {
 
   bool is_done() const { return words_.empty(); }
 
-  // The copies that hold the windows decoded so far.
+  // The copies that written_view has made so far.
   const std::vector<at::Tensor>& copies() const { return copies_; }
 
   c10::IValue argument() {
@@ -60,10 +60,10 @@ class Decoder {
         return word();
       case kUnsigned:
         return at::Scalar(static_cast<uint64_t>(word()));
-      case kReal:
-        return real();
+      case kFloat:
+        return floating();
       case kComplex:
-        return c10::complex<double>{real(), real()};  // braces fix the order
+        return c10::complex<double>{floating(), floating()};  // braces fix the order
       case kString:
         return string();
       case kDevice:
@@ -76,15 +76,15 @@ class Decoder {
         const auto list = take(tensors_, word());
         return at::TensorList(list.data(), list.size());
       }
-      case kWindow:
-        return window();
+      case kWrittenView:
+        return written_view();
     }
     TORCH_CHECK(false, kOp, ": an argument has the unknown tag ", tag, "; upgrade torch_ext");
   }
 
  private:
   int64_t word() { return take(words_, 1)[0]; }
-  double real() { return std::bit_cast<double>(word()); }
+  double floating() { return std::bit_cast<double>(word()); }
   const at::Tensor& tensor() { return take(tensors_, 1)[0]; }
 
   at::IntArrayRef ints() {
@@ -97,8 +97,11 @@ class Decoder {
     return {bytes.begin(), bytes.end()};
   }
 
+  // Copies the next tensor and returns a view of the copy, as a write's functional variant does.
+  // The words are the view's offset, the copy's strides, and the view's sizes and strides. With no
+  // words, the view is the whole copy.
   // As `Twin.run` in torch_ext/_compat/twins.py.
-  at::Tensor window() {
+  at::Tensor written_view() {
     const at::IntArrayRef packed = ints();
     const at::Tensor& base = tensor();
     if (packed.empty()) return copy_of(base, base.strides());
@@ -141,7 +144,8 @@ std::vector<at::Tensor> call(std::string name, at::TensorList tensors, at::IntAr
 
 }  // namespace
 
-// In a namespace of its own, since no traced graph or exported program holds it.
+// The operator has a namespace of its own, since it never appears in a traced graph or an exported
+// program.
 TORCH_LIBRARY(ext_aoti, library) {
   library.def("call(str op, Tensor[] tensors, int[] words) -> Tensor[]", TORCH_FN(call));
 }

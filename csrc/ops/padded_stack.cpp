@@ -18,10 +18,10 @@ namespace padded_stack {
 
 constexpr const char* kOp = kOperator<stack_padded>.name;
 
-// What the checks of the inputs find out about the result.
+// Describes `result[i]`, the padded form of one input. The input checks fill it in.
 struct Slice {
-  at::DimVector dims;   // those that are padded, not negative
-  at::DimVector sizes;  // at first the largest of any input
+  at::DimVector dims;   // the padded dims, non-negative
+  at::DimVector sizes;  // the largest of any input, until check_lengths pads them
   c10::SmallVector<bool, 8> is_padded;
   at::ScalarType dtype;
   bool inputs_are_contiguous = true, inputs_have_one_dtype = true;
@@ -37,8 +37,9 @@ void check_dims(Slice& slice, at::IntArrayRef dims) {
   }
 }
 
-// Grows the slice to hold `tensor`. False if it has another rank, or differs along another dim.
-// Flattened, because calls to torch's accessors would be most of the cost of a small input.
+// Grows the slice to hold `tensor`. Returns false if the tensor has another rank, or another size
+// along a dim that is not padded. Flattened, because calls to torch's accessors would be most of
+// the cost of a small input.
 [[gnu::flatten]] bool grow_to_hold(Slice& slice, const at::Tensor& tensor) {
   const at::IntArrayRef sizes = tensor.sizes();
   if (sizes.size() != slice.sizes.size()) return false;
@@ -50,8 +51,8 @@ void check_dims(Slice& slice, at::IntArrayRef dims) {
   return true;
 }
 
-// An input with no elements has no say unless all are empty, since `torch.tensor([])` is float32
-// whatever the other rows hold.
+// Empty inputs do not take part in type promotion unless all inputs are empty, since
+// `torch.tensor([])` is float32 whatever the other rows hold.
 at::ScalarType common_dtype(at::TensorList tensors) {
   const auto is_empty = [](const at::Tensor& tensor) { return tensor.numel() == 0; };
   const bool are_all_empty = std::ranges::all_of(tensors, is_empty);
@@ -86,7 +87,7 @@ Slice check_inputs(at::TensorList tensors, at::IntArrayRef dims) {
   return slice;
 }
 
-// Turns the largest sizes into the padded ones.
+// Checks `length` and `multiple_of`, and applies them to the slice's sizes.
 void check_lengths(Slice& slice, at::OptionalSymIntArrayRef lengths, int64_t multiple) {
   TORCH_CHECK(!lengths || lengths->size() == 1 || lengths->size() == slice.dims.size(), kOp,
               ": length has ", lengths->size(), " elements; it must have 1, or ", slice.dims.size(),
@@ -103,11 +104,12 @@ void check_lengths(Slice& slice, at::OptionalSymIntArrayRef lengths, int64_t mul
   }
 }
 
-// A PaddedStackPlan, and the tables that it points into.
+// Builds a PaddedStackPlan, and owns the array that it points into.
 class PlannedParts {
  public:
-  // Dim i + 1 of `whole`, which has elements, is dim `dims[i]` of the inputs. If `merges`, they are
-  // contiguous, and so each dim that is not padded joins the one before it.
+  // `whole` is the output, which has elements. Its dim i + 1 corresponds to dim `dims[i]` of the
+  // inputs. Set `merges` only if the inputs are contiguous: each dim that is not padded is then
+  // merged into the one before it.
   PlannedParts(const at::Tensor& whole, at::IntArrayRef dims, const Slice& slice, bool merges,
                bool is_left)
       : dims_(dims) {
@@ -137,7 +139,8 @@ class PlannedParts {
   }
   PlannedParts(const PlannedParts&) = delete;
 
-  // For the mask, each part is kMarked in the place of its input's elements.
+  // Records each input's address, sizes and strides. For the mask, an input stands for the one
+  // element kMarked, broadcast to the input's sizes.
   template <bool kIsMask>
   [[gnu::flatten]] void add(at::TensorList tensors) {
     const int rank = plan.shape.rank;
@@ -153,7 +156,7 @@ class PlannedParts {
         const Source source = sources_[d];
         const int64_t size = sizes[source.outermost] * source.inner_size;
         words[1 + d] = size;
-        // A dim of size 1 may have any stride. It gets one that lets the copy be wide.
+        // A dim of size 1 may have any stride, so it gets one that allows a vectorized copy.
         const int64_t stride = size > 1 && !is_empty ? strides[source.innermost] : d == rank - 1;
         words[1 + rank + d] = kIsMask ? 0 : stride * tensor.element_size();
       }
@@ -180,7 +183,8 @@ void copy_inputs(at::TensorList tensors, const Slice& slice, const Fill& fill, b
   std::vector<at::Tensor> copies;
   std::vector<ElementType> types;
   if (!slice.inputs_have_one_dtype) {
-    // The CPU's kernel does the casts of type promotion. Others get a temporary.
+    // The CPU kernel does the casts of type promotion itself. Any other cast goes through a
+    // temporary.
     const auto type = element_type(slice.dtype);
     for (const at::Tensor& given : tensors) {
       // An empty input may have a dtype that cannot be cast to the result's.

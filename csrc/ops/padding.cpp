@@ -21,7 +21,7 @@ void check_data(const char* op, const char* name, const at::Tensor& data, int64_
               "; it must have at least ", least_rank, least_rank == 1 ? " dim" : " dims");
 }
 
-// Offsets or lengths, which may stay on the CPU beside `data` on a GPU.
+// Checks offsets or lengths. They may be on the CPU even if `data` is on a GPU.
 void check_vector(const char* op, const char* name, const at::Tensor& vector, const char* data_name,
                   const at::Tensor& data) {
   check_dense(op, name, vector);
@@ -41,7 +41,8 @@ int64_t check_offsets(const char* op, const at::Tensor& offsets, const char* dat
   return offsets.numel() - 1;
 }
 
-// The stride of a dim of size 1 may be any number, so that its bytes would overflow.
+// Returns 0 for an empty tensor or a dim of size 1. Such a stride can be any number, and could
+// overflow when converted to bytes.
 int64_t stride_bytes(const at::Tensor& tensor, int64_t dim) {
   return tensor.numel() > 0 && tensor.size(dim) > 1 ? tensor.stride(dim) * tensor.element_size()
                                                     : 0;
@@ -55,7 +56,7 @@ PackedRows rows_of(const at::Tensor& offsets, int64_t size) {
   return {integers_of(offsets), offsets.numel() - 1, size};
 }
 
-// The vector itself if it is on `device`, or else an upload.
+// Returns `vector` if it is on `device`, or else a copy that is uploaded there.
 c10::MaybeOwned<at::Tensor> placed_on(const char* op, const at::Tensor& vector, at::Device device) {
   using Held = c10::MaybeOwned<at::Tensor>;
   return vector.device() == device ? Held::borrowed(vector)
@@ -68,10 +69,11 @@ std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
   return copy;
 }
 
-// The kernels report only that something is bad, which keeps valid calls fast. These two find it.
+// The kernels report only that some offset or length is bad, which keeps valid calls fast. These
+// two functions find the first bad one and raise its error.
 
-[[noreturn]] void refuse_first_bad_offset(const char* op, const at::Tensor& given, int64_t size,
-                                          int64_t most_length) {
+[[noreturn]] void raise_first_bad_offset(const char* op, const at::Tensor& given, int64_t size,
+                                         int64_t most_length) {
   const at::Tensor offsets = given.cpu();
   const OffsetsCheck check{rows_of(offsets, size), most_length};
   for (int64_t i = 0; i <= check.rows.count; ++i) {
@@ -91,8 +93,8 @@ std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
   TORCH_CHECK(false, op, ": offsets changed during the call");
 }
 
-[[noreturn]] void refuse_first_bad_length(const char* op, const at::Tensor& given,
-                                          const LengthsPlan& plan) {
+[[noreturn]] void raise_first_bad_length(const char* op, const at::Tensor& given,
+                                         const LengthsPlan& plan) {
   const at::Tensor on_cpu = given.cpu();
   const Integers lengths = integers_of(on_cpu);
   for (int64_t row = 0; row < plan.rows; ++row) {
@@ -107,16 +109,17 @@ struct Measures {
   int64_t longest_row, last_offset;
 };
 
-// Refuses bad offsets. Those on a GPU are left to a device assertion, and not measured, unless the
-// call `waits`.
+// Raises for bad offsets, and returns the longest row and the last offset. Offsets on a GPU are
+// read back only if `synchronizes` is set. Otherwise a device-side assertion checks them, and the
+// result is zeros.
 Measures check_offset_values(const char* op, const at::Tensor& offsets, int64_t size,
-                             int64_t most_length, bool waits) {
+                             int64_t most_length, bool synchronizes) {
   const OffsetsCheck check{rows_of(offsets, size), most_length};
   const bool is_for_ids = std::string_view(op) == kOperator<row_ids>.name;
   Measures measures = {};
   if (offsets.is_cpu()) {
     measures = {cpu::longest_row(check), check.rows.offsets[check.rows.count]};
-  } else if (!waits) {
+  } else if (!synchronizes) {
     enqueue<cuda::check_offsets>(op, offsets.device(), check, nullptr, is_for_ids);
   } else {
     const int64_t chunks = cuda::count_row_chunks(check.rows.count);
@@ -127,17 +130,18 @@ Measures check_offset_values(const char* op, const at::Tensor& offsets, int64_t 
     const auto [least, most] = std::minmax_element(words.begin(), words.end() - 1);
     measures = {*least == kBadRows ? kBadRows : *most, words.back()};
   }
-  if (measures.longest_row == kBadRows) refuse_first_bad_offset(op, offsets, size, most_length);
+  if (measures.longest_row == kBadRows) raise_first_bad_offset(op, offsets, size, most_length);
   return measures;
 }
 
-// Writes `offsets`, which is on the device of `lengths`, and returns the size of the values.
+// Writes the cumulative sum of `lengths` to `offsets`, which is on the same device. Returns the
+// size of the packed values: `output_size` if it is given, or else the sum.
 int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t most_length,
                     std::optional<int64_t> output_size, const at::Tensor& offsets) {
   const LengthsPlan plan{integers_of(lengths), lengths.numel(), most_length, output_bytes(offsets),
                          output_size.value_or(INT64_MAX)};
   const auto check_total = [&](int64_t total) {
-    if (total == kBadRows) refuse_first_bad_length(op, lengths, plan);
+    if (total == kBadRows) raise_first_bad_length(op, lengths, plan);
     TORCH_CHECK(!plan.lengths.is_int32 || total <= INT32_MAX, op, ": lengths sum to ", total,
                 ", which does not fit int32; they must be int64");
     TORCH_CHECK(total <= plan.output_size, op, ": output_size is ", plan.output_size,
@@ -159,7 +163,8 @@ int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t most_leng
   return *output_size;
 }
 
-// `leading`, and then the sizes of an item of `source`, which start at `item_dim`.
+// Allocates a tensor whose sizes are `leading` followed by `source.shape[item_dim:]`. Those
+// trailing dims form an "item", which is copied as a unit.
 at::Tensor allocate_items(const char* op, at::IntArrayRef leading, const at::Tensor& source,
                           int64_t item_dim) {
   at::DimVector sizes;
@@ -168,7 +173,8 @@ at::Tensor allocate_items(const char* op, at::IntArrayRef leading, const at::Ten
   return allocate(op, sizes, source.scalar_type(), source.device());
 }
 
-// Plans all but the rows and the fill. `grid` is new, and has elements.
+// Fills in all of `plan` but `rows` and `fill`. `grid` is the newly allocated output, which has
+// elements. Its `place_dim` indexes the items of a row, and the dims after that are an item's.
 void plan_items(SegmentPlan& plan, const at::Tensor& grid, int64_t place_dim,
                 const at::Tensor& source, int64_t item_dim) {
   const int64_t width = grid.element_size();
@@ -187,7 +193,8 @@ at::Tensor pack(const char* op, const at::Tensor& padded, const at::Tensor& offs
   plan_items(plan.copy, values, 0, padded, 2);
   plan.copy.rows = {1, 0};
   plan.copy.fill = {};
-  // In rows of one item, any stride will do, and this one suits the CPU's loop for short rows.
+  // If each row has one item, its stride is unused. This value lets the CPU take its loop for short
+  // rows.
   const int64_t stride = padded.size(1) == 1 ? plan.copy.places.stride : stride_bytes(padded, 1);
   plan.map = {rows_of(offsets, size),
               {padded.size(1), is_left},
@@ -247,7 +254,7 @@ TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
   TORCH_CHECK(lengths.numel() == rows, kOp, ": lengths has shape ", lengths.sizes(),
               "; it must have shape [", rows, "], one for each row of padded");
   const std::optional<int64_t> output_size = check_optional_size(kOp, "output_size", asked_size);
-  // Only a tensor without elements can have such sizes.
+  // Only a tensor with no elements can have sizes that fail this check.
   TORCH_CHECK(rows < INT64_MAX / std::max<int64_t>(length, 1), kOp, ": padded has shape ",
               padded.sizes(), ", whose places cannot be counted in int64");
 

@@ -1,4 +1,5 @@
-// Moves rows of unequal length between a list, a padded tensor, and packed values with offsets.
+// Converts rows of unequal length between three forms: a list of tensors, one padded tensor, and
+// "packed" values, which lie end to end and come with the offset of each row.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -25,12 +26,13 @@ TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
 at::Tensor row_ids(const at::Tensor& offsets, std::optional<c10::SymInt> output_size,
                    c10::SymInt fill);
 
-// The gradient of to_padded: `size` values, with each row back at its offset and zeros elsewhere.
-// The offsets' values are not checked again. Bad ones give wrong values, but touch no other memory.
+// The backward of to_padded. Returns `size` values, with each row back at its offset and zeros
+// elsewhere. The offsets' values are not checked again: bad ones give wrong results, but no
+// out-of-bounds access.
 at::Tensor from_padded(const at::Tensor& padded, const at::Tensor& offsets, c10::SymInt size,
                        std::string_view side);
 
-// Refuses any but "left" and "right".
+// Parses `side`, and raises unless it is "left" or "right".
 bool pads_left(const char* op, std::string_view side);
 
 }  // namespace ext::ops::padding

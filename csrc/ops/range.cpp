@@ -54,7 +54,7 @@ std::array<Bound, 3> read_bounds(const BoundTensors& tensors, at::Device bounds_
   const auto read = [&](int i) {
     return read_bound(kOp, kBoundNames[i], tensors[i]->scalar_type(), addresses[i]);
   };
-  return {read(0), read(1), read(2)};  // a braced list fixes which bad bound is reported
+  return {read(0), read(1), read(2)};  // evaluated in order, so the first bad bound raises
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// One arithmetic sequence, whose bounds are tensors.
+// Like torch.arange, with a start, an end and a step (its bounds) that are tensors.
 #pragma once
 
 #include <ATen/core/Tensor.h>

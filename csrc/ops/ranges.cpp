@@ -21,7 +21,7 @@ constexpr const char* kBoundNames[] = {"starts", "ends", "steps"};
 // Starts, ends and steps. The last is null if every step is 1.
 using BoundTensors = std::array<const at::Tensor*, 3>;
 
-// What the checks of the bounds find out about the rows.
+// The number of rows and their device, as check_bounds finds them.
 struct CheckedRows {
   int64_t count = 1;
   at::Device device = at::kCPU;  // the one GPU that any bound is on, or else the CPU
@@ -47,8 +47,9 @@ CheckedRows check_bounds(const BoundTensors& tensors) {
   return rows;
 }
 
-// The kernels read five dtypes; a bound of another is widened, which is exact. That copy, or an
-// upload, is left in `copy`, which must outlive the column.
+// Plans how the kernels read the starts, the ends or the steps. They read five dtypes, and any
+// other is widened to one of those, which is exact. A widened or uploaded tensor is stored in
+// `copy`, which must outlive the result.
 BoundColumn plan_column(const at::Tensor* given, at::Device device, at::Tensor& copy) {
   BoundColumn column = {.type = BoundType::kInt64};
   if (given == nullptr) {
@@ -83,7 +84,7 @@ BoundColumn plan_column(const at::Tensor* given, at::Device device, at::Tensor& 
   return column;
 }
 
-// A plan with its columns filled in, and the copies that they may point into.
+// A plan with its starts, ends and steps filled in, and the copies that they may point into.
 struct PlannedRows {
   RangesPlan plan = {};
   at::Tensor copies[3];
@@ -101,8 +102,8 @@ struct PlannedRows {
 
 // Finds the first bad row and raises its error. The kernels report only that there is one, which
 // keeps valid calls fast.
-[[noreturn]] void refuse_first_bad_row(const BoundTensors& given, int64_t count,
-                                       at::ScalarType dtype) {
+[[noreturn]] void raise_first_bad_row(const BoundTensors& given, int64_t count,
+                                      at::ScalarType dtype) {
   at::Tensor on_cpu[3];
   BoundTensors tensors = {};
   for (int i = 0; i < 3 && given[i]; ++i) tensors[i] = &(on_cpu[i] = given[i]->cpu());
@@ -155,7 +156,8 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
   at::Tensor offsets = allocate(kOp, {rows.count + 1}, at::kLong, rows.device);
   plan.offsets = offsets.mutable_data_ptr<int64_t>();
 
-  // Given output_size, a GPU's total is not read back, and its kernels assert the checks below.
+  // On a GPU, `output_size` avoids synchronizing: the total is not read back, and device-side
+  // assertions take the place of the checks below.
   std::optional<uint64_t> total;
   at::Tensor scratch;
   uint64_t* scratch_words = nullptr;
@@ -169,7 +171,7 @@ std::tuple<at::Tensor, at::Tensor> ranges(const at::Tensor& starts, const at::Te
                                /*asserts=*/output_size.has_value());
     if (!output_size) total = read_back_total(rows.device, scratch_words, chunks);
   }
-  if (total == kImpossibleLength) refuse_first_bad_row(tensors, rows.count, dtype);
+  if (total == kImpossibleLength) raise_first_bad_row(tensors, rows.count, dtype);
   plan.size = output_size ? *output_size : *total;
   TORCH_CHECK(drop || std::cmp_less_equal(total.value_or(0), plan.size), kOp, ": output_size is ",
               plan.size, "; it must be at least ", *total);

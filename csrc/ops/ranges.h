@@ -1,4 +1,4 @@
-// Many arithmetic sequences, packed end to end, with the offset of each.
+// A batched arange: one range for each row, packed end to end, with the offset of each.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -39,7 +39,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> shard_route(
     const at::Tensor scratch = allocate(op, {passes.scratch_words()}, at::kUInt64, device);
     enqueue<cuda::route>(op, device, plan, scratch.mutable_data_ptr<uint64_t>());
   } else if (!cpu::route(plan)) {
-    refuse_first_bad_id(op, input, index_num);
+    raise_first_bad_id(op, input, index_num);
   }
   return {std::move(local), std::move(counts), std::move(order), std::move(inverse)};
 }

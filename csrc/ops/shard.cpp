@@ -19,7 +19,8 @@ void check_fill(const char* op, const char* name, int64_t fill, const at::Tensor
               " is ", fill, ", which does not fit int32");
 }
 
-// Clamps `rule` to the ids' dtype and runs the kernel. False if the CPU's met an id out of range.
+// Clamps `rule` to the ids' dtype and runs the kernel. Returns false if the CPU kernel found an id
+// out of range.
 bool map_ids(const char* op, const at::Tensor& input, ShardRule rule, const at::Tensor& out,
              bool* foreign) {
   if (out.numel() == 0) return true;
@@ -50,8 +51,7 @@ at::Tensor shard_index(const at::Tensor& input, int64_t index_num, int64_t nshar
   at::Tensor out = allocate(kIndexOp, input.sizes(), input.scalar_type(), input.device());
   const uint64_t start = shard_start(sizes, shard_id), end = shard_start(sizes, shard_id + 1);
   const ShardRule rule{static_cast<uint64_t>(index_num), start, end - start, ignore_value};
-  if (!map_ids(kIndexOp, input, rule, out, nullptr))
-    refuse_first_bad_id(kIndexOp, input, index_num);
+  if (!map_ids(kIndexOp, input, rule, out, nullptr)) raise_first_bad_id(kIndexOp, input, index_num);
   return out;
 }
 

@@ -25,7 +25,7 @@ void run_stack_kernel(at::TensorList parts, int64_t dim, const at::Tensor& out) 
   return std::ranges::equal(tensor.sizes(), sizes, std::equal_to<>());
 }
 
-// Checks all but the dtypes.
+// Checks everything but the dtypes, which promote_inputs or cast_inputs handles next.
 Join check_inputs(at::TensorList tensors, int64_t dim) {
   check_first_input(kOp, tensors);
   const at::IntArrayRef sizes = tensors[0].sizes();
@@ -42,13 +42,14 @@ Join check_inputs(at::TensorList tensors, int64_t dim) {
   return join;
 }
 
-// Whether Tensor.to converts to and from this dtype. Quantized, packed and raw ones it does not.
+// Whether Tensor.to converts to and from this dtype. It does not for quantized, packed and bits
+// dtypes.
 bool holds_numbers(at::ScalarType dtype) {
   return at::isIntegralType(dtype, /*includeBool=*/true) || at::isComplexType(dtype) ||
          (at::isFloatingType(dtype) && dtype != at::kFloat4_e2m1fn_x2);
 }
 
-// In place of promote_inputs, if the caller has chosen the dtype.
+// Takes the place of promote_inputs when the caller gives a `dtype`.
 void cast_inputs(Join& join, at::TensorList tensors, at::ScalarType dtype) {
   join.dtype = dtype;
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -60,7 +61,7 @@ void cast_inputs(Join& join, at::TensorList tensors, at::ScalarType dtype) {
   }
 }
 
-// The format that a tensor suggests once it has a new last dim.
+// What `tensor.unsqueeze(-1).suggest_memory_format()` would return.
 at::MemoryFormat format_with_new_last_dim(const at::Tensor& tensor) {
   at::DimVector sizes(tensor.sizes()), strides(tensor.strides());
   sizes.push_back(1);
@@ -70,9 +71,10 @@ at::MemoryFormat format_with_new_last_dim(const at::Tensor& tensor) {
   return at::MemoryFormat::Contiguous;
 }
 
-// torch.stack concatenates along `dim` and then splits that dim. If there is none to split, it
-// gives each input a new one first.
-at::Tensor allocate_as_stock_does(const Join& join, at::TensorList tensors) {
+// Allocates the result with the strides that torch.stack would give it. torch.stack concatenates
+// along `dim` and then views that dim as two. If `dim` is the new last dim, it instead unsqueezes
+// each input and concatenates those.
+at::Tensor allocate_like_torch_stack(const Join& join, at::TensorList tensors) {
   const at::Tensor& first = tensors[0];
   if (join.dim == first.dim()) {
     at::MemoryFormat format = format_with_new_last_dim(first);
@@ -97,7 +99,7 @@ at::Tensor allocate_as_stock_does(const Join& join, at::TensorList tensors) {
 
 at::Tensor allocate_in_format(const Join& join, at::TensorList tensors, at::MemoryFormat format) {
   using enum at::MemoryFormat;
-  if (format == Preserve) return allocate_as_stock_does(join, tensors);
+  if (format == Preserve) return allocate_like_torch_stack(join, tensors);
   const size_t rank = format == ChannelsLast ? 4 : 5;
   TORCH_CHECK(format == Contiguous || join.sizes.size() == rank, kOp,
               ": memory_format is channels_last", format == ChannelsLast ? "" : "_3d",

@@ -12,7 +12,8 @@ at::Tensor stack_as(at::TensorList tensors, int64_t dim, std::optional<at::Scala
                     std::optional<at::MemoryFormat> format);
 at::Tensor& stack_out(at::TensorList tensors, int64_t dim, at::Tensor& out);
 
-// What stack.out becomes in compiled code, which cannot keep an operator that returns an alias.
+// Compiled code calls this in place of stack.out, since it cannot keep an operator that returns an
+// alias.
 void stack_into(at::TensorList tensors, int64_t dim, at::Tensor& out);
 
 }  // namespace ext::ops::stack

@@ -36,15 +36,17 @@ void raise_too_many_slices(const char* op, const at::Tensor& self, int64_t dim) 
               " slices, more than memory can list");
 }
 
-// Builds each view directly, where a select would go through the dispatcher twice. The key set
-// carries the lazy bits; autograd/unbind.cpp adds the base and the version counter.
+// Builds each view directly, since calling select would go through the dispatcher twice per view.
+// The key set carries the conjugate and negative bits. autograd/unbind.cpp then gives each view its
+// base and its version counter.
 std::vector<at::Tensor> unbind(const at::Tensor& self, int64_t dim) {
   if (!is_plain(self)) return unbind_decomposed(self, dim);
   dim = wrap_dim(kUnbindOp, dim, self.dim());
   const at::DimVector sizes = without_dim(self.sizes(), dim);
   const at::DimVector strides = without_dim(self.strides(), dim);
   const int64_t count = self.size(dim), offset = self.storage_offset();
-  // An empty tensor may have any strides, and so offsets that overflow.
+  // An empty tensor may have any strides, so its views' offsets can overflow. All views then get
+  // the same offset.
   int64_t step = self.stride(dim), last_offset;
   if (__builtin_mul_overflow(count, step, &last_offset) ||
       __builtin_add_overflow(last_offset, offset, &last_offset)) {

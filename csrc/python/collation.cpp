@@ -19,7 +19,7 @@ THPObjectPtr snapshot(PyObject* sequence) {
   return tuple;
 }
 
-// What measure_samples and join_samples find out from their first five arguments.
+// One field of a batch, parsed from the five arguments that measure_samples and join_samples share.
 struct Batch {
   THPObjectPtr held;
   Samples samples;
@@ -31,7 +31,7 @@ struct Batch {
     std::optional<at::ScalarType> numpy_dtype;
     std::optional<at::Scalar> number;
     int64_t multiple;
-    // Modes and tracers must see how the result comes about.
+    // A mode or a tracer must see the operators that compute the result, and this code calls none.
     if (at::impl::torch_function_mode_enabled() || is_dispatch_mode_on() ||
         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) ||
         !parse(objects[1], numpy_dtype) || !parse(objects[2], number) ||

@@ -1,29 +1,34 @@
-// The loops over samples that `torch_ext.collate` cannot afford in Python. Each entry returns
-// NotImplemented for what it does not take, and leaves it to Python to convert or to explain.
+// The loops over samples that would be too slow in Python for `torch_ext.collate`. Each function
+// returns NotImplemented for input that it does not handle; the Python code then converts that
+// input or raises an error. Each comment below starts with the function's Python arguments.
 #pragma once
 
 #include "python/entry.h"
 
 namespace ext::python::collation {
 
-// (items): a list of the first item of each type in a list or a tuple, if there are only a few.
+// (items): returns a list of the first item of each type in a list or a tuple, provided that there
+// are only a few types.
 PyObject* one_of_each_type(Objects objects);
 
-// (batch, keys): for each of a tuple of keys, a list of what each dict holds under it. Every dict
-// must have exactly those keys.
+// (batch, keys): transposes a batch of dicts. For each key in the tuple `keys`, it returns a list
+// of every dict's value. Every dict must have exactly those keys.
 PyObject* dict_columns(Objects objects);
 
-// (samples, dtype, fill, multiple_of, pads_left): the dtype and shape that join_samples would give.
+// (samples, dtype, fill, multiple_of, pads_left): returns the dtype and shape of the tensor that
+// join_samples would return.
 //
-// The samples have one type: Python numbers, or lists of them; CPU tensors that need no gradient;
-// or, if `dtype` is given, NumPy arrays or scalars, of which the first has that dtype. Unless
-// `fill` is None, their first dim is padded.
+// The samples must all have one type: Python numbers, lists of numbers, or CPU tensors that need no
+// gradient. If `dtype` is given, they are NumPy arrays or scalars instead, and the first has that
+// dtype. Unless `fill` is None, the samples are padded along their first dim.
 PyObject* measure_samples(Objects objects);
 
-// (the same, out): stacks the samples into `out`, or into a new tensor if that is None.
+// (samples, dtype, fill, multiple_of, pads_left, out): stacks the samples into `out`, or into a new
+// tensor if `out` is None.
 PyObject* join_samples(Objects objects);
 
-// (storage): maps all the pages of a new shared segment, which is quicker than a fault for each.
+// (storage): maps all pages of a new shared-memory storage at once, which is quicker than taking a
+// page fault for each.
 PyObject* map_pages(Objects objects);
 
 }  // namespace ext::python::collation

@@ -1,8 +1,9 @@
-// Python objects to operator arguments, and results back.
+// Converts Python objects to operator arguments, and results back to Python objects.
 //
-// `parse` fills a holder from a Python object, and `unpack` gives the argument that it holds.
-// `parse` takes only the ordinary form of an argument. For anything else it returns false and sets
-// no error, which leaves the call to torch.ops.
+// A "holder" owns one argument during a call. `parse` fills a holder from a Python object, and
+// `unpack` returns the argument that it holds. `parse` accepts only the common forms of an
+// argument. For anything else it returns false without setting an error, and the call falls back to
+// PyTorch's own argument parser.
 #pragma once
 
 #include <torch/csrc/Device.h>
@@ -24,7 +25,7 @@ namespace ext::python {
 
 using Objects = std::span<PyObject* const>;
 
-// Of a list or a tuple.
+// The items of a list or a tuple.
 inline Objects items_of(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
 }
@@ -38,7 +39,7 @@ struct OptionalSizes {
   }
 };
 
-// The holder for a parameter's type. Values that refer to no tensor hold themselves.
+// Chooses the holder for a parameter's type. By default a value is its own holder.
 template <class Value, class TensorHolder>
 struct HolderChoice : std::type_identity<Value> {};
 template <class TensorHolder>

@@ -1,6 +1,7 @@
-// A direct entry goes from a CPython fastcall to the typed dispatcher call, with no boxing. It
-// takes all of its operator's arguments by position, and returns NotImplemented for a call that
-// must be boxed.
+// A "direct entry" is a CPython fastcall function that calls an operator through its typed
+// dispatcher handle, without boxing the arguments into IValues. It takes all of the operator's
+// arguments by position. It returns NotImplemented for a call that needs PyTorch's boxed path, such
+// as one with a tensor subclass.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
@@ -15,15 +16,16 @@
 
 namespace ext::python {
 
-// Calls that touch fewer elements keep the GIL: handing it over would take longer than they do.
+// Calls that touch fewer elements keep the GIL, since releasing it would take longer than the call.
 inline constexpr int64_t kMinElementsToReleaseGil = 16 << 10;
 
-// Only a plain tensor is asked for its size: any other may have symbolic sizes.
+// Calls numel() only on a plain tensor, since any other may have symbolic sizes.
 inline bool has_at_least(const at::Tensor& tensor, int64_t elements) {
   return is_plain(tensor) && tensor.numel() >= elements;
 }
 
-// The same for a list in all. Each of its tensors costs more than an element, even an empty one.
+// The same for the total of a list. Each tensor counts as one extra element, since even an empty
+// one takes time.
 [[gnu::flatten]] inline bool have_at_least(at::TensorList tensors, int64_t elements) {
   elements -= tensors.size();
   for (const at::Tensor& tensor : tensors) {
@@ -56,7 +58,7 @@ std::tuple<HolderOf<Parameters, TensorHolder>...> holders_of(Result (*)(Paramete
 template <auto kFunction, class TensorHolder = HeldTensor>
 using Arguments = decltype(holders_of<TensorHolder>(kFunction));
 
-// False if the call is one for torch.ops.
+// Returns false if the call needs the boxed path.
 template <class... Holders>
 bool parse_arguments(Objects objects, std::tuple<Holders...>& arguments) {
   if (objects.size() != sizeof...(Holders) || at::impl::torch_function_mode_enabled()) return false;
@@ -89,14 +91,16 @@ PyObject* parse_and_call(Objects objects) {
   return call<kFunction>(arguments, /*release_gil=*/always || std::apply(any_is_large, arguments));
 }
 
-// Takes only what the boxed call takes, since it serves torch.ops too. lists.h specialises it.
+// The direct entry that torch.ops uses, which must therefore accept nothing that the boxed call
+// rejects. lists.h specialises it.
 template <auto kFunction>
 PyObject* entry(Objects objects) {
   return parse_and_call<kFunction>(objects);
 }
 
-// The entry of the Python function. One that takes more than its operator does specialises this in
-// python/<family>.h, which module.cpp includes.
+// The direct entry that the function `torch_ext.<name>` uses. A function that accepts more than its
+// operator, such as numbers for tensors, specialises this in python/<family>.h, which module.cpp
+// includes.
 template <auto kFunction>
 PyObject* function_entry(Objects objects) {
   return entry<kFunction>(objects);

@@ -1,4 +1,5 @@
-// The entries of the operators that take a list, which borrow many small tensors where they can.
+// The direct entries of the operators that take a list of tensors. For a long list of small
+// tensors, they skip the reference counting where that is safe.
 #pragma once
 
 #include <torch/csrc/autograd/forward_grad.h>
@@ -11,9 +12,9 @@
 
 namespace ext::python {
 
-// A list of tensors without the C++ references of HeldTensors, whose atomic updates are a large
-// part of a small input's cost. That is safe only if the GIL is kept and no Python can run before
-// the call ends: see held_tensors.h.
+// A list of tensors that, unlike HeldTensors, takes no C++ references, whose atomic updates are a
+// large part of a small input's cost. That is safe only if the GIL is held and no Python code can
+// run until the call ends: see held_tensors.h.
 class BorrowedTensors {
  public:
   BorrowedTensors() {}  // not `= default`, as for HeldTensors
@@ -27,13 +28,13 @@ class BorrowedTensors {
            Py_SIZE(object) >= kMinLength;
   }
 
-  // For a long sequence. False unless its tensors are small and go straight to the CPU kernel:
-  // gradients, modes and casts can all run Python.
+  // `sequence` must have passed is_long. Returns false unless its tensors are small and will go
+  // straight to the CPU kernel, since autograd, dispatch modes and casts can all run Python code.
   [[gnu::flatten]] bool borrow(PyObject* sequence) {
     PyObject* first_item = PySequence_Fast_GET_ITEM(sequence, 0);
     if (!is_plain_on_cpu(first_item) || !is_kernel_reached_directly()) return false;
     const at::Tensor& first = THPVariable_Unpack(first_item);
-    // This spares the loop below if the tensors are large and alike.
+    // Return early if tensors of the first one's size would be too many elements in total.
     if (first.numel() >= kMinElementsToReleaseGil / Py_SIZE(sequence)) return false;
     const c10::DispatchKeySet keys = first.key_set();
     const caffe2::TypeMeta dtype = first.dtype();
@@ -42,7 +43,7 @@ class BorrowedTensors {
       const c10::TensorImpl& impl = *THPVariable_Unpack(item).unsafeGetTensorImpl();
       return impl.key_set() == keys && impl.dtype() == dtype && !needs_grad(impl);
     };
-    // A late refusal wastes the loop below, and a mixed list often differs at its ends.
+    // A mixed list often differs in its last item, and finding that out first saves the loop below.
     if (!is_like_first(PySequence_Fast_GET_ITEM(sequence, Py_SIZE(sequence) - 1))) return false;
 
     owners_ = PySequence_Tuple(sequence);
@@ -94,8 +95,8 @@ inline bool parse(PyObject* object, BorrowedTensors& tensors) {
 template <class... Others>
 std::tuple<BorrowedTensors, Others...> with_borrowed_list(std::tuple<HeldTensors, Others...>&&);
 
-// For an operator whose first argument is the list, and whose others are no tensors. Its kernel
-// must call no other operator on plain CPU tensors of one dtype.
+// The operator's first argument must be the list, and no other may be a tensor. Its kernel must
+// call no other operator when given plain CPU tensors of one dtype.
 template <auto kFunction>
 PyObject* borrow_and_call(Objects objects) {
   if (!objects.empty() && BorrowedTensors::is_long(objects[0])) {

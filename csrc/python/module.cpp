@@ -1,4 +1,5 @@
-// The Python module: a direct entry for each row of the table, and a few helpers.
+// The Python module torch_ext._C: a direct entry (see entry.h) for the operators in ops/table.h,
+// and a few helpers.
 #include <torch/csrc/Exceptions.h>
 
 #include <algorithm>
@@ -21,15 +22,15 @@
 namespace ext::python {
 namespace {
 
-// For the meta kernels, so that the search and its error text are written once.
+// The meta kernels call this, so that the overlap search and its error text exist only once.
 PyObject* overlap_refusal_entry(Objects objects) {
   at::DimVector sizes, strides;
   TORCH_CHECK_TYPE(objects.size() == 2 && parse(objects[0], sizes) && parse(objects[1], strides) &&
                        sizes.size() == strides.size(),
                    "overlap_refusal takes sizes and strides, as two tuples of as many ints");
-  const std::optional<std::string> refusal = overlap_refusal(sizes, strides);
-  if (!refusal) Py_RETURN_NONE;
-  return PyUnicode_FromString(refusal->c_str());
+  const std::optional<std::string> reason = overlap_refusal(sizes, strides);
+  if (!reason) Py_RETURN_NONE;
+  return PyUnicode_FromString(reason->c_str());
 }
 
 PyObject* cpu_isa(PyObject*, PyObject*) {

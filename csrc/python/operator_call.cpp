@@ -17,8 +17,8 @@ struct Overload {
   Py_ssize_t positional;
   Objects keywords, defaults;
 
-  // False if the call has too many arguments, or an unknown or repeated keyword. A missing argument
-  // stays `...`, which no entry takes.
+  // Writes the call's arguments to `bound` in schema order. Returns false if there are too many, or
+  // if a keyword is unknown or repeated. A missing argument stays `...`, which no entry accepts.
   bool bind(Objects given, Objects named, PyObject** bound) const {
     const Py_ssize_t by_position = given.size() - named.size();
     if (by_position > positional) return false;
@@ -75,7 +75,8 @@ int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
   return PyObject_SetAttr(as_call(self).boxed, name, value);
 }
 
-// An operator's hash is its callable's, and operators are keys of dicts before they get this one.
+// An operator hashes as its callable does. It is already a key in dicts when this object replaces
+// that callable, so the hash must not change.
 Py_hash_t hash_call(PyObject* self) {
   return PyObject_Hash(as_call(self).boxed);
 }

@@ -1,4 +1,4 @@
-// range's entry, whose bounds may be Python numbers as well as tensors.
+// The direct entry of torch_ext.range, whose bounds may be Python numbers as well as tensors.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
@@ -29,9 +29,9 @@ at::Tensor scalar_tensor(Number value) {
   return tensor;
 }
 
-// Making a tensor for each int would be much of a short range's time, so three are used again
-// whenever nothing else holds them. The GIL guards them. They are never freed, since torch may be
-// gone at exit.
+// Allocating a tensor for each int would be much of a short range's time, so three tensors are
+// reused whenever nothing else refers to them. The GIL guards them. They are never freed, since
+// torch may already be unloaded at exit.
 inline at::Tensor integer_tensor(int64_t value) {
   if (at::tracer::impl::is_dispatch_enabled()) return scalar_tensor(value);  // a trace keeps it
   static auto& spares = *new std::array<at::Tensor, 3>;
@@ -73,9 +73,10 @@ inline PyObject* function_entry<ops::range::range>(Objects objects) {
   if (!parse_arguments(objects, arguments)) Py_RETURN_NOTIMPLEMENTED;
   auto& [start, end, step, dtype, device] = arguments;
   if (!dtype) dtype = default_range_dtype({start.dtype, end.dtype, step.dtype});
-  // Initialises torch.cuda as stock factories do, or it would not know that it holds memory.
+  // Initialise torch.cuda as PyTorch's factory functions do, or it would not know that it has
+  // allocated memory.
   if (kHasCuda && device && device->is_cuda()) torch::utils::device_lazy_init(at::kCUDA);
-  // Small arguments can ask for a large output.
+  // Scalar bounds can ask for a large output, so keep the GIL only if the range is certainly short.
   const bool is_short = is_small_integer(objects[0]) && is_small_integer(objects[1]) &&
                         is_small_integer(objects[2]) && !device;
   return call<ops::range::range>(arguments, /*release_gil=*/!is_short);

@@ -1,4 +1,4 @@
-// ranges' entry, which takes Python numbers for bounds as range's does.
+// The direct entry of torch_ext.ranges, whose bounds may be Python numbers, as in range.h.
 #pragma once
 
 #include "python/range.h"

@@ -1,4 +1,6 @@
-// Finds the elements of a leaf's samples where Python keeps them, with no tensor made for each.
+// Locates the data of one field of a batch, so that the stack_padded kernel can copy it without a
+// tensor being created for each sample. NumPy arrays and tensors are read in place, and Python
+// numbers are converted into one buffer.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +15,7 @@
 
 namespace ext::python::collation {
 
-// Is filled once, and needs the GIL then and when it is destroyed.
+// Call `read` once. It and the destructor need the GIL.
 class Samples {
  public:
   Samples() = default;
@@ -22,8 +24,8 @@ class Samples {
     std::for_each_n(buffers_.get(), buffer_count_, [](auto& x) { PyBuffer_Release(&x); });
   }
 
-  // False unless the samples have one type, dtype and shape. If `are_ragged`, the first dim may
-  // vary.
+  // Returns false unless all samples have the same Python type, dtype and shape. If `are_ragged` is
+  // set, their first dim may vary.
   bool read(Objects samples, std::optional<at::ScalarType> numpy_dtype, bool are_ragged) {
     const auto is_like_first = [&](PyObject* x) { return Py_TYPE(x) == Py_TYPE(samples[0]); };
     if (samples.empty() || !std::ranges::all_of(samples, is_like_first)) return false;
@@ -34,7 +36,7 @@ class Samples {
     return PyList_CheckExact(samples[0]) ? read_lists(samples) : read_numbers(samples);
   }
 
-  // Plans the copy into a contiguous batch whose slices have `slice_sizes`, and some elements.
+  // Plans the copy into a contiguous, non-empty batch, in which one sample has `slice_sizes`.
   void plan_parts(PaddedStackPlan& plan, at::IntArrayRef slice_sizes) {
     plan.width = width_;
     plan.count = count;
@@ -44,7 +46,8 @@ class Samples {
       std::ranges::copy(slice_sizes, plan.shape.sizes);
       return;
     }
-    // Each sample is then one run, whose words take the place of its own.
+    // Contiguous samples are copied as 1-D, so each one's address, sizes and strides in `words_`
+    // are rewritten in place as those of a 1-D part.
     plan.shape.rank = 1;
     plan.shape.sizes[0] = c10::multiply_integers(slice_sizes);
     if (sizes.size() <= 1) return;
@@ -68,8 +71,9 @@ class Samples {
     words_.reserve(count * PaddedPart::count_words(std::max<int>(sizes.size(), 1)));
   }
 
-  // Appends a PaddedPart's words, with a single element as a part of one dim. The strides count
-  // units of `stride_bytes`.
+  // Appends a sample's address, sizes and strides to `words_`, in the layout of a PaddedPart. A
+  // 0-dim sample is recorded as 1-D. `strides` is in units of `stride_bytes`. Returns false if the
+  // sample's shape differs from the others', or if the kernel cannot take its layout.
   bool add(const void* data, at::IntArrayRef own_sizes, const int64_t* strides,
            int64_t stride_bytes) {
     const int rank = own_sizes.size();
@@ -94,7 +98,7 @@ class Samples {
   }
 
   bool read_numpy(Objects samples, at::ScalarType element_dtype) {
-    // A buffer's format would tell the dtype too, but NumPy takes long to spell it.
+    // The buffer's format string would give the dtype too, but NumPy is slow to build that string.
     static PyObject* const kDtype = PyUnicode_InternFromString("dtype");
     THPObjectPtr first_dtype(PyObject_GetAttr(samples[0], kDtype));
     if (!first_dtype) throw python_error();
@@ -118,7 +122,7 @@ class Samples {
     if (!tensors_.hold(samples)) return false;
     for (const at::Tensor& tensor : tensors_.get()) {
       if (!is_plain(tensor) || !tensor.is_cpu() || has_lazy_bits(tensor)) return false;
-      // Gradients are left to the operators.
+      // Tensors with gradients or tangents must go through the operators, which record them.
       if (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined()) return false;
       if (words_.empty()) begin(tensor.scalar_type(), tensor.sizes());
       if (tensor.scalar_type() != dtype) return false;
@@ -152,9 +156,9 @@ class Samples {
   }
 
   bool begin_numbers(PyObject* model, at::IntArrayRef first_sizes, int64_t total) {
-    const bool is_real = PyFloat_CheckExact(model), is_bool = PyBool_Check(model);
-    if (!is_real && !is_bool && !PyLong_CheckExact(model)) return false;
-    begin(is_real ? at::kDouble : (is_bool ? at::kBool : at::kLong), first_sizes);
+    const bool is_float = PyFloat_CheckExact(model), is_bool = PyBool_Check(model);
+    if (!is_float && !is_bool && !PyLong_CheckExact(model)) return false;
+    begin(is_float ? at::kDouble : (is_bool ? at::kBool : at::kLong), first_sizes);
     numbers_ = std::make_unique_for_overwrite<char[]>(total * width_);
     return true;
   }

@@ -1,4 +1,4 @@
-"""Memory that runs out, leaks, and threads."""
+"""Running out of memory, memory leaks, concurrent calls and the GIL."""
 
 import contextlib
 import ctypes
@@ -44,7 +44,7 @@ assert torch_ext.stack([torch_ext.range(10**6)] * 2).sum() == 10**6 * (10**6 - 1
 
 
 @pytest.mark.kernel_only
-def test_size_that_cannot_be_allocated_is_refused_before_any_work():
+def test_size_that_cannot_be_allocated_raises_before_any_work():
     run_python("-c", CAPPED)
 
 
@@ -61,7 +61,7 @@ def bytes_and_objects_in_use():
 
 
 def growth_over(rounds, calls):
-    """Of the heap's bytes, of Python's objects, and of references to the arguments."""
+    """Returns the growth in heap bytes, Python objects and argument references."""
 
     def state():
         references = sum(sys.getrefcount(x) + x._use_count() for x in tensors)

@@ -1,4 +1,4 @@
-"""unbind's views, held against those of torch.unbind, and the limit on their number."""
+"""unbind's views, compared with those of torch.unbind, and the limit on their number."""
 
 import contextlib
 import itertools
@@ -76,13 +76,14 @@ def test_views_can_be_replayed_on_a_new_base():
     assert view._view_func(torch.arange(6.0).view(2, 3)).tolist() == [3, 4, 5]
 
 
-@pytest.mark.kernel_only  # stock views refuse these offsets
+@pytest.mark.kernel_only  # torch.unbind raises for these offsets
 def test_empty_tensor_with_strides_that_overflow():
     views = torch_ext.unbind(torch.empty(0).as_strided((3, 0), (2**62, 1)))
     assert [(view.shape, view.storage_offset()) for view in views] == [((0,), 0)] * 3
 
 
-# Each trial is a child with `margin` bytes for each slice, of the 550 to 1,450 that one needs.
+# Each trial is a child process that may map `margin` more bytes per slice. A slice needs from
+# 550 to 1,450 bytes.
 NEAR_THE_LIMIT = """
 import contextlib, os, resource, torch, torch_ext
 from torch.autograd import forward_ad
@@ -104,7 +105,7 @@ with forward_ad.dual_level():
     forward_ad.make_dual(torch.ones(1), torch.ones(1))  # imports what it needs
 for kind in ("plain", "grad", "tangent", "stock views"):
     for function in (torch_ext.{name}, torch.ops.ext.{name}):
-        low, high = 256, 2304  # a bisection ends at the margin where a wrong estimate would show
+        low, high = 256, 2304  # bisect to the margin at which the call starts to succeed
         while high - low > 64:
             margin = (low + high) // 2
             if not os.fork():
@@ -121,7 +122,7 @@ for kind in ("plain", "grad", "tangent", "stock views"):
 @pytest.mark.slow
 @pytest.mark.unsanitized  # a sanitizer needs more address space
 @pytest.mark.kernel_only
-def test_slices_near_the_limit_are_listed_or_refused_in_our_words(name):
+def test_slices_near_the_limit_are_returned_or_raise_our_error(name):
     code = NEAR_THE_LIMIT.format(name=name, count=100_000)
     outcomes = set(run_python("-c", code).stdout.splitlines())
     too_many = f"ext::{name}: dim 0 has 100000 slices, more than memory can list"
@@ -130,7 +131,7 @@ def test_slices_near_the_limit_are_listed_or_refused_in_our_words(name):
 
 
 @pytest.mark.kernel_only
-def test_refusals_that_need_no_data_keep_their_text():
+def test_errors_that_need_no_data_keep_their_text():
     assert_expected_inline(
         "\n".join(refusal(*bad) for bad in FAMILY.bad_without_data()),
         """\

@@ -5,7 +5,7 @@
 namespace ext {
 namespace {
 
-// Not inlined, so that check_readable can be flattened.
+// The slow path. It is not inlined, so that flattening check_readable does not pull it in.
 [[gnu::noinline]] void check_readable_in_full(const char* op, ArgName arg,
                                               const at::Tensor& tensor) {
   check_dense(op, arg, tensor);
@@ -28,7 +28,8 @@ std::string dtype_name(at::ScalarType dtype) {
   return std::string(c10::getDtypeNames(dtype).first);
 }
 
-// Every tensor argument comes through here, so torch's accessors are inlined for plain tensors.
+// Every tensor argument passes through here, so the fast path is flattened to inline torch's
+// accessors.
 [[gnu::flatten]] void check_readable(const char* op, ArgName arg, const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (is_plain(tensor) && (kHasCuda || impl.is_cpu()) && fits_its_storage(impl)) return;
@@ -38,8 +39,8 @@ std::string dtype_name(at::ScalarType dtype) {
 void check_writable(const char* op, ArgName arg, const at::Tensor& tensor) {
   check_readable(op, arg, tensor);
   if (tensor.is_non_overlapping_and_dense()) return;
-  const auto refusal = overlap_refusal(tensor.sizes(), tensor.strides());
-  TORCH_CHECK(!refusal, op, ": ", arg, " ", *refusal);
+  const auto reason = overlap_refusal(tensor.sizes(), tensor.strides());
+  TORCH_CHECK(!reason, op, ": ", arg, " ", *reason);
 }
 
 }  // namespace ext

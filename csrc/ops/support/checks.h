@@ -1,5 +1,5 @@
-// Checks that several operators share. `op` is the qualified name that starts each message.
-// The Python meta kernels raise the same errors.
+// Argument checks that several operators share. `op` is the operator's qualified name, which starts
+// each message. The meta kernels in Python raise the same errors.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,7 +15,8 @@
 
 namespace ext {
 
-// An argument's name, or that of one element of a list. Formatted only on failure.
+// The name of an argument, or of one element of a list, as in `tensors[3]`. It is formatted only
+// when a check fails.
 struct ArgName {
   const char* name;
   int64_t position = -1;
@@ -25,10 +26,10 @@ struct ArgName {
 
 std::ostream& operator<<(std::ostream& stream, ArgName arg);
 
-// As Python spells it, without "torch.".
+// The dtype's name in Python, without "torch.".
 std::string dtype_name(at::ScalarType dtype);
 
-// Refuses sparse, nested and quantized tensors.
+// Raises for an undefined, sparse, nested or quantized tensor.
 inline void check_dense(const char* op, ArgName arg, const at::Tensor& tensor) {
   if (is_plain(tensor)) return;
   TORCH_CHECK(tensor.defined(), op, ": ", arg, " is None; it must be a tensor");
@@ -38,12 +39,13 @@ inline void check_dense(const char* op, ArgName arg, const at::Tensor& tensor) {
               "; it must be a dense tensor");
 }
 
-// Refuses what check_dense does, a device without kernels, and a storage that was freed or shrunk
-// under its tensor, as FSDP does.
+// Runs check_dense. Also raises if the device has no kernels, or if the tensor's storage is too
+// small because it was freed or shrunk, as FSDP does.
 EXT_EXPORT void check_readable(const char* op, ArgName arg, const at::Tensor& tensor);
 
-// Bytes from the start of the storage to the end of the last element, which must exist. A failed
-// `set_` leaves any offset and strides behind, so an overflow gives the largest value.
+// The bytes from the start of the storage to the end of the last element. The tensor must have
+// elements. A failed `set_` can leave any offset and strides behind, so overflow is possible; the
+// result is then UINT64_MAX.
 inline uint64_t storage_needed(const c10::TensorImpl& impl) {
   uint64_t end = impl.numel();
   bool overflows = false;
@@ -65,7 +67,7 @@ inline bool fits_its_storage(const c10::TensorImpl& impl) {
   return impl.unsafe_storage() && storage_needed(impl) <= impl.unsafe_storage().nbytes();
 }
 
-// Refuses what check_readable does, and a tensor two of whose elements share memory.
+// Runs check_readable. Also raises if two of the tensor's elements share memory.
 void check_writable(const char* op, ArgName arg, const at::Tensor& tensor);
 
 inline void check_same_device(const char* op, ArgName arg, const at::Tensor& tensor,
@@ -83,7 +85,7 @@ inline void check_has_kernel(const char* op, at::Device device) {
                   : "; it must be cpu, cuda, mps, xpu, hpu, mtia or a PrivateUse1 backend");
 }
 
-// The non-negative form of `dim`, among `rank` dims.
+// Checks that `dim` is valid for `rank` dims, and returns its non-negative form.
 inline int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
   TORCH_CHECK_INDEX(rank > 0, op, ": dim is ", dim, ", but a 0-dim tensor has no dims");
   TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": dim is ", dim, ", outside [", -rank, ", ",
@@ -100,7 +102,7 @@ inline std::optional<int64_t> check_optional_size(const char* op, const char* na
   return size;
 }
 
-// For an option such as `out_of_range`: true for "drop", and false for "error".
+// Parses an option such as `out_of_range`: true for "drop", and false for "error".
 inline bool parse_drop(const char* op, const char* name, std::string_view option) {
   const bool drop = option == "drop";
   TORCH_CHECK_VALUE(drop || option == "error", op, ": ", name, " is '", option,

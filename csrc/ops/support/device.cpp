@@ -21,13 +21,13 @@ void with_current_stream(at::Device device, c10::function_ref<void(void*)> use) 
   use(c10::cuda::getCurrentCUDAStream(device.index()).stream());
 }
 
-void copy_from_gpu_and_wait(const char* op, at::Device device, void* dst, const void* src,
+void copy_from_gpu_and_sync(const char* op, at::Device device, void* dst, const void* src,
                             int64_t bytes) {
   const c10::cuda::CUDAGuard guard(device);
   TORCH_CHECK(
       c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None, op,
       ": the output's size depends on GPU data, so the call cannot be captured in a CUDA graph");
-  // A copy into pageable memory would hold a driver lock against other threads while it waits.
+  // A copy into pageable memory would hold a driver lock until it ends, which blocks other threads.
   const at::Tensor pinned = at::detail::empty_cpu({bytes}, at::kByte, /*pin_memory=*/true);
   c10::cuda::memcpy_and_sync(pinned.mutable_data_ptr(), src, bytes, cudaMemcpyDeviceToHost,
                              c10::cuda::getCurrentCUDAStream(device.index()));
@@ -41,8 +41,9 @@ void copy_to_gpu(const char* op, const at::Tensor& dst, const void* src) {
       return cuda::upload(static_cast<char*>(dst.mutable_data_ptr()), static_cast<const char*>(src),
                           dst.nbytes(), queue);
     }
-    // The GPU reads later, so it gets a private copy, even of memory that is already pinned. copy_
-    // tells torch's pinned allocator not to reuse the block until the stream has read it.
+    // The GPU reads the data after this call returns, so it gets a private copy, even if `src` is
+    // pinned. copy_ tells torch's pinned allocator not to reuse the block until the stream has read
+    // it.
     const at::Tensor pinned =
         at::detail::empty_cpu(dst.sizes(), dst.scalar_type(), /*pin_memory=*/true);
     std::memcpy(pinned.mutable_data_ptr(), src, dst.nbytes());

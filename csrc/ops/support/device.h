@@ -1,4 +1,5 @@
-// Hands a plan to the kernels of its device. Only device.cpp sees a CUDA header.
+// Runs a plan with the CPU or the CUDA kernel, and copies data to and from the GPU. Only device.cpp
+// includes a CUDA header.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -22,9 +23,9 @@ inline bool has_kernels(at::Device device) {
 // These four are defined only if kHasCuda.
 at::Tensor empty_on_gpu(at::IntArrayRef sizes, at::ScalarType dtype, at::Device device);
 void with_current_stream(at::Device device, c10::function_ref<void(void* stream)> use);
-void copy_from_gpu_and_wait(const char* op, at::Device device, void* dst, const void* src,
+void copy_from_gpu_and_sync(const char* op, at::Device device, void* dst, const void* src,
                             int64_t bytes);
-// Fills a contiguous `dst` without waiting. The caller may change or free `src` at once.
+// Fills a contiguous `dst` without synchronizing. The caller may change or free `src` at once.
 void copy_to_gpu(const char* op, const at::Tensor& dst, const void* src);
 
 // Enqueues a CUDA kernel on the current stream of `device`, which has passed check_has_kernel.
@@ -40,10 +41,11 @@ void run_kernel(const char* op, at::Device device, const Plan& plan) {
   device.is_cpu() ? kCpuKernel(plan) : enqueue<kCudaKernel>(op, device, plan);
 }
 
-// Copies GPU bytes to the host and waits for them. Only for an output's size that depends on them.
+// Copies bytes from the GPU to the host, and synchronizes. Use it only where an output's size
+// depends on those bytes.
 inline void read_back(const char* op, at::Device device, void* dst, const void* src,
                       int64_t bytes) {
-  if constexpr (kHasCuda) copy_from_gpu_and_wait(op, device, dst, src, bytes);
+  if constexpr (kHasCuda) copy_from_gpu_and_sync(op, device, dst, src, bytes);
 }
 
 }  // namespace ext

@@ -1,4 +1,6 @@
-// Reduces the dims of several operands of one shape to the fewest that describe them all.
+// Coalesces the dims of several operands of one shape, as TensorIterator does, so that kernels run
+// fewer and longer loops. For example, sizes (2, 3, 4) with strides (24, 4, 1) become sizes (2, 12)
+// with strides (24, 1).
 #pragma once
 
 #include <c10/util/ArrayRef.h>
@@ -10,7 +12,8 @@
 
 namespace ext {
 
-// Drops dims of size 1, and merges neighbours that are adjacent in every operand.
+// Drops dims of size 1, and merges neighbouring dims that are adjacent in memory in every operand.
+// A "group" is a set of dims that merge into one.
 class DimMerger {
  public:
   static constexpr int64_t kNoDim = -1;
@@ -22,8 +25,8 @@ class DimMerger {
     if (rank_ > 0) group_ends_ = uint64_t{1} << (rank_ - 1);
   }
 
-  // Puts the dims in the order of one operand's memory, and says whether that moved any. Call it
-  // first, if at all.
+  // Sorts the dims by one operand's strides, largest first, and returns whether the order changed.
+  // If you call it, do so before any other method.
   bool sort_by(c10::IntArrayRef strides) {
     const auto is_outside = [&](int64_t a, int64_t b) { return strides[a] > strides[b]; };
     if (std::is_sorted(dims_, dims_ + rank_, is_outside)) return false;
@@ -31,13 +34,13 @@ class DimMerger {
     return true;
   }
 
-  // Makes `dim`, whose size is not 1, the outermost of those that it is merged with.
+  // Keeps `dim`, whose size must not be 1, from merging with the dim outside it.
   void start_group_at(int64_t dim) {
     if (const int i = position_of(dim); i > 0) group_ends_ |= uint64_t{1} << (i - 1);
   }
 
-  // Call for each operand before reading any result. A contiguous one may be left out, unless the
-  // dims were moved. The stride of `unused_dim` is ignored.
+  // Call this for each operand before reading any result. A contiguous operand may be left out,
+  // unless sort_by changed the order. The stride of `unused_dim` is ignored.
   void add_operand(c10::IntArrayRef strides, int64_t unused_dim = kNoDim) {
     for (int i = 0; i + 1 < rank_; ++i) {
       const int64_t inner = dims_[i + 1];
@@ -55,7 +58,8 @@ class DimMerger {
     }
   }
 
-  // A stride that only `unused_dim` would give is written as `width`.
+  // Writes an operand's merged strides in bytes, given its element size `width`. A group whose
+  // innermost dim is `unused_dim` gets the stride `width`.
   void write_strides(c10::IntArrayRef strides, int64_t width, int64_t* merged,
                      int64_t unused_dim = kNoDim) const {
     for (int i = 0; i < rank_; ++i) {
@@ -63,7 +67,7 @@ class DimMerger {
     }
   }
 
-  // The merged dim that holds `dim`, whose size is not 1.
+  // The index of the merged dim that contains `dim`, whose size must not be 1.
   int group_of(int64_t dim) const {
     return __builtin_popcountll(group_ends_ & ((uint64_t{1} << position_of(dim)) - 1));
   }
@@ -73,7 +77,7 @@ class DimMerger {
   int position_of(int64_t dim) const { return std::find(dims_, dims_ + rank_, dim) - dims_; }
 
   c10::IntArrayRef sizes_;
-  int64_t dims_[kMaxRank];  // those not of size 1
+  int64_t dims_[kMaxRank];  // the dims whose size is not 1
   int rank_ = 0;
   uint64_t group_ends_ = 0;  // bit i is set if dims_[i] does not merge with the next
 };

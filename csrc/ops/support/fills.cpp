@@ -25,29 +25,30 @@ std::optional<Integer> as_integer(const at::Scalar& number) {
   };
   if (is_int64(number)) return narrow(number.toLong());
   if (!number.isFloatingPoint()) return narrow(number.toUInt64());
-  const double real = number.toDouble();
-  if (real != std::floor(real) || real < -0x1p63 || real >= 0x1p64) return std::nullopt;
-  return real < 0 ? narrow(static_cast<int64_t>(real)) : narrow(static_cast<uint64_t>(real));
+  const double given = number.toDouble();
+  if (given != std::floor(given) || given < -0x1p63 || given >= 0x1p64) return std::nullopt;
+  return given < 0 ? narrow(static_cast<int64_t>(given)) : narrow(static_cast<uint64_t>(given));
 }
 
-// Reaches the narrow types by way of float, as the contract says.
-template <class Real>
-std::optional<Real> as_real(const at::Scalar& number) {
-  using Limits = std::numeric_limits<Real>;
+// Converts to the types narrower than float by way of float, which is the documented rounding.
+template <class Floating>
+std::optional<Floating> as_floating(const at::Scalar& number) {
+  using Limits = std::numeric_limits<Floating>;
   const double given = number.toDouble();
-  if constexpr (std::is_same_v<Real, double>) {
+  if constexpr (std::is_same_v<Floating, double>) {
     return given;
   } else {
-    const float real =
+    const float rounded =
         is_int64(number) ? static_cast<float>(number.toLong()) : static_cast<float>(given);
-    if (std::isnan(given)) return Real(real);
+    if (std::isnan(given)) return Floating(rounded);
     if (given < 0 && !Limits::is_signed) return std::nullopt;
-    if (std::isinf(given)) return Limits::has_infinity ? std::optional(Real(real)) : std::nullopt;
-    // Up to half a step past the largest value still rounds to it.
+    if (std::isinf(given))
+      return Limits::has_infinity ? std::optional(Floating(rounded)) : std::nullopt;
+    // A value less than half an ulp above the largest finite one still rounds to it.
     const float largest = Limits::max();
-    const double step = std::ldexp(1.0, std::ilogb(largest) + 1 - Limits::digits);
-    if (std::fabs(real) >= largest + step / 2) return std::nullopt;
-    return Real(std::clamp(real, -largest, largest));
+    const double ulp = std::ldexp(1.0, std::ilogb(largest) + 1 - Limits::digits);
+    if (std::fabs(rounded) >= largest + ulp / 2) return std::nullopt;
+    return Floating(std::clamp(rounded, -largest, largest));
   }
 }
 
@@ -57,13 +58,14 @@ bool encode_as(const at::Scalar& number, char* bytes) {
   if constexpr (std::is_integral_v<Element>) {
     element = as_integer<Element>(number);
   } else {
-    element = as_real<Element>(number);
+    element = as_floating<Element>(number);
   }
   if (element) std::memcpy(bytes, &*element, sizeof(Element));
   return element.has_value();
 }
 
-// Whether `number` fits. `bytes` starts as zeros.
+// Writes `number` to `bytes` as whichever listed type is `dtype`, and returns whether it fits. For
+// any other dtype only 0 fits, so `bytes` must start as zeros.
 template <class Element, class... Others>
 bool encode_among(const at::Scalar& number, at::ScalarType dtype, char* bytes) {
   if (dtype == c10::CppTypeToScalarType<Element>::value) return encode_as<Element>(number, bytes);
@@ -80,7 +82,7 @@ void encode(const char* op, const char* name, const at::Scalar& number, at::Scal
           number, c10::toRealValueType(dtype), bytes);
   TORCH_CHECK(fits, op, ": ", name, " is ",
               number.isFloatingPoint()
-                  ? real_text(number.toDouble())
+                  ? format_double(number.toDouble())
                   : (is_int64(number) ? c10::str(number.toLong()) : c10::str(number.toUInt64())),
               ", which does not fit ", dtype_name(dtype));
 }

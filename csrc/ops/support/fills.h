@@ -1,4 +1,4 @@
-// Turns a `fill` argument into an element.
+// Converts a `fill` argument to the bytes of an element.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,8 +8,8 @@
 
 namespace ext {
 
-// Refuses a number that an integer dtype cannot hold exactly, or that a real one would overflow on.
-// A dtype whose elements are no numbers takes only 0.
+// Raises if an integer dtype cannot hold the number exactly, or if it would overflow a
+// floating-point dtype. A non-numeric dtype, such as a bits type, accepts only 0.
 EXT_EXPORT Fill plan_fill(const char* op, const at::Scalar& fill, at::ScalarType dtype);
 
 }  // namespace ext

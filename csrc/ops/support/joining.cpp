@@ -10,15 +10,17 @@ namespace ext {
 namespace joining {
 namespace {
 
-// ATen casts an input straight into its slice if the slice's runs have at least this many elements.
-// For shorter runs it is quicker to cast into a temporary, which the kernel then interleaves.
+// ATen casts an input straight into its slice of the result if the slice's contiguous runs have at
+// least this many elements. For shorter runs it is quicker to cast into a temporary, which the
+// kernel then interleaves.
 constexpr int64_t kMinRunToCastInPlace = 64;
 
-// An input of this many elements repays a call of ATen's cast. Smaller ones are joined first, at
-// the price of a temporary, and cast together.
+// Inputs of at least this many elements are worth one call of ATen's cast each. Smaller ones are
+// joined into a temporary first, which is then cast in one call.
 constexpr int64_t kMinElementsToCastAlone = 16 << 10;
 
-// Whether the kernel can take `part` as it is. The CPU's does the casts of type promotion.
+// Whether the kernel can read `part` without a cast by ATen. The CPU kernel does the casts of type
+// promotion itself.
 [[gnu::flatten]] bool suits_kernel(const at::Tensor& part, const at::Tensor& out) {
   if (same_encoding(part, out)) return true;
   if (!out.is_cpu() || has_lazy_bits(part) || has_lazy_bits(out)) return false;
@@ -26,13 +28,14 @@ constexpr int64_t kMinElementsToCastAlone = 16 << 10;
   return from && to && promotes(*from, *to);
 }
 
-// How much of `dim` a part takes in the result. A part of stack lacks that dim.
+// The size that a part takes up along `dim` of the result. For stack, whose parts lack that dim, it
+// is 1.
 int64_t length_of(const at::Tensor& part, int64_t dim, const at::Tensor& out) {
   return part.dim() < out.dim() ? 1 : part.size(dim);
 }
 
-// Has ATen copy each part that does not suit the kernel into its slice, and the kernel join each
-// stretch of parts between those.
+// Copies each part that the kernel cannot read into its slice with ATen, and runs the kernel on
+// each stretch of parts between those.
 void cast_into_slices(const Join& join, at::TensorList parts, const at::Tensor& out) {
   const int64_t dim = join.dim;
   size_t first = 0;
@@ -52,7 +55,7 @@ void cast_into_slices(const Join& join, at::TensorList parts, const at::Tensor& 
   }
 }
 
-// For parts of one encoding.
+// Joins parts that all have the same encoding into a temporary, and casts that into `out`.
 void cast_together(const Join& join, at::TensorList parts, const at::Tensor& out) {
   const at::Tensor joined = allocate(join.op, out.sizes(), parts[0].scalar_type(), out.device());
   joined._set_conj(parts[0].is_conj());
@@ -61,7 +64,8 @@ void cast_together(const Join& join, at::TensorList parts, const at::Tensor& out
   copy_values(out, joined);
 }
 
-// Replaces each part that `needs_copy` picks by a temporary, which `copies` keeps alive.
+// Returns `parts`, with each one for which `needs_copy` is true replaced by a copy in the encoding
+// of `out`. If there is any, `copies` owns the returned list.
 template <class Predicate>
 at::TensorList with_copies(const char* op, at::TensorList parts, const at::Tensor& out,
                            std::vector<at::Tensor>& copies, const Predicate& needs_copy) {
@@ -73,7 +77,7 @@ at::TensorList with_copies(const char* op, at::TensorList parts, const at::Tenso
   return copies;
 }
 
-// Tensor.resize_ would leave `out` with its new shape even if the allocation failed.
+// Restores the old shape if the allocation fails, which Tensor.resize_ does not.
 void resize_empty(const Join& join, const at::Tensor& out) {
   const at::DimVector old_sizes(out.sizes()), old_strides(out.strides());
   try {
@@ -118,8 +122,9 @@ void copy_parts(const Join& join, at::TensorList parts, const at::Tensor& out) {
       out.numel() / std::ssize(parts) < kMinElementsToCastAlone) {
     return cast_together(join, parts, out);
   }
-  // Only casts get a temporary; ATen resolves a lazy bit as it copies. A cast with a negative bit
-  // needs one whatever its runs, and gets it here so that a failed allocation leaves `out` intact.
+  // Only a cast can need a temporary, since ATen resolves conjugate and negative bits as it copies.
+  // A cast that involves a negative bit always needs one. It is allocated here, before any write,
+  // so that a failed allocation leaves `out` intact.
   std::vector<at::Tensor> copies;
   const auto needs_temporary = [&](const at::Tensor& part) {
     if (part.dtype() == out.dtype() || !is_unsuited(part)) return false;
@@ -166,7 +171,8 @@ at::ScalarType promote(const char* op, at::ScalarType so_far, ArgName arg, at::S
 }
 
 void promote_inputs(Join& join, at::TensorList tensors) {
-  const c10::DispatchKeySet keys = tensors[0].key_set();  // which include the lazy bits
+  const c10::DispatchKeySet keys =
+      tensors[0].key_set();  // includes the conjugate and negative bits
   const caffe2::TypeMeta dtype = tensors[0].dtype();
   join.dtype = dtype.toScalarType();
   for (size_t i = 1; i < tensors.size(); ++i) {

@@ -8,11 +8,11 @@
 
 namespace ext {
 
-// A contiguous, uninitialised output. A failed allocation is an error naming `op`.
+// Allocates a contiguous, uninitialised output. If that fails, the error names `op`.
 EXT_EXPORT at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
                                at::Device device);
 
-// The same in any format but Preserve, which must suit the rank.
+// The same in a given memory format, which must suit the rank and must not be Preserve.
 inline at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
                            at::Device device, at::MemoryFormat format) {
   at::Tensor tensor = allocate(op, sizes, dtype, device);
@@ -21,14 +21,14 @@ inline at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType
   return tensor;
 }
 
-// Tensor.resize_, with any new CPU memory from the same source as `allocate`'s.
+// Like Tensor.resize_, but new CPU memory comes from the output pool, as in `allocate`.
 void resize_output(const at::Tensor& out, at::IntArrayRef sizes, at::MemoryFormat format);
 
-// Whether the system would grant that much host memory in one piece. Many small requests would
-// each be granted, and the process killed when it came to use them.
+// Whether the system would grant this much host memory as one allocation. Check it before making
+// many small allocations: Linux would grant each of those, and kill the process once it used them.
 bool has_room_for(double bytes);
 
-// A contiguous copy of a CPU tensor on a GPU, made without waiting.
+// Copies a CPU tensor to a contiguous one on a GPU, without synchronizing.
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
 
 // The bytes from the first element to the end of the last. The tensor must have elements, and must
@@ -38,7 +38,8 @@ at::Tensor upload(const char* op, const at::Tensor& source, at::Device device);
   return storage_needed(impl) - impl.storage_offset() * impl.dtype().itemsize();
 }
 
-// Overlap is judged by addresses and not by storages, since two storages can share NumPy memory.
+// The addresses that a tensor spans. Overlap is tested by address and not by storage, since two
+// storages can share memory, as they do when they come from one NumPy array.
 struct AddressRange {
   uintptr_t begin, end;
 
@@ -50,23 +51,27 @@ struct AddressRange {
   bool overlaps(const AddressRange& other) const { return begin < other.end && other.begin < end; }
 };
 
-// The lazy bits mark a tensor as the conjugate or the negative of what its memory holds.
+// Whether the conjugate or the negative bit is set. The tensor's values are then the conjugates or
+// the negatives of what its memory holds.
 inline bool has_lazy_bits(const at::Tensor& tensor) {
   return tensor.is_conj() || tensor.is_neg();
 }
 
-// Whether raw bytes mean the same in both tensors.
+// Whether the tensors have the same dtype and the same conjugate and negative bits, so that a copy
+// of raw bytes preserves the values.
 inline bool same_encoding(const at::Tensor& a, const at::Tensor& b) {
   return a.dtype() == b.dtype() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
 }
 
-// Tensor.copy_, but a negative bit is resolved before a cast: after it, an integer 0 would be -0.0.
+// Like Tensor.copy_, but resolves the source's negative bit before a cast. Negating after the cast
+// would turn an integer 0 into -0.0.
 void copy_values(const at::Tensor& destination, const at::Tensor& source);
 
-// A contiguous copy of `source` with the dtype and the lazy conjugate and negative bits of `model`.
+// A contiguous copy of `source`, with the dtype and the conjugate and negative bits of `model`.
 at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at::Tensor& model);
 
-// Turns raw bytes copied from `source` into the values that its lazy bits make of them.
+// Conjugates or negates `copied` in place, as the bits of `source` say. Call it after a copy of raw
+// bytes from `source`.
 void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied);
 
 }  // namespace ext

@@ -24,7 +24,7 @@ constexpr int64_t kMaxSteps = 1 << 22;
 // A first search this short settles most layouts, and costs little where it does not.
 constexpr int64_t kQuickSteps = 1 << 14;
 
-// In rising order, so that the answer for several groups is the greatest of theirs.
+// The order matters: the answer for several groups of dims is the maximum of their answers.
 enum class Overlap { kNo, kUndecided, kYes };
 
 struct Dim {
@@ -36,7 +36,7 @@ struct Dim {
 
 using Dims = c10::SmallVector<Dim, 8>;
 
-// The x for which x * value is 1, modulo a `modulus` that has no factor in common with `value`.
+// Returns the x for which x * value is 1 modulo `modulus`. `value` and `modulus` must be coprime.
 int64_t modular_inverse(int64_t value, int64_t modulus) {
   int64_t inverse = 0, next = 1;
   for (int64_t rest = modulus; value != 0; rest = std::exchange(value, rest % value)) {
@@ -45,9 +45,9 @@ int64_t modular_inverse(int64_t value, int64_t modulus) {
   return inverse;
 }
 
-// Chooses a change for each dim in turn, among those that the later dims could still cancel: the
-// offset so far must be within their reach, and a multiple of their strides' gcd. That leaves the
-// last two dims nothing to search.
+// Chooses an index change for each dim in turn, among those that the later dims could still cancel:
+// the offset so far must be within their reach, and a multiple of the gcd of their strides. For the
+// last two dims those conditions decide the answer without a search.
 class DepthFirstSearch {
  public:
   DepthFirstSearch(c10::ArrayRef<Dim> dims, int64_t steps) : levels_(dims.size()), steps_(steps) {
@@ -99,7 +99,7 @@ class DepthFirstSearch {
   int64_t steps_;
 };
 
-// The offsets of 0 or more that changes along `dims` give, sorted, with their repeats.
+// All non-negative offsets that index changes along `dims` can give, sorted and with duplicates.
 std::vector<int64_t> sorted_offsets(const Dims& dims, int64_t count) {
   std::vector<int64_t> offsets = {0};
   offsets.reserve(count);
@@ -115,8 +115,8 @@ std::vector<int64_t> sorted_offsets(const Dims& dims, int64_t count) {
   return offsets;
 }
 
-// Splits the dims, which are sorted by size, into two halves of about as many offsets. Elements
-// overlap if changes within one half cancel, or if both halves can give the same offset.
+// Splits the dims, which are sorted by size, into two halves that give about equally many offsets.
+// Elements overlap if changes within one half cancel, or if both halves can give the same offset.
 Overlap meet_in_the_middle(const Dims& dims) {
   Dims halves[2];
   double counts[2] = {1, 1};
@@ -163,7 +163,8 @@ Overlap search_group(c10::ArrayRef<Dim> by_stride) {
   return found;
 }
 
-// Splits where the larger strides are all multiples of more than the smaller ones can reach.
+// Splits the dims into two independent groups wherever the gcd of the larger strides exceeds the
+// reach of the smaller ones, since neither group can then cancel the other.
 Overlap search(c10::ArrayRef<Dim> by_stride, int64_t reach) {
   if (by_stride.size() < 2) return Overlap::kNo;
   int64_t gcd = 0, later_reach = reach;

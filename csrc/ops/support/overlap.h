@@ -1,4 +1,4 @@
-// Whether two elements of one tensor share memory.
+// Tests whether two elements of one tensor share memory.
 #pragma once
 
 #include <c10/util/ArrayRef.h>
@@ -10,8 +10,9 @@
 
 namespace ext {
 
-// Why a tensor with this layout must not be written, as the text that follows its name in an
-// error. Exact, where ATen's check sees only a zero stride, unless the search reaches its limit.
+// Returns nullopt if a tensor with this layout is safe to write, or else the error text that
+// follows the tensor's name. ATen's check detects only zero strides. This one is exact, except that
+// it also rejects a layout that its search cannot decide within a limit.
 EXT_EXPORT std::optional<std::string> overlap_refusal(c10::IntArrayRef sizes,
                                                       c10::IntArrayRef strides);
 

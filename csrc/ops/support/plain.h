@@ -1,4 +1,5 @@
-// Tells ordinary tensors from those that a tracer, a transform or another backend stands behind.
+// Tells plain tensors, whose memory a kernel can access directly, from those that belong to a
+// tracer, a transform, a subclass with __torch_dispatch__ or another backend.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -7,7 +8,8 @@
 
 namespace ext {
 
-// Whether the tensor is no more than a storage, an offset, sizes and strides.
+// Whether this is a strided CPU or CUDA tensor with no unusual dispatch keys. It may require grad,
+// and may have the conjugate or negative bit.
 inline bool is_plain(const at::Tensor& tensor) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet kPlainKeys(

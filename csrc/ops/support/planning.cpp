@@ -7,7 +7,7 @@
 namespace ext {
 namespace {
 
-// `strides` has a row for each part. The rank is at least 1.
+// `strides` holds the `rank` strides of each part in turn. The rank is at least 1.
 bool are_all_contiguous(const SlicePlan& plan, at::IntArrayRef strides) {
   const int rank = plan.shape.rank;
   for (int64_t d = rank - 1, stride = plan.width; d >= 0; stride *= plan.shape.sizes[d--]) {
@@ -38,7 +38,8 @@ void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
   const bool parts_have_dim = parts[0].dim() == whole.dim();
   const at::DimVector whole_strides = without_dim(whole.strides(), parts_have_dim ? -1 : dim);
   DimMerger merger(parts[0].sizes());
-  // The engine is tuned for a contiguous destination, which a channels-last one is once sorted.
+  // The copy kernels are tuned for a contiguous destination. Sorting the dims by stride makes a
+  // channels-last destination contiguous too.
   const bool is_reordered = to_whole && merger.sort_by(whole_strides);
   merger.add_operand(whole_strides);
 

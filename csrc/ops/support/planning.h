@@ -1,4 +1,5 @@
-// Turns tensors that have passed their checks into plans, the same way for every device.
+// Builds the kernels' plans from tensors that have passed their checks. The CPU and CUDA kernels
+// take the same plans.
 #pragma once
 
 #include <ATen/core/DimVector.h>
@@ -19,12 +20,13 @@ inline at::DimVector without_dim(at::IntArrayRef values, int64_t dim) {
   return rest;
 }
 
-// Not const only because one SlicePlan serves both directions. No kernel writes through it.
+// The pointer is non-const only because SlicePlan is used for copies in both directions. No kernel
+// writes through it.
 [[gnu::flatten]] inline char* input_bytes(const at::Tensor& tensor) {
   return static_cast<char*>(const_cast<void*>(tensor.const_data_ptr()));
 }
 
-// Unlike input_bytes, this ends any copy-on-write sharing.
+// Unlike input_bytes, this materializes a copy-on-write storage.
 [[gnu::flatten]] inline char* output_bytes(const at::Tensor& tensor) {
   return static_cast<char*>(tensor.mutable_data_ptr());
 }
@@ -33,8 +35,8 @@ inline at::DimVector without_dim(at::IntArrayRef values, int64_t dim) {
 void plan_copy(CopyPlan& plan, at::IntArrayRef sizes, int64_t width, char* dst,
                at::IntArrayRef dst_strides, const char* src, at::IntArrayRef src_strides);
 
-// The kernels' name for a dtype that they can convert. It is asked for each input of a mixed list,
-// so it is a lookup.
+// The ElementType of a dtype that the kernels can cast, or nullopt. It is a table lookup because a
+// list of mixed dtypes calls it for each input.
 inline std::optional<ElementType> element_type(at::ScalarType dtype) {
   static constexpr auto kByDtype = [] {
     constexpr at::ScalarType kInOrder[] = {
@@ -51,8 +53,11 @@ inline std::optional<ElementType> element_type(at::ScalarType dtype) {
 
 enum class Direction { kPartsToWhole, kWholeToParts };
 
-// A SlicePlan, and the tables that it points into. The parts lack `dim`, or all have one size along
-// it. If a part's dtype is not the whole's, both must have an element_type.
+// Builds a SlicePlan, and owns the arrays that it points into. The plan copies between the slices
+// of one tensor along `dim` (the "whole") and a list of tensors (the "parts").
+//
+// The parts either lack `dim`, or all have the same size along it. If a part's dtype differs from
+// the whole's, both dtypes must have an element_type.
 class PlannedSlices {
  public:
   PlannedSlices(const at::Tensor& whole, int64_t dim, at::TensorList parts, Direction direction);

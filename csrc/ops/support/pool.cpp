@@ -37,7 +37,8 @@ constexpr bool kIsSanitized = true;  // a reused block would hide an overrun or 
 constexpr bool kIsSanitized = false;
 #endif
 
-// Lies in its own mapping, just before the data, which it leaves aligned as torch's is.
+// The header of a pooled buffer. It lies in the buffer's mapping just before the data, and its size
+// keeps the data 64-byte aligned, as torch's allocator does.
 struct alignas(64) Block {
   void* mapping;
   size_t mapped_bytes, capacity;
@@ -69,7 +70,8 @@ class FreeBlocks {
     return nullptr;
   }
 
-  // Adds `block`, if given. Returns the list of the oldest blocks, which then exceed `bound`.
+  // Adds `block` unless it is null. Then unlinks the oldest blocks until the rest fit in `bound`
+  // bytes, and returns them for the caller to unmap.
   Block* add_and_trim(Block* block, size_t bound) {
     const std::lock_guard lock(mutex);
     if (block != nullptr) block->older = std::exchange(newest_, block);
@@ -90,7 +92,8 @@ class FreeBlocks {
 constinit FreeBlocks free_blocks;
 constinit std::atomic<size_t> bound_bytes = kUnsetBound, blocks_mapped = 0;
 
-// A child must not inherit a held lock. It drops the blocks, whose pages it would have to copy.
+// A forked child must not inherit a held lock. It also empties its pool, since writing to the
+// inherited blocks would copy their pages.
 [[maybe_unused]] const int kForkHandlers =
     pthread_atfork([] { free_blocks.mutex.lock(); }, [] { free_blocks.mutex.unlock(); },
                    [] {
@@ -98,7 +101,7 @@ constinit std::atomic<size_t> bound_bytes = kUnsetBound, blocks_mapped = 0;
                      empty();
                    });
 
-// Null if the block could not be kept afterwards, or the system refuses it.
+// Returns null if the block would be too large for the pool to keep, or if mmap fails.
 Block* map_block(size_t bytes) {
   const size_t bound = bound_bytes;
   const size_t lead = blocks_mapped++ % kStaggers * kStaggerBytes + sizeof(Block);
@@ -138,7 +141,8 @@ c10::DataPtr allocate_large(size_t bytes) {
   return data;
 }
 
-// Only for the huge pages that the buffer fills, since one that it only touches would waste memory.
+// Asks for huge pages only where the buffer covers them fully. A partly used one would waste
+// memory.
 void advise_huge_pages(void* data, size_t bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data);
   const uintptr_t begin = (address + kHugePageBytes - 1) & ~(kHugePageBytes - 1);

@@ -8,11 +8,11 @@
 
 namespace ext::pool {
 
-// What it does not serve from the pool goes to the process's CPU allocator. Unless a bound has been
-// set, the first call applies TORCH_EXT_POOL_MB.
+// Requests that the pool does not handle go to the process's CPU allocator. The first call reads
+// TORCH_EXT_POOL_MB, unless set_bound has been called.
 c10::Allocator* output_allocator();
 
-// The most bytes that freed outputs may hold.
+// Sets how many bytes of freed outputs the pool may keep.
 EXT_EXPORT void set_bound(size_t bytes);
 
 // The bound that TORCH_EXT_POOL_MB asks for, in bytes. A bad value is a ValueError.

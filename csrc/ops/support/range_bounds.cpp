@@ -12,7 +12,7 @@ namespace ext {
 namespace {
 
 std::string bound_text(const Bound& bound) {
-  return bound.integral ? std::to_string(bound.integer) : real_text(bound.real.high);
+  return bound.integral ? std::to_string(bound.integer) : format_double(bound.real.high);
 }
 
 template <class T>
@@ -30,21 +30,21 @@ Bound read_bound_as(const char* op, ArgName arg, const char* address) {
   }
 }
 
-// Elements only rise or only fall, so it is enough to check the first and the last.
+// A range is monotonic, so it is enough to check its first and last elements.
 void check_elements_fit(const char* op, const RangePlan& plan, at::ScalarType dtype, int64_t row) {
   for (const int64_t i : {int64_t{0}, plan.length - 1}) {
     const int64_t integer = integer_element(plan.integer_start, plan.integer_step, i);
     const double real = real_element(plan.real_start, plan.real_step, i);
     TORCH_CHECK(plan.integral ? fits(integer, plan.type) : fits(real, plan.type), op, ": element ",
                 i, row < 0 ? "" : c10::str(" of row ", row), " is ",
-                plan.integral ? std::to_string(integer) : real_text(real), ", which does not fit ",
-                dtype_name(dtype));
+                plan.integral ? std::to_string(integer) : format_double(real),
+                ", which does not fit ", dtype_name(dtype));
   }
 }
 
 }  // namespace
 
-std::string real_text(double value) {
+std::string format_double(double value) {
   char text[32];
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};
 }
@@ -65,7 +65,8 @@ at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds) 
   at::ScalarType dtype = at::kLong;
   for (const at::ScalarType bound : bounds) {
     if (!at::isFloatingType(bound)) continue;
-    if (c10::elementSize(bound) == 1) return bound;  // float8 promotes with nothing; refused later
+    // float8 has no type promotion. range_type raises for it later.
+    if (c10::elementSize(bound) == 1) return bound;
     dtype = c10::promoteTypes(dtype, bound);
   }
   return dtype;

@@ -1,4 +1,5 @@
-// The checks of bounds that range and ranges share. They run on the host, and word the errors.
+// The checks that range and ranges share. A "bound" is a start, an end or a step. The checks run on
+// the host, and all error messages about the values of bounds come from here.
 #pragma once
 
 #include <array>
@@ -20,23 +21,24 @@ struct Bound {
 
 bool is_bound_dtype(at::ScalarType dtype);
 
-// The device that bounds are read on, given one more of them: `so_far`, which starts as the CPU, or
-// the tensor's GPU. Refuses a second GPU.
+// Returns the common device of `tensor` and the bounds before it, which are on `so_far`. Start with
+// the CPU. A GPU takes precedence over the CPU, and two different GPUs are an error.
 at::Device common_device(const char* op, ArgName arg, const at::Tensor& tensor, at::Device so_far);
 
-// The dtype of a range whose bounds have these dtypes, if none is asked for.
+// The result's dtype for bounds of these dtypes, if the caller gives no `dtype`.
 EXT_EXPORT at::ScalarType default_range_dtype(const std::array<at::ScalarType, 3>& bounds);
 
 RangeType range_type(const char* op, at::ScalarType dtype);
 
-// Reads host memory. Refuses a bound that is not finite or does not fit int64.
+// Reads a bound from host memory. Raises if it is not finite, or is an integer beyond int64.
 Bound read_bound(const char* op, ArgName arg, at::ScalarType dtype, const char* address);
 
-// Checks start, end and step, and plans all but the output pointer. Errors name `row`, if given.
+// Checks start, end and step, and returns a plan that lacks only the output pointer. Errors name
+// `row` unless it is negative.
 RangePlan plan_range(const char* op, const std::array<Bound, 3>& bounds, at::ScalarType dtype,
                      int64_t row = -1);
 
 // The shortest text that reads back as the same double.
-std::string real_text(double value);
+std::string format_double(double value);
 
 }  // namespace ext

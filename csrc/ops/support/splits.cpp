@@ -34,7 +34,7 @@ ShardSizes check_split(const char* op, int64_t index_num, int64_t nshards,
   return shard_sizes(index_num, nshards, split);
 }
 
-void refuse_first_bad_id(const char* op, const at::Tensor& input, int64_t index_num) {
+void raise_first_bad_id(const char* op, const at::Tensor& input, int64_t index_num) {
   const at::IntArrayRef sizes = input.sizes(), strides = input.strides();
   at::DimVector position(sizes.size(), 0);
   int64_t offset = 0;

@@ -9,14 +9,14 @@
 
 namespace ext {
 
-// Refuses what check_readable does, and an `input` that is not int32 or int64.
+// Runs check_readable, and raises unless `input` is int32 or int64.
 void check_ids(const char* op, const at::Tensor& input);
 
-// Validates a split of `index_num` ids among `nshards`, and returns its sizes.
+// Checks a split of `index_num` ids into `nshards` shards, and returns the shards' sizes.
 ShardSizes check_split(const char* op, int64_t index_num, int64_t nshards, std::string_view split);
 
 // Finds the first id that is out of range and raises its error. The kernels report only that there
 // is one, which keeps valid calls fast.
-[[noreturn]] void refuse_first_bad_id(const char* op, const at::Tensor& input, int64_t index_num);
+[[noreturn]] void raise_first_bad_id(const char* op, const at::Tensor& input, int64_t index_num);
 
 }  // namespace ext
