@@ -8,20 +8,21 @@
 #include "autograd/rules.h"
 #include "ops/support/plain.h"
 #include "ops/support/registration.h"
-#include "ops/support/slice_memory.h"
 
 namespace ext::autograd::unbind {
 namespace {
 
 using at::Tensor;
 using c10::DispatchKeySet;
+using ops::unbind::make_slices;
 using ops::unbind::unbind;
 using ops::unbind::unbind_copy;
 using ops::unbind::unbind_decomposed;
 using torch::autograd::CreationMeta;
 using torch::autograd::variable_list;
 
-// The stock node, with our stack in place of ATen's when the gradients are ordinary tensors.
+// PyTorch's backward node for unbind, except that it uses our stack if the gradients are plain
+// tensors.
 template <class Stock>
 struct UnbindBackward : Stock {
   // Node::add_input_metadata is noexcept, so running out of memory in it would abort the process.
@@ -57,13 +58,12 @@ void attach_gradients(const Tensor& self, int64_t dim, const std::vector<Tensor>
   if (has_tangent(self)) {
     const std::vector<Tensor> tangents =
         ops::handle<kFunction>().call(self._fw_grad(kForwardLevel), dim);
-    for (size_t i = 0; i < slices.size(); ++i) {
-      slices[i]._set_fw_grad(tangents[i], kForwardLevel, /*is_inplace_op=*/false);
-    }
+    for (size_t i = 0; i < slices.size(); ++i) set_tangent(slices[i], tangents[i]);
   }
 }
 
-// Views that as_strided cannot rebuild need a recipe for replay, which only ATen's views carry.
+// A view that as_strided cannot rebuild needs a view function to replay it, and only ATen's views
+// have one.
 bool needs_replayable_views(const Tensor& self) {
   return !is_plain(self) || is_dispatch_mode_on() ||
          c10::AutogradState::get_tls_state().get_view_replay_enabled();
@@ -71,7 +71,7 @@ bool needs_replayable_views(const Tensor& self) {
 
 std::vector<Tensor> unbind_with_gradients(DispatchKeySet keys, const Tensor& self, int64_t dim) {
   if (needs_replayable_views(self)) return unbind_decomposed(self, dim);
-  return list_slices(ops::kOperator<unbind>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind>.name, self, dim, [&] {
     std::vector<Tensor> views = below_autograd<unbind, /*kNeedsTracking=*/true>(keys, self, dim);
     attach_gradients<unbind, generated::UnbindBackward0>(self, dim, views);
     return views;
@@ -83,7 +83,7 @@ std::vector<Tensor> track_unbind(DispatchKeySet keys, const Tensor& self, int64_
   CreationMeta creation = CreationMeta::MULTI_OUTPUT_NODE;
   if (!c10::GradMode::is_enabled()) creation = CreationMeta::NO_GRAD_MODE;
   if (c10::InferenceMode::is_enabled()) creation = CreationMeta::INFERENCE_MODE;
-  return list_slices(ops::kOperator<unbind>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind>.name, self, dim, [&] {
     std::vector<Tensor> views = below_tracking<unbind>(keys, self, dim);
     for (const Tensor& view : views) {
       torch::autograd::as_view(self, view, /*is_bw_differentiable=*/true,
@@ -95,7 +95,7 @@ std::vector<Tensor> track_unbind(DispatchKeySet keys, const Tensor& self, int64_
 
 std::vector<Tensor> unbind_copy_with_gradients(DispatchKeySet keys, const Tensor& self,
                                                int64_t dim) {
-  return list_slices(ops::kOperator<unbind_copy>.name, self, dim, [&] {
+  return make_slices(ops::kOperator<unbind_copy>.name, self, dim, [&] {
     std::vector<Tensor> copies = below_autograd<unbind_copy>(keys, self, dim);
     attach_gradients<unbind_copy, generated::UnbindBackward0_copy>(self, dim, copies);
     return copies;
