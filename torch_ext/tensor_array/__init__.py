@@ -1,6 +1,6 @@
 """`TensorArray`: a list of tensors that tensors can index, and that compiled code can change.
 
-Its methods only pick a store, which holds the elements, and hand it the call. See `stores.py`.
+A *store* holds the elements. The methods here lock it and forward the call; see `stores.py`.
 """
 
 import contextlib
@@ -17,27 +17,29 @@ from torch_ext.tensor_array import arguments, pickling, stores
 from torch_ext.tensor_array.arguments import Index, Values
 from torch_ext.tensor_array.fixed import FixedStore
 from torch_ext.tensor_array.locks import assign_lock
-from torch_ext.tensor_array.origin import CROSSING, refuse
+from torch_ext.tensor_array.origin import CROSSING, raise_needs_capacity
 
 
 class TensorArray(control_flow.Operand):
-    """Slots of one dtype and device. Values are copied on their way in and out.
+    """A list of tensors of one dtype and device. Values are copied when written and when read.
 
-    With a `capacity` the slots are one buffer that never moves, and the length is a tensor beside
-    it, so the array suits compiled loops, exported programs and CUDA graphs. Without one it grows,
-    for which the host must read each index, and gradients flow through it.
+    Each position is a *slot*. With a `capacity`, the slots are one buffer that is never reallocated
+    and the length is a tensor, so the array suits compiled loops, exported programs and CUDA
+    graphs. Without one, the array grows and gradients flow through it, but the host must read each
+    index that is written.
 
     A call that fails leaves the array as it was. A slot that was skipped or freed reads as zero.
     Each eager call is atomic, so threads may share an array as they may a list.
 
     Args:
-        element_shape: The shape of every element. `None` stands for any size or, in place of the
-            whole, for any shape. Such an array has no capacity, and cannot skip a slot.
+        element_shape: The shape of every element. A size of `None` allows any size, and
+            `element_shape=None` allows any shape. An array with such an *open* shape has no
+            capacity, and cannot skip a slot.
         capacity: The number of slots. An index past it is an error.
-        dtype, device: As for `torch.zeros`. If the shape is open, those of the first value.
+        dtype, device: As for `torch.zeros`. With an open shape, they default to the first value's.
 
     Raises:
-        RuntimeError: A size or the capacity is negative or no int, or an open shape has a capacity.
+        RuntimeError: A size or the capacity is not an int >= 0, or an open shape has a capacity.
 
     Example:
         >>> history = torch_ext.TensorArray((2,), capacity=8)
@@ -80,7 +82,7 @@ class TensorArray(control_flow.Operand):
     def from_list(cls, values: Iterable[Tensor], capacity: int | None = None) -> "TensorArray":
         """An array that holds a copy of each of `values`.
 
-        It takes elements of any shape or, with a `capacity`, of the first value's.
+        Elements may have any shape. With a `capacity`, all must have the first value's shape.
 
         Raises:
             RuntimeError: The values differ in dtype or device. With a `capacity`: there are none or
@@ -105,9 +107,10 @@ class TensorArray(control_flow.Operand):
 
     @property
     def buffer(self) -> Tensor:
-        """The array's own memory: all the slots, written or not. Growing replaces it.
+        """The array's own memory: all the slots, written or not. Growing reallocates it.
 
-        An array of an open shape has none. While one records gradients, this is `stack()`.
+        An array with an open shape has no buffer. While an array records gradients, this returns
+        `stack()`.
         """
         with self._lock():
             return self._store.buffer
@@ -125,12 +128,12 @@ class TensorArray(control_flow.Operand):
 
     @property
     def dtype(self) -> torch.dtype | None:
-        """The elements' dtype, or None while it is left to the first value."""
+        """The elements' dtype, or None until the first value determines it."""
         return self._store.dtype
 
     @property
     def device(self) -> torch.device | None:
-        """The elements' device, or None while it is left to the first value."""
+        """The elements' device, or None until the first value determines it."""
         return self._store.device
 
     # Writing
@@ -141,12 +144,12 @@ class TensorArray(control_flow.Operand):
         Raises:
             IndexError: `index` is negative, is not below the capacity, or skips a slot of an array
                 whose shape is open.
-            RuntimeError: `value` does not have the elements' shape, dtype and device, or needs a
-                gradient from an array with a capacity.
+            RuntimeError: `value` does not have the elements' shape, dtype and device, or it
+                requires grad and the array has a capacity.
         """
         if is_dynamo_compiling():
             return self._write("TensorArray.write", index, value)
-        # A `with` statement would cost half as much as the write of a small element.
+        # A `with` statement would add half again to the time of writing a small element.
         lock = self._store.lock or assign_lock(self._store)
         try:
             lock.acquire()
@@ -168,9 +171,9 @@ class TensorArray(control_flow.Operand):
             lock.release()
 
     def extend(self, values: Tensor | Iterable[Tensor]) -> None:
-        """Appends all of a sequence's tensors, or of a tensor's slices along dim 0, or else none.
+        """Appends a sequence's tensors, or a tensor's slices along dim 0.
 
-        It raises what `write` raises.
+        It raises what `write` raises, and then appends none of them.
         """
         op = "TensorArray.extend"
         self._extend(op, arguments.as_values(op, values))
@@ -187,7 +190,7 @@ class TensorArray(control_flow.Operand):
             if is_dynamo_compiling() or not store.try_write(slot, value):
                 self._write(op, slot, value)
 
-    # Shortening. With a capacity, none of these waits for the GPU.
+    # Shortening. With a capacity, none of these synchronizes with the GPU.
 
     def pop(self) -> Tensor:
         """Removes the last element, and returns it.
@@ -218,7 +221,7 @@ class TensorArray(control_flow.Operand):
         """A copy of a slot.
 
         Raises:
-            IndexError: `index` is negative, or not below the capacity or, without one, `length`.
+            IndexError: `index` is outside the capacity or, for an array that grows, `length`.
             RuntimeError: The array has a capacity, and its `buffer` needs a gradient.
         """
         with self._lock():
@@ -242,20 +245,20 @@ class TensorArray(control_flow.Operand):
         slot = 0
         while True:
             with self._lock():
-                if slot >= self._store.count():  # as a list does, it sees what changes meanwhile
+                if slot >= self._store.count():  # like a list's iterator, it sees later changes
                     return
                 element = self._store.read("TensorArray.__iter__", slot)
             yield element
             slot += 1
 
     def __len__(self) -> int:
-        """`length` as an int. With a capacity, this and `if array:` wait for the GPU."""
+        """`length` as an int. With a capacity, this and `if array:` synchronize with the GPU."""
         return self._store.count()
 
     def stack(self, dim: int = 0, *, axis: int | None = None) -> Tensor:
-        """A new, contiguous tensor of the elements, along a new `dim`, for which `axis` may stand.
+        """Stacks the elements along a new `dim`, into a new contiguous tensor.
 
-        With a capacity, this waits for the GPU.
+        `axis` is an alias of `dim`. With a capacity, this synchronizes with the GPU.
 
         Raises:
             IndexError: The result has no such `dim`.
@@ -266,9 +269,9 @@ class TensorArray(control_flow.Operand):
             return self._store.stack(op, as_dim(op, dim, axis))
 
     def concat(self, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, Tensor]:
-        """The elements joined along a `dim` that they have, and each one's size there, as int64.
+        """Concatenates the elements along `dim`, and also returns their int64 sizes along it.
 
-        Both are new tensors. It takes `axis` and waits as `stack` does, and raises the same.
+        Both results are new tensors. It takes `axis`, synchronizes and raises as `stack` does.
         """
         op = "TensorArray.concat"
         with self._lock():
@@ -286,7 +289,7 @@ class TensorArray(control_flow.Operand):
             return self if store is self._store else self._like_self(store)
 
     def __copy__(self) -> "TensorArray":
-        """With a capacity it shares both contents and length, and without one neither."""
+        """With a capacity, the copy shares the contents and length. Otherwise it is independent."""
         with self._lock():
             store = self._store
             return self._like_self(store if isinstance(store, FixedStore) else store.copy())
@@ -307,7 +310,7 @@ class TensorArray(control_flow.Operand):
         return f"TensorArray({shape}, {self.capacity}, dtype={self.dtype}, device={device})"
 
     def _lock(self) -> contextlib.AbstractContextManager[Any]:
-        """Arrays that share their state share their lock. A graph cannot hold one."""
+        """Returns the lock, which arrays with shared state share. Traced code takes none."""
         if is_dynamo_compiling():
             return contextlib.nullcontext()
         return self._store.lock or assign_lock(self._store)
@@ -336,25 +339,27 @@ class TensorArray(control_flow.Operand):
             self._adopt(stores.after_shortening(self._store))
 
     def _adopt(self, store: stores.Store) -> None:
-        if store is not self._store:  # a traced loop's body may not assign, even the same object
+        # Dynamo forbids assigning an attribute in a loop's body, even to the same object.
+        if store is not self._store:
             self._store = store
 
     def _to_tensors(self) -> tuple[Tensor, Tensor]:
         store = self._store
         if not isinstance(store, FixedStore):
-            refuse("TensorArray", CROSSING)
+            raise_needs_capacity("TensorArray", CROSSING)
         return store.buffer, store.length
 
     @staticmethod
     def _from_tensors(*tensors: Tensor) -> "TensorArray":
-        """Returns an array with a capacity, whose buffer and length are these very tensors."""
+        """Returns an array with a capacity, whose buffer and length are `tensors`, not copies."""
         array = object.__new__(TensorArray)
         array._store = FixedStore(*tensors)
         return array
 
     def _like_self(self, store: stores.Store) -> "TensorArray":
         array = object.__new__(type(self))
-        # A subclass needs its attributes, though the Dynamo of torch 2.11 cannot list them.
+        # Copy the user's attributes. Dynamo in torch 2.11 cannot trace `vars`, so compiled code
+        # does this only for a subclass, which may depend on them.
         if type(self) is not TensorArray or not is_dynamo_compiling():
             for name, value in vars(self).items():
                 setattr(array, name, value)
@@ -367,5 +372,5 @@ def _check_capacity_holds(op: str, capacity: int | None, count: int) -> None:
         raise RuntimeError(f"{op}: capacity is {capacity}; it must be at least {count}")
 
 
-# Listed with its name, it outlasts a user's own `with safe_globals([TensorArray])`.
+# As a (class, name) pair, this entry survives the exit of a user's `safe_globals([TensorArray])`.
 torch.serialization.add_safe_globals([(TensorArray, f"{__name__}.TensorArray")])

@@ -1,4 +1,4 @@
-"""Checks the arguments of `TensorArray`'s members, and puts the member's name in each error."""
+"""Checks the arguments of `TensorArray`'s methods. `op` is the method's name, for errors."""
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
@@ -13,15 +13,18 @@ from torch_ext._core.symbols import guard_or_false
 
 Index = Tensor | int
 
-# Many elements: a list of them, or a tensor whose slices along dim 0 they are.
+# Several elements: a list of tensors, or one tensor whose slices along dim 0 are the elements.
 Values = Tensor | list[Tensor]
 
-# None stands for any size or, in place of the whole, for any shape.
+# A size of None allows any size, and a shape of None allows any shape.
 ElementShape = tuple[int | None, ...] | None
 
 
 def call(op: str, function: Callable[..., Any], *args: Any, if_no_slot: str = "") -> Any:
-    """Calls an operator. Its errors start with `op`, and an `IndexError` with `if_no_slot` too."""
+    """Calls an operator, and replaces its name in any error by `op`.
+
+    `if_no_slot`, such as "the array is full", is added to the message of an `IndexError`.
+    """
     if torch.compiler.is_dynamo_compiling():
         return function(*args)
     try:
@@ -42,7 +45,7 @@ def is_int(value: Any) -> bool:
     if arguments.is_numpy(value) and torch.compiler.is_dynamo_compiling():
         return value.ndim == 0 and not torch.as_tensor(value).is_floating_point()
     if isinstance(value, Tensor):
-        return torch.jit.is_tracing() and value.dtype == torch.int64  # a traced size
+        return torch.jit.is_tracing() and value.dtype == torch.int64  # how jit.trace holds a size
     return isinstance(value, (int, torch.SymInt, numbers.Integral)) and not isinstance(value, bool)
 
 
@@ -64,7 +67,7 @@ def check_index_tensor(op: str, name: str, index: Tensor) -> None:
 
 
 def read_index(op: str, index: Index, name: str = "index") -> int:
-    """The index as an int. That waits, if it is on the GPU."""
+    """Returns the index as an int, which synchronizes if it is on the GPU."""
     if type(index) is int and not torch.compiler.is_compiling() and -(2**63) <= index < 2**63 - 1:
         return index
     if isinstance(index, Tensor):
@@ -78,7 +81,7 @@ def read_index(op: str, index: Index, name: str = "index") -> int:
 
 
 def read_count(op: str, index: Index, name: str = "index") -> int:
-    """The same, for one that must not be negative."""
+    """Like `read_index`, but raises if the value is negative."""
     count = read_index(op, index, name)
     if count < 0:
         raise IndexError(f"{op}: {name} is {count}; it must not be negative")
@@ -86,16 +89,17 @@ def read_count(op: str, index: Index, name: str = "index") -> int:
 
 
 def index_tensor(op: str, index: Index, buffer: Tensor) -> Tensor:
-    """The index as an operator on `buffer` takes it."""
+    """Returns the index as a tensor, for an operator that indexes `buffer`."""
     if isinstance(index, Tensor):
         return index
-    # On the CPU it is checked at once, but there it would keep a graph from being captured.
-    home = buffer.device if torch.compiler.is_compiling() else "cpu"
-    return torch.scalar_tensor(read_index(op, index), dtype=torch.int64, device=home)
+    # In eager mode the index stays on the CPU, where the operator can check it at once. In compiled
+    # code, a CPU tensor would prevent CUDA graph capture.
+    target_device = buffer.device if torch.compiler.is_compiling() else "cpu"
+    return torch.scalar_tensor(read_index(op, index), dtype=torch.int64, device=target_device)
 
 
 def locate(op: str, index: Index, length: int, *, from_end: bool = True) -> int:
-    """The slot among the first `length`. Only an int can count from the end."""
+    """Returns the slot in `[0, length)`. A negative int counts from the end; a tensor cannot."""
     asked = read_index(op, index)
     lowest = -length if from_end and not isinstance(index, Tensor) else 0
     if not lowest <= asked < length:
@@ -146,7 +150,7 @@ def as_values(op: str, values: Tensor | Iterable[Tensor]) -> Values:
 
 
 def count_of(values: Values) -> int:
-    """Unlike `len`, it leaves a tensor's symbolic size free."""
+    """Returns the number of elements. Unlike `len`, it does not specialize a symbolic size."""
     return values.shape[0] if isinstance(values, Tensor) else len(values)
 
 
@@ -160,7 +164,7 @@ def check_element(
     *,
     sliced: bool = False,
 ) -> None:
-    """Refuses a `value` that cannot be an element or, if it is `sliced`, whose slices cannot."""
+    """Raises unless `value` can be an element or, if `sliced`, its slices along dim 0 can."""
     checks.check_dense(op, name, value)
     if value.device != device:
         raise RuntimeError(
@@ -195,10 +199,11 @@ def _fits(sizes: Sequence[int], shape: Sequence[int | None]) -> bool:
         if wanted is None:
             continue
         differs = size != wanted
-        if differs if isinstance(differs, Tensor) else guard_or_false(differs):  # as in jit.trace
+        # Under jit.trace, sizes are tensors.
+        if differs if isinstance(differs, Tensor) else guard_or_false(differs):
             return False
         if differs is not False and not isinstance(differs, Tensor):
-            torch._check(size == wanted)  # it may depend on data
+            torch._check(size == wanted)  # an unbacked size is checked at run time
     return True
 
 

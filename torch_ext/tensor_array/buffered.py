@@ -1,4 +1,4 @@
-"""What the two stores that keep their elements in one buffer have in common."""
+"""The base of `FixedStore` and `GrowingStore`, which keep their elements in one buffer."""
 
 import abc
 from threading import RLock
@@ -18,7 +18,7 @@ class BufferedStore(abc.ABC):
 
     @abc.abstractmethod
     def count(self) -> int:
-        """The length, on the host."""
+        """Returns the length as an int."""
 
     @abc.abstractmethod
     def written(self) -> Tensor:
@@ -55,7 +55,7 @@ class BufferedStore(abc.ABC):
         return whole.flatten(dim, dim + 1), sizes
 
     def _copy_with_slots_on(self, op: str, dim: int) -> Tensor:
-        # Not a clone, which Inductor would drop.
+        # Inductor would remove a `clone`, so `unbind_copy` of a single slice makes the copy.
         return arguments.call(op, unbind_copy, self.written().movedim(0, dim)[None])[0]
 
     def _check_values(self, op: str, values: Values) -> None:
@@ -63,7 +63,7 @@ class BufferedStore(abc.ABC):
 
 
 def copy_into(destination: Tensor, values: Values) -> None:
-    """Fills slots with as many values, which may be views of them."""
+    """Copies `values` into as many slots of `destination`, which they may alias."""
     if isinstance(values, Tensor):
         stack([values], out=destination[None])
     else:

@@ -1,4 +1,4 @@
-"""The store of an array with a capacity. All of its state is in two tensors that never move."""
+"""The store of an array with a capacity. Its state is two tensors that are updated in place."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ from torch_ext.tensor_array.buffered import BufferedStore, copy_into
 
 
 class FixedStore(BufferedStore):
-    """Each change is one operator, so that no error in a graph can part contents and length."""
+    """Each change is one operator, so an error cannot leave contents and length inconsistent."""
 
     def __init__(self, buffer: Tensor, length: Tensor) -> None:
         self.buffer = buffer
@@ -25,23 +25,30 @@ class FixedStore(BufferedStore):
 
     def count(self) -> int:
         length = self.length.item()
-        if not is_plain_number(length):  # a compiler cannot know this of a value it has not seen
+        if not is_plain_number(length):  # an unbacked symbol, whose range the compiler must be told
             torch._check(length >= 0)
             torch._check(length <= self.buffer.shape[0])
         return length  # type: ignore[return-value]
 
     def new_length(self) -> Tensor:
-        # Not a clone, which Inductor would drop, and then have to keep the length unwritten.
+        # Inductor would remove a `clone`. The result would then alias the length, which could not
+        # be updated in place afterwards.
         return self.length.clamp(min=0)
 
     def written(self) -> Tensor:
         if torch.jit.is_tracing():
-            return self.buffer[: self.new_length()]  # a number would be frozen
+            return self.buffer[: self.new_length()]  # an int would be traced as a constant
         return self.buffer[: self.count()]
 
     def locate(self, op: str, index: Index) -> Index:
-        """As `arguments.locate`. Where that would wait, a bad index becomes a negative tensor."""
-        if _is_at_hand(self.length) and (not isinstance(index, Tensor) or _is_at_hand(index)):
+        """Like `arguments.locate`, but never synchronizes.
+
+        If the host cannot check the index, a bad one becomes a negative tensor, which the operator
+        then rejects.
+        """
+        if _can_read_on_host(self.length) and (
+            not isinstance(index, Tensor) or _can_read_on_host(index)
+        ):
             return arguments.locate(op, index, self.count())
         if isinstance(index, Tensor):
             arguments.check_index_tensor(op, "index", index)
@@ -53,7 +60,7 @@ class FixedStore(BufferedStore):
 
     def read(self, op: str, index: Index) -> Tensor:
         if self.buffer.requires_grad:
-            _refuse_gradient(op, "buffer", self.buffer)
+            _check_no_grad(op, "buffer", self.buffer)
         slot = arguments.index_tensor(op, index, self.buffer)
         return arguments.call(op, array_read, self.buffer, slot)
 
@@ -63,24 +70,24 @@ class FixedStore(BufferedStore):
         try:
             return direct.array_record(self.buffer, self.length, index, value) is None
         except (IndexError, RuntimeError):
-            return False  # `write` words the error
+            return False  # `write` raises it again, with the method's name
 
     def try_append(self, value: Tensor) -> bool:
         return self.try_write(self.length, value)
 
     def write(self, op: str, index: Index, value: Tensor) -> None:
-        _refuse_gradient(op, "value", value)
+        _check_no_grad(op, "value", value)
         slot = arguments.index_tensor(op, index, self.buffer)
         arguments.call(op, array_record, self.buffer, self.length, slot, value)
 
     def append(self, op: str, value: Tensor) -> None:
-        _refuse_gradient(op, "value", value)
+        _check_no_grad(op, "value", value)
         state = self.buffer, self.length
         arguments.call(op, array_record, *state, self.length, value, if_no_slot="the array is full")
 
     def extend(self, op: str, values: Values) -> None:
         self._check_values(op, values)
-        _refuse_gradient(op, "values", values)
+        _check_no_grad(op, "values", values)
         if not isinstance(values, Tensor):
             if not values:
                 return
@@ -88,20 +95,20 @@ class FixedStore(BufferedStore):
         arguments.call(op, array_splice, self.buffer, self.length, self.length, values)
 
     def fill(self, op: str, tensor: Tensor) -> None:
-        """`extend` for a new array, whose length is known."""
-        _refuse_gradient(op, "tensor", tensor)
+        """Like `extend` for a new, empty array, whose length need not be read."""
+        _check_no_grad(op, "tensor", tensor)
         arguments.call(op, copy_into, self.buffer[: tensor.shape[0]], tensor)
         self.length.fill_(tensor.shape[0])
 
     def truncate(self, op: str, n: Index) -> None:
-        if isinstance(n, Tensor) and not _is_at_hand(n):
+        if isinstance(n, Tensor) and not _can_read_on_host(n):
             arguments.check_index_tensor(op, "n", n)
         else:
             n = arguments.read_count(op, n, "n")
         self._keep(op, arguments.index_tensor(op, n, self.buffer))
 
     def pop(self, op: str) -> Tensor:
-        _refuse_gradient(op, "buffer", self.buffer)
+        _check_no_grad(op, "buffer", self.buffer)
         last = self.length - 1
         value = arguments.call(op, array_read, self.buffer, last, if_no_slot="the array is empty")
         self._keep(op, last)
@@ -118,14 +125,15 @@ class FixedStore(BufferedStore):
         arguments.call(op, array_splice, self.buffer, self.length, count, nothing)
 
 
-def _is_at_hand(tensor: Tensor) -> bool:
-    """Whether reading it neither waits for a device nor freezes a value in a trace."""
+def _can_read_on_host(tensor: Tensor) -> bool:
+    """Whether `item()` would neither synchronize nor bake a constant into a trace."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
         return False
-    return tensor.is_cpu and torch.func.debug_unwrap(tensor) is tensor  # so it is no batch of vmap
+    # Inside `torch.func` transforms such as vmap, tensors are wrappers.
+    return tensor.is_cpu and torch.func.debug_unwrap(tensor) is tensor
 
 
-def _refuse_gradient(op: str, name: str, values: Values) -> None:
+def _check_no_grad(op: str, name: str, values: Values) -> None:
     if arguments.carries_gradient(values):
         raise RuntimeError(
             f"{op}: {name} requires grad or has a tangent, but an array with a capacity is not "

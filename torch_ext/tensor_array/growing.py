@@ -1,4 +1,4 @@
-"""The store of an array of one shape without a capacity, while no element carries a gradient."""
+"""The store of an array with one element shape and no capacity, while it holds no gradients."""
 
 from collections.abc import Callable
 
@@ -13,11 +13,11 @@ from torch_ext.ops.slots.array import array_read, array_write
 from torch_ext.tensor_array import arguments
 from torch_ext.tensor_array.arguments import Index, Values
 from torch_ext.tensor_array.buffered import BufferedStore, copy_into
-from torch_ext.tensor_array.origin import Origin, refuse
+from torch_ext.tensor_array.origin import Origin, raise_needs_capacity
 
 
 class GrowingStore(BufferedStore):
-    """The buffer at least doubles when it is outgrown, for which the host must know the length."""
+    """The buffer at least doubles when it is full. That needs the length on the host, as an int."""
 
     def __init__(self, buffer: Tensor, length: int, origin: Origin) -> None:
         self.buffer = buffer
@@ -34,7 +34,7 @@ class GrowingStore(BufferedStore):
         return self.buffer[: self.length]
 
     def locate(self, op: str, index: Index) -> Index:
-        """A tensor is left to `read`, so that no one waits for it."""
+        """Leaves a tensor index for `read` to check, which avoids synchronizing."""
         return index if isinstance(index, Tensor) else arguments.locate(op, index, self.length)
 
     def read(self, op: str, index: Index) -> Tensor:
@@ -67,7 +67,8 @@ class GrowingStore(BufferedStore):
             index = arguments.index_tensor(op, slot, buffer)
             arguments.call(op, array_write, buffer, index, value)
         if slot > length and buffer is self.buffer:
-            buffer[length:slot].zero_()  # compiled code that failed may have written there
+            # Zero the skipped slots, which a compiled graph may have written before it failed.
+            buffer[length:slot].zero_()
         if slot >= length:
             self.buffer, self.length = buffer, slot + 1
 
@@ -91,7 +92,8 @@ class GrowingStore(BufferedStore):
         if kept >= self.length:
             return
         if torch.compiler.is_compiling():
-            # If the graph fails later, the old length stays, and so must the old contents.
+            # Do not zero in place: if the graph fails later, the array keeps its old length, and so
+            # it must keep its old contents.
             self.buffer = self._copy_of(kept, self.buffer.shape[0])
         else:
             _check_can_write(op, self.buffer)
@@ -110,12 +112,12 @@ class GrowingStore(BufferedStore):
         return self if buffer is self.buffer else GrowingStore(buffer, self.length, Origin(buffer))
 
     def copy(self) -> "GrowingStore":
-        """Without the spare slots, which a pickle would hold too."""
+        """Copies only the slots in use, so that a pickle does not hold the spare ones."""
         buffer = self._copy_of(self.length, self.length)
         return GrowingStore(buffer, self.length, Origin(buffer))
 
     def _with_room_for(self, op: str, slot: int) -> Tensor:
-        """The buffer if it has that slot, and otherwise a larger copy."""
+        """Returns the buffer if it has that slot, and otherwise a larger copy."""
         if slot < self.buffer.shape[0]:
             return self.buffer
         try:
@@ -124,33 +126,34 @@ class GrowingStore(BufferedStore):
             raise type(error)(f"{op}: index is {slot}, and growing to it failed: {error}") from None
 
     def _copy_of(self, kept: int, slots: int) -> Tensor:
-        """A new buffer that starts with the first `kept` slots."""
+        """Returns a new buffer of `slots` slots: the first `kept` of this one, then zeros."""
         old = self.buffer.detach() if self.buffer.requires_grad else self.buffer
         if torch.compiler.is_compiling() or type(old) is not Tensor or torch.jit.is_tracing():
             buffer = old.new_zeros((slots, *old.shape[1:]))
             if not guard_or_false(kept == 0):
                 copy_into(buffer[:kept], old[:kept])
             return buffer
-        # Joined to a broadcast zero, the slots make the new buffer in one pass.
+        # Concatenating with an expanded zero fills the new buffer in one pass.
         parts = [old[:kept], old.new_zeros(()).expand(slots - kept, *old.shape[1:])]
         if old.is_inference() == torch.is_inference_mode_enabled():
             return cat(parts)
-        # Growing in inference mode must not leave a buffer that can be written only there.
+        # The new buffer is an inference tensor only if the old one was. Otherwise, growing in
+        # inference mode would make the array read-only outside it.
         with torch.inference_mode(old.is_inference()):
             return cat(parts)
 
     def _check_can_be_traced(self, op: str, slot: int, value: Tensor) -> None:
-        """The length is a Python number, which no graph can change from one run to the next."""
+        """Raises if the write needs a graph to change the length, which is a Python int."""
         if guard_or_false(slot < self.length):
             return
         if guard_or_false(slot >= self.length) and not self.origin.is_outside_trace(value):
             return
         places = "in a traced loop, in an exported program, or to an index that depends on data"
-        refuse(op, f"grow {places}")
+        raise_needs_capacity(op, f"grow {places}")
 
 
 def _check_can_write(op: str, buffer: Tensor) -> None:
-    """A stock write would refuse too, but only after it has changed the data."""
+    """Raises for an inference tensor. PyTorch would too, but only after changing the data."""
     if torch.compiler.is_compiling():
         return
     if buffer.is_inference() and not torch.is_inference_mode_enabled():

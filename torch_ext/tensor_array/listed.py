@@ -16,10 +16,10 @@ from torch_ext.tensor_array.origin import Origin
 
 
 class ListStore:
-    """Keeps a copy of each element, which it never changes and never hands out.
+    """Keeps a private copy of each element, which it never mutates or returns.
 
-    So autograd sees only copies and joins, and a step costs the same at any length. Writes into one
-    buffer would give each step a gradient as large as the whole array.
+    Autograd therefore sees only clones, stacks and cats, and a step's cost does not depend on the
+    length. With in-place writes to one buffer, each step's gradient would be as large as the array.
     """
 
     lock: "RLock | None" = None  # see locks.py
@@ -34,7 +34,7 @@ class ListStore:
     ) -> None:
         self.elements = elements
         self.shape = shape
-        self.dtype = dtype  # these two are None until the first value settles them
+        self.dtype = dtype  # dtype and device may be None until the first value sets them
         self.device = device
         self.origin = origin
 
@@ -72,7 +72,7 @@ class ListStore:
 
     def try_append(self, value: Tensor) -> bool:
         is_ordinary = (
-            type(value) is Tensor  # so no tracer has faked it
+            type(value) is Tensor  # not a fake tensor or another subclass
             and value.dtype is self.dtype
             and value.layout is torch.strided
             and not value.is_nested
@@ -84,13 +84,13 @@ class ListStore:
             try:
                 self.elements.append(_copy(value))
             except RuntimeError:
-                return False  # `append` words the error
+                return False  # `append` raises it again, with the method's name
         return is_ordinary
 
     def write(self, op: str, index: Index, value: Tensor) -> None:
         self.origin.check_can_change(op, value)
         slot = arguments.read_count(op, index)
-        dtype, device = self._kind_with(value)
+        dtype, device = self._dtype_and_device_with(value)
         arguments.check_element(op, "value", value, self.shape, dtype, device)
         element = arguments.call(op, _copy, value)
         if slot < len(self.elements):
@@ -107,7 +107,7 @@ class ListStore:
             return
         first = values if isinstance(values, Tensor) else values[0]
         self.origin.check_can_change(op, first)
-        dtype, device = self._kind_with(first)
+        dtype, device = self._dtype_and_device_with(first)
         arguments.check_values(op, values, self.shape, dtype, device)
         if isinstance(values, Tensor):
             self.elements.extend(arguments.call(op, unbind_copy, values))
@@ -141,16 +141,16 @@ class ListStore:
             shape = self._sizes_if_empty(op)
             shape[arguments.wrap_dim(op, dim, len(shape))] = 0
             values = self._new_empty(op, shape)
-        # `cat` takes an element of shape (0,) beside those of any rank.
+        # `cat` accepts an element of shape (0,) among elements of any rank.
         sizes = [each.shape[dim] if each.dim() == values.dim() else 0 for each in self.elements]
         if any(type(size) is not int for size in sizes):
-            # `torch.tensor` would freeze a traced size.
+            # `torch.tensor` would turn a traced size into a constant.
             return values, stack([values.new_full((), x, dtype=torch.int64) for x in sizes])
         on_host = torch.tensor(sizes, dtype=torch.int64, device="cpu")
         return values, on_host.to(values.device, non_blocking=True)
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> "ListStore":
-        """A dtype or a device that is not settled stays so."""
+        """Converts each element. A dtype or device that is still None stays None."""
         before = torch.empty(0, dtype=self.dtype, device=self.device)
         after = convert(before)
         if after is before:
@@ -164,14 +164,14 @@ class ListStore:
         origin = Origin(torch.empty(0))
         return ListStore(list(self.elements), self.shape, self.dtype, self.device, origin)
 
-    def _kind_with(self, value: Tensor) -> tuple[torch.dtype, torch.device]:
+    def _dtype_and_device_with(self, value: Tensor) -> tuple[torch.dtype, torch.device]:
         return (
             value.dtype if self.dtype is None else self.dtype,
             value.device if self.device is None else self.device,
         )
 
     def _skipped(self, op: str, slot: int, element: Tensor) -> list[Tensor]:
-        """The zeros between the last element and `slot`."""
+        """Returns the zero elements for the slots between the last element and `slot`."""
         length = len(self.elements)
         if slot == length:
             return []
@@ -206,6 +206,10 @@ class ListStore:
 
 
 def _copy(value: Tensor) -> Tensor:
-    """A copy to keep. One to hand out must be a clone: see `csrc/python/array.h`."""
+    """Returns a copy for the store to keep.
+
+    It may share `value`'s gradient edge and hooks (see `csrc/python/array.h`), so the user must
+    only ever get a clone of it.
+    """
     copy = None if torch.compiler.is_dynamo_compiling() else direct.try_snapshot(value)
     return value.clone(memory_format=torch.contiguous_format) if copy is None else copy

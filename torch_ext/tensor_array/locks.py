@@ -1,7 +1,7 @@
 """The locks that make each call on a `TensorArray` atomic among threads.
 
 A store gets its lock from a table at its first eager call, because Dynamo cannot make a lock, and
-because stores that stand for the same array must get the same one.
+because stores that share an array's state must share its lock.
 """
 
 import os
@@ -10,12 +10,14 @@ from threading import RLock
 from torch_ext.tensor_array.fixed import FixedStore
 from torch_ext.tensor_array.stores import Store
 
-# Two arrays that hash to one lock take turns needlessly. A prime spreads aligned addresses.
+# Unrelated arrays that hash to one lock block each other needlessly. A prime count spreads their
+# aligned addresses evenly.
 _LOCKS = [RLock() for _ in range(509)]
 
 
 def assign_lock(store: Store) -> RLock:
-    # A growing array changes its store as gradients come and go, and keeps its origin.
+    # The key must outlive the store: an array without a capacity switches stores as gradients come
+    # and go, but keeps its origin.
     shared = store.length if isinstance(store, FixedStore) else store.origin
     store.lock = lock = _LOCKS[id(shared) % len(_LOCKS)]
     return lock

@@ -17,13 +17,13 @@ class TensorArrayModule(torch.nn.Module):
     """Owns an array, so that `state_dict`, `load_state_dict`, `to` and export see it.
 
     An array with a capacity becomes the buffers `buffer` and `length`. Any other is saved as
-    `length` and one entry for each element. A load takes the whole array, or none of it.
+    `length` and one entry for each element. A failed load leaves the array unchanged.
 
     Args:
-        array: It is not copied. From then on, reach it through the attribute `array`.
+        array: The array to own, which is not copied. Afterwards, use the module's `array`.
 
     Raises:
-        RuntimeError: `array` is no `TensorArray`.
+        RuntimeError: `array` is not a `TensorArray`.
 
     Example:
         >>> model = torch.nn.Module()
@@ -50,7 +50,7 @@ class TensorArrayModule(torch.nn.Module):
 
     @property
     def array(self) -> TensorArray:
-        """The array. Ask again after `to` or a tracer has replaced the module's buffers."""
+        """The array. Read this again after `to` or a tracer has replaced the module's buffers."""
         if self._growing is None:
             return TensorArray._from_tensors(self.buffer, self.length)
         return self._growing
@@ -74,7 +74,8 @@ class TensorArrayModule(torch.nn.Module):
             return super()._apply(fn, *args, **kwargs)
         buffer, length = self.buffer, self.length
         super()._apply(fn, *args, **kwargs)
-        # A cast replaces one of the two. An array from before must share both or neither.
+        # A cast may replace only one of the two buffers. An array obtained before the cast must
+        # share both with the module or neither, or its contents and length would disagree.
         if self.buffer is buffer:
             self.length = length
         elif self.length is length or self.length.dtype != length.dtype:
@@ -107,7 +108,9 @@ class TensorArrayModule(torch.nn.Module):
                 missing_keys.extend(missing)
             elif self._growing is None:
                 self._check_fits(given["buffer"], given["length"])
-                if assigns:  # or it could share its length, but not a cast buffer, with the source
+                # When assigning, clone both. Otherwise the module could go on sharing the length
+                # with the source after a cast had replaced its buffer.
+                if assigns:
                     state_dict = {prefix + name: given[name].clone() for name in names}
                 lists: Any = missing_keys, [], error_msgs
                 super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *lists)
@@ -126,7 +129,8 @@ class TensorArrayModule(torch.nn.Module):
         if "length" not in given:
             return ["length"]
         _check_length(given["length"])
-        count = min(int(given["length"]), len(given))  # if it is more, the first gap is named
+        # A length above the number of keys is capped, and the first missing key is still reported.
+        count = min(int(given["length"]), len(given))
         return ["length", *map(str, range(count))]
 
     def _check_fits(self, buffer: Any, length: Any) -> None:
@@ -152,7 +156,7 @@ def _check_length(length: Any) -> None:
 def _replace_elements(
     array: TensorArray, length: Tensor, elements: list[Any], assigns: bool
 ) -> None:
-    """As with buffers, they take the array's dtype and device, unless the load `assigns` theirs."""
+    """Like buffers, the elements are cast to the array's dtype and device unless `assigns`."""
     for slot, element in enumerate(elements):
         if not isinstance(element, Tensor):
             raise RuntimeError(f"{slot} is {arguments.describe(element)}; it must be a tensor")

@@ -1,6 +1,6 @@
-"""A store as tensors and plain values, which `torch.load` takes under `weights_only`.
+"""Converts a store to and from tensors and plain values, which load with `weights_only=True`.
 
-Pickles of every release must open, so keys may be added here, and never changed.
+Pickles from every release must load, so keys may be added here but never changed.
 """
 
 import math
@@ -17,7 +17,11 @@ from torch_ext.tensor_array.stores import Store
 
 
 def state_of(store: Store) -> dict[str, Any]:
-    """A queue shares tensors and copies ints, so only a length that is a tensor may be shared."""
+    """Returns the state to pickle. Only a `FixedStore` is not copied first.
+
+    A multiprocessing queue shares tensors but copies ints, so a receiver of any other store would
+    share the contents and not the length.
+    """
     if isinstance(store, FixedStore):
         buffer, length = store.buffer, store.length
         return {"_grows": False, "_buffer": buffer, "_fixed_length": length, "_grown_length": 0}
@@ -31,7 +35,7 @@ def state_of(store: Store) -> dict[str, Any]:
 
 
 def take_store(state: dict[str, Any]) -> Store:
-    """Removes its keys from `state`, which leaves the attributes that a user has set."""
+    """Builds a store, and removes its keys from `state`. The user's own attributes remain."""
     if "_element_shapes" in state:
         return _take_list(state)
     grows, buffer = state.pop("_grows"), state.pop("_buffer")
@@ -43,9 +47,9 @@ def take_store(state: dict[str, Any]) -> Store:
 
 
 def _state_of_list(store: ListStore) -> dict[str, Any]:
-    """One tensor holds all elements, since a queue takes a file descriptor for each tensor.
+    """Packs all elements into one tensor, since a queue uses a file descriptor for each tensor.
 
-    It also stands for the device, which `map_location` then changes.
+    That tensor also records the array's device, so that `map_location` applies to it.
     """
     flat = [element.reshape(-1) for element in store.elements]
     values = cat(flat) if flat else torch.empty(0, device=store.device)

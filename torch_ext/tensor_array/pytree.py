@@ -1,4 +1,4 @@
-"""Makes an array with a capacity a pytree of its buffer and length. Any other stays one leaf."""
+"""Registers `TensorArray` as a pytree: a buffer and a length, or one leaf without a capacity."""
 
 import weakref
 from typing import Any
@@ -10,19 +10,19 @@ from torch.utils import _pytree as pytree
 from torch_ext._compiler.patches import control_flow
 from torch_ext.tensor_array import TensorArray
 from torch_ext.tensor_array.fixed import FixedStore
-from torch_ext.tensor_array.origin import CROSSING, refuse
+from torch_ext.tensor_array.origin import CROSSING, raise_needs_capacity
 from torch_ext.tensor_array.stores import Store
 
-# Arrays that were flattened, by the id of their length. Export rebuilds a module's attributes from
-# their leaves, and must leave it the very arrays that it had.
+# The arrays that were flattened, keyed by the id of their length. Export rebuilds a module's
+# attributes from their leaves, and the module must get its original array objects back.
 _flattened: "weakref.WeakValueDictionary[int, TensorArray]" = weakref.WeakValueDictionary()
 
 
 class ArrayWithoutCapacity(TensorArray):
-    """The leaf for such an array, whose Python state no graph can take or return.
+    """The pytree leaf of an array without a capacity, which no graph can take or return.
 
-    Pytrees go by type, so the array cannot be its own leaf. This one acts for it, and its name
-    and `repr` explain PyTorch's refusals.
+    Pytree nodes are registered by type, so the array itself would be flattened again. This proxy
+    forwards to it, and its name and `repr` explain the problem in PyTorch's errors.
     """
 
     def __init__(self, array: TensorArray) -> None:
@@ -53,7 +53,7 @@ def _flatten(array: TensorArray) -> tuple[list[Any], None]:
             _flattened[id(store.length)] = array
         return [store.buffer, store.length], None
     if control_flow.is_entering_loop():
-        refuse("TensorArray", CROSSING)
+        raise_needs_capacity("TensorArray", CROSSING)
     return [ArrayWithoutCapacity(array)], None
 
 
@@ -72,7 +72,8 @@ def _unflatten(children: Any, context: None) -> Any:
         if original is not None and original.buffer is leaves[0]:
             return original
         if original is not None and _is_other_memory(leaves[0], original.buffer):
-            # A map has replaced the buffer alone, as a cast of the floating-point leaves does.
+            # A `tree_map` replaced only the buffer, as a cast of the floating-point leaves does.
+            # The new array must not share its length with the original.
             leaves[1] = leaves[1].to(leaves[0].device, copy=True)
     array = TensorArray._from_tensors(*leaves)
     return control_flow.clone_operand(array) if control_flow.is_entering_loop_body() else array

@@ -1,14 +1,14 @@
-"""Chooses an array's store, and moves it to another when gradients come and go.
+"""Chooses the *store* that holds an array's elements, and switches it for gradients.
 
-There is a store for each kind of array, and all have the same methods.
+There are three stores, with the same methods.
 
 | Store | For | Holds |
-| `fixed.FixedStore` | A capacity | A buffer, and its length as a tensor beside it |
-| `growing.GrowingStore` | One shape, no capacity | A buffer that doubles, and an int |
-| `listed.ListStore` | Free sizes, or gradients | A tensor for each element |
+| `fixed.FixedStore` | A capacity | A buffer, and the length as a tensor |
+| `growing.GrowingStore` | One shape, no capacity | A buffer that doubles, and an int length |
+| `listed.ListStore` | An open shape, or gradients | A tensor for each element |
 
-A method that can fail takes `op`, the member's name for its errors, and fails before it changes
-anything. Each `try_` method is a shortcut, which either does the whole call or returns False.
+A method that can fail takes `op`, the public method's name for errors, and raises before it changes
+anything. Each `try_` method is a fast path, which either completes the call or returns False.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ Store = FixedStore | GrowingStore | ListStore
 
 _OP = "TensorArray"
 
-# `torch.zeros` takes these for a dtype.
+# `torch.zeros` accepts these Python types as dtypes.
 _PYTHON_DTYPES: tuple[object, ...] = (bool, int, float, complex)
 
 
@@ -63,9 +63,11 @@ def new_store(
         shape = None
         if element_shape is not None:
             shape = tuple(None if x is None else arguments.as_size(x) for x in element_shape)
-        model = torch.empty(0, dtype=dtype, device=device)  # which names "cuda" as "cuda:0"
-        home = None if device is None else model.device
-        return ListStore([], shape, None if dtype is None else model.dtype, home, Origin(model))
+        probe = torch.empty(0, dtype=dtype, device=device)  # resolves "cuda" to "cuda:0"
+        target_device = None if device is None else probe.device
+        return ListStore(
+            [], shape, None if dtype is None else probe.dtype, target_device, Origin(probe)
+        )
 
     sizes = [arguments.as_size(x) for x in (0 if capacity is None else capacity, *element_shape)]
     buffer = torch.zeros(sizes, dtype=dtype, device=device)
@@ -75,25 +77,26 @@ def new_store(
 
 
 def suited_to(op: str, store: Store, values: Values) -> Store:
-    """`store`, or a list of its elements if its buffer would lose the gradients of `values`."""
+    """Returns `store`, or a `ListStore` copy if its buffer would lose the gradients of `values`."""
     if not isinstance(store, GrowingStore) or not arguments.carries_gradient(values):
         return store
-    elements = list(store.copies(op, range(store.length)))  # Dynamo cannot extend a result
+    # Dynamo cannot extend the list that an operator returns, so it is copied.
+    elements = list(store.copies(op, range(store.length)))
     return ListStore(elements, store.shape, store.dtype, store.device, store.origin)
 
 
 def after_shortening(store: Store) -> Store:
-    """`store`, or a buffer again if it was a list only for the gradients that it has lost."""
+    """Returns `store`, or a `GrowingStore` if it was a list only for gradients and is now empty."""
     if not isinstance(store, ListStore) or store.elements or not store.has_one_shape:
         return store
     if torch.compiler.is_compiling():
         return GrowingStore(store.buffer, 0, store.origin)
-    with torch.inference_mode(False):  # the list could be written anywhere
+    with torch.inference_mode(False):  # like the list, it must be writable in any mode
         return GrowingStore(store.buffer, 0, store.origin)
 
 
 def converted(store: Store, *args: object, **kwargs: object) -> Store:
-    """`Tensor.to` of each element. It settles an open dtype or device only if it names one."""
+    """Applies `Tensor.to`. A dtype or device that is still None is set only if it is given."""
     if isinstance(store, ListStore) and (store.dtype is None or store.device is None):
         given = [*args, *kwargs.values()]
         names_dtype = any(isinstance(each, (torch.dtype, Tensor)) for each in given)
