@@ -1,8 +1,9 @@
 """Greedy decoding with continuous batching, a paged cache and chunked prefill.
 
-Requests join when a seat and pages are free, and leave when they end. Each step packs the unseen
-tokens of all running requests into one row, which is padded to one of a few sizes, as a captured
-graph would need. Each request is checked against transformers' own `generate` on its prompt alone.
+A request joins when the batch has a free place (a "seat") and the KV cache has enough free pages,
+and leaves when it ends. Each step packs the uncached tokens of all running requests into one row,
+padded to one of a few sizes, as a CUDA graph would need. Each request is checked against
+transformers' own `generate` on its prompt alone.
 Needs the `examples` extra, and downloads the model on first use.
 """
 
@@ -30,7 +31,7 @@ _NOTE = (
     "must be booked a day ahead, since the deck holds only twelve. "
 )
 
-# Some are longer than a step, and some are answered in a few tokens.
+# Some prompts need several steps of prefill, and some are answered in a few tokens.
 PROMPTS = [
     "What is the capital of France?",
     f"{_NOTE}When does the ferry leave?",
@@ -49,7 +50,7 @@ SIZE_MULTIPLE = 4
 
 
 class Operators:
-    """What the decoder needs between the matmuls. An index of -1 stands for padding."""
+    """The decoder's indexing and packing operations. An index of -1 marks padding."""
 
     def scatter(self, array: Tensor, index: Tensor, values: Tensor) -> None:
         torch_ext.array_scatter(array, index, values, out_of_range="drop", assume_unique=True)
@@ -73,7 +74,7 @@ class Operators:
 
 
 class StockOperators(Operators):
-    """The same without torch_ext. -1 wraps to the end of the cache, which no request is given."""
+    """The same without torch_ext. Index -1 wraps to a spare page, which no request is given."""
 
     def scatter(self, array: Tensor, index: Tensor, values: Tensor) -> None:
         array.index_copy_(0, index % len(array), values)
@@ -141,7 +142,7 @@ class Step:
         page, within = self.positions // limits.page_size, self.positions % limits.page_size
         self.slots = (table[rows, page] * limits.page_size + within).where(rows >= 0, -1)
         self.pages = table.flatten()
-        # A query sees its request's keys up to its own, and so none that a page's last user left.
+        # The causal mask. It also hides stale keys that a page's previous request left behind.
         queries, _ = ops.unpack(self.positions, self.offsets, self.longest)
         self.visible = torch.arange(table.shape[1] * limits.page_size) <= queries[:, None, :, None]
 
@@ -182,14 +183,14 @@ AttentionInterface.register("torch_ext_example", paged_attention)
 
 
 def new_cache(config: Any, limits: Limits) -> Tensor:
-    """`[layers, keys and values, pages, slots, heads, width]`, with a spare page for stock."""
+    """`[layers, keys and values, pages, slots, heads, width]`, with one spare page."""
     heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
     width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
     pages = limits.pages + 1
     return torch.zeros(config.num_hidden_layers, 2, pages, limits.page_size, heads, width)
 
 
-def share_out(running: Sequence[Request], step_tokens: int) -> list[int]:
+def allot_tokens(running: Sequence[Request], step_tokens: int) -> list[int]:
     """Each request gets one token, and the earliest prompts get the rest of the step."""
     counts, spare = [], step_tokens - len(running)
     for request in running:
@@ -217,7 +218,7 @@ def decode(
             running.append(waiting.popleft())
             running[-1].pages = torch.tensor([free_pages.pop() for _ in range(needed)])
 
-        counts = share_out(running, limits.step_tokens)
+        counts = allot_tokens(running, limits.step_tokens)
         step = Step(ops, limits, running, counts)
         (hidden,) = model.base_model(
             step.ids[None],
@@ -243,7 +244,7 @@ def decode(
 def generate(
     model: Any, prompts: Sequence[list[int]], new_tokens: int, batch: int
 ) -> list[list[int]]:
-    """The same by transformers, for `batch` prompts at a time."""
+    """Decodes with transformers' `generate`, `batch` prompts at a time."""
     model.set_attn_implementation("sdpa")
     end, results = model.config.eos_token_id, []
     for first in range(0, len(prompts), batch):
@@ -291,7 +292,7 @@ def main() -> None:
         parser.error("--step-tokens must be at least --seats")
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
-    # In 16 bits, another order of summing would often choose another token.
+    # In 16-bit dtypes, a different summation order would often change the chosen token.
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
     prompts = [encode(tokenizer, text) for text in args.prompts]
     longest = max(map(len, prompts))

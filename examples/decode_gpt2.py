@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import torch_ext
 
-# Of different lengths. The last soon reaches the end-of-text token.
+# The prompts differ in length, and the last one soon reaches the end-of-text token.
 PROMPTS = [
     "The work between the matrix products is",
     "Once",
@@ -27,7 +27,7 @@ PROMPTS = [
 
 
 def split_table(table: Tensor, nshards: int) -> list[Tensor]:
-    """Each shard's rows of the embedding table, and a last row of zeros for foreign ids."""
+    """Splits the embedding table. Each shard ends in a row of zeros, for ids it does not own."""
     bounds = (torch_ext.shard_bounds(len(table), nshards, shard) for shard in range(nshards))
     return [torch.cat([table[start:end], torch.zeros_like(table[:1])]) for start, end in bounds]
 
@@ -49,7 +49,7 @@ def decode(model: Any, prompts: Sequence[Tensor], new_tokens: int, nshards: int)
     longest = int(cursors.max())
     tokens = pad(pad_sequence(list(prompts), batch_first=True), (0, new_tokens))
 
-    # The model wants the prompts to end together, so there they are padded on the left.
+    # The model needs the prompts to end at the same position, so its input is padded on the left.
     visible = torch_ext.range(longest) >= longest - cursors[:, None]
     unseen = pad_sequence(list(prompts), batch_first=True, padding_side="left")
     positions = torch.zeros_like(unseen).masked_scatter(visible, torch_ext.ranges(0, cursors)[0])

@@ -34,7 +34,7 @@ def stock_pipeline(
 ) -> list[Tensor]:
     ids = torch.stack(sequences, 1)
     local = stock_shard_index(ids)
-    # A compiled arange takes no tensor step, so stock is told the length.
+    # A compiled `arange` cannot take a tensor as its step, so this uses the known length.
     positions = (bounds[0] + bounds[2] * torch.arange(ids.numel())).view(LENGTH, SEQUENCES)
     history.index_copy_(0, cursor, torch.stack([local, positions], -1)[None])
     local, positions = torch.ops.aten.unbind_copy(history.index_select(0, cursor)[0], -1)
@@ -46,7 +46,7 @@ def stock_shard_index(ids: Tensor) -> Tensor:
 
 
 def race(name: str, ours: Callable[[], Any], stock: Callable[[], Any]) -> None:
-    """Stops if the two results differ, and otherwise prints each side's quickest call."""
+    """Raises if the two results differ, and otherwise prints each side's best time."""
     torch.testing.assert_close(ours(), stock(), rtol=0, atol=0)
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(15):
@@ -98,7 +98,7 @@ def race_operators(sequences: Sequence[Tensor], cursor: Tensor) -> None:
 
 
 def main() -> None:
-    # On a busy machine every parallel call waits for a core, while some serial ones are spared.
+    # One thread keeps the comparison fair on a busy machine, where only parallel calls would stall.
     torch.set_num_threads(1)
     torch.manual_seed(0)
     sequences = [torch.randint(VOCABULARY, (LENGTH,)) for _ in range(SEQUENCES)]

@@ -26,7 +26,7 @@ Route = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 class Operators:
-    """What a lookup needs beside communication."""
+    """The local steps of a lookup, between the all-to-all exchanges."""
 
     def route(self, ids: Tensor, index_num: int, nshards: int) -> Route:
         return torch_ext.shard_route(ids, index_num, nshards, out_of_range="drop")
@@ -35,7 +35,7 @@ class Operators:
         return torch_ext.array_gather(rows, local)
 
     def restore(self, found: Tensor, inverse: Tensor) -> Tensor:
-        """Puts the rows back in the order of the ids. Padding's place is past the end."""
+        """Puts the rows back in the order of the ids. Padding is out of range, and gets zeros."""
         return torch_ext.array_gather(found, inverse, out_of_range="drop", assume_unique=True)
 
 
@@ -65,7 +65,7 @@ def exchange(tensor: Tensor, sent: list[int], received: list[int]) -> Tensor:
 
 
 class Exchange(torch.autograd.Function):
-    """Gradients travel back the way that the rows came."""
+    """A differentiable `exchange`. Its backward is the exchange in the opposite direction."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
@@ -154,8 +154,8 @@ def main() -> None:
         table.grad, whole_head.grad = torch.autograd.grad(loss, [table, whole_head])
         return loss
 
-    # A row's gradient comes from a few samples, so it shrinks as the batch grows, until
-    # the samples share rows.
+    # A row's gradient comes from a few samples of a mean loss, so it shrinks as the batch grows,
+    # until samples start to share rows. The learning rate compensates.
     row_rate = min(clicks.numel(), args.rows / 4) / 20
     groups: Any = [
         {"params": [rows, table], "lr": row_rate},

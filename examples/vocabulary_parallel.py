@@ -31,12 +31,16 @@ def all_reduce(tensor: Tensor, op: Any = dist.ReduceOp.SUM) -> Tensor:
 
 
 class SumOverRanks(torch.autograd.Function):
-    """Sums the ranks' shares. Set `feeds_shards` if each rank then uses the sum for its own."""
+    """A differentiable all-reduce.
+
+    Set `feeds_shards` if each rank applies its own shard to the sum. The gradients then differ
+    between ranks, so backward must all-reduce them too.
+    """
 
     @staticmethod
-    def forward(ctx: Any, share: Tensor, feeds_shards: bool) -> Tensor:
+    def forward(ctx: Any, partial: Tensor, feeds_shards: bool) -> Tensor:
         ctx.feeds_shards = feeds_shards
-        return all_reduce(share)
+        return all_reduce(partial)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
@@ -59,8 +63,8 @@ def sharded_loss(
 
     local, foreign = shard(labels, start, start + len(rows))  # IGNORED is foreign to every rank
     wanted = logits.gather(1, local[:, None])[:, 0].masked_fill(foreign, 0)
-    shares = torch.stack([logits.exp().sum(1), wanted])
-    total, wanted = SumOverRanks.apply(shares, False)
+    partials = torch.stack([logits.exp().sum(1), wanted])
+    total, wanted = SumOverRanks.apply(partials, False)
     counted = labels != IGNORED
     return ((total.log() - wanted) * counted).sum() / counted.sum()
 

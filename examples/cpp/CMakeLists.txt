@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.19)
 project(run_package LANGUAGES CXX)
 
-# Python only says where the libraries are. Set these two variables to build without it.
+# Python is used only to locate the libraries. To build without it, set TORCH_FOLDER and
+# TORCH_EXT_LIBRARY.
 function(ask_python variable)
   if(NOT ${variable})
     find_package(Python REQUIRED COMPONENTS Interpreter)
@@ -16,7 +17,7 @@ ask_python(TORCH_EXT_LIBRARY -m torch_ext --library)
 add_executable(run_package main.cpp)
 target_compile_features(run_package PRIVATE cxx_std_20)
 
-# find_package(Torch) serves too, but for a CUDA build of torch it needs the CUDA toolkit.
+# find_package(Torch) also works, but for a CUDA build of torch it needs the CUDA toolkit.
 target_include_directories(run_package SYSTEM PRIVATE ${TORCH_FOLDER}/include)
 target_link_directories(run_package PRIVATE ${TORCH_FOLDER}/lib)
 

@@ -1,4 +1,4 @@
-"""Compiles a model into a package for main.cpp, and saves inputs with eager's results beside it.
+"""Compiles a model into a package for main.cpp, and saves test inputs and eager results.
 
 python examples/cpp/export.py build/model
 cmake -S examples/cpp -B build/cpp && cmake --build build/cpp
@@ -52,7 +52,7 @@ def main() -> None:
     program = torch.export.export(model, tuple(requests(3, 1, 4)), dynamic_shapes=shapes)
     torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
 
-    inputs = requests(5, 2, 7, 1, 3)  # of other sizes than those that were traced
+    inputs = requests(5, 2, 7, 1, 3)  # sizes that differ from the traced ones
     torch.save(inputs, folder / "inputs.pt")
     torch.save([*model(*inputs), *inputs], folder / "expected.pt")
 
