@@ -1,4 +1,4 @@
-"""Waits for a part of PyTorch to be imported, since importing it ourselves would take a second.
+"""Runs a callback when a part of PyTorch is imported, since importing it here takes a second.
 
 `acceleration/run.py` runs this file before the package is imported, so it imports nothing of ours.
 """
@@ -13,15 +13,15 @@ from typing import Any
 
 
 def when_imported(name: str, use: Callable[[ModuleType], None]) -> None:
-    """Calls `use` with that module: now if it is loaded, and otherwise as soon as it is."""
+    """Calls `use` with the module `name`: now if it is loaded, and otherwise as soon as it is."""
     if name in sys.modules:
-        use(importlib.import_module(name))  # which waits, if another thread is still loading it
+        use(importlib.import_module(name))  # blocks while another thread is still loading it
     else:
         sys.meta_path.insert(0, _Watcher(name, use))
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
-    """It stays on the path afterwards, since removing it would disturb other threads' searches."""
+    """Stays on `sys.meta_path` for good, since removing it could disrupt other threads' imports."""
 
     def __init__(self, name: str, use: Callable[[ModuleType], None]) -> None:
         self.name, self.use, self.is_searching = name, use, False
@@ -29,7 +29,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name != self.name or self.is_searching or name in sys.modules:
             return None
-        # Python asks the other finders in its own way. It holds the import lock meanwhile.
+        # Let the other finders locate the module. The import lock is held, so the flag is safe.
         self.is_searching = True
         try:
             spec: Any = importlib.util.find_spec(name)
@@ -41,7 +41,10 @@ class _Watcher(importlib.abc.MetaPathFinder):
 
 
 class _LoaderThatReports:
-    """Stands in for a loader until its module runs. The loader itself may serve other modules."""
+    """Wraps a loader, and calls `use` after the module has run.
+
+    The loader itself is not patched, because other modules may share it.
+    """
 
     def __init__(self, spec: Any, use: Callable[[ModuleType], None]) -> None:
         self._spec, self._loader, self._use = spec, spec.loader, use

@@ -1,7 +1,8 @@
-"""The loaded native library, or what stands in for it.
+"""Loads the native library as `direct`, or a substitute if there is no binary.
 
-Its entry points skip the boxing of `torch.ops`, take every argument by position, and return
-`NotImplemented` for whatever `torch.ops` must see: subclasses, function modes, symbolic values.
+Its functions, the *direct entries*, skip the boxing of `torch.ops` and take every argument by
+position. They return `NotImplemented` for calls that must go through `torch.ops`: those with tensor
+subclasses, torch function modes or symbolic values.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""What the package finds in place of the direct entries."""
+"""A substitute for the native library's Python module, for when the library is not loaded."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_ext._core.storage import check_storage
 
-# Listing the offsets of this many elements takes about a second.
+# The overlap check lists at most this many elements' offsets, which takes about a second.
 _MOST_LISTED = 1 << 22
 
 
@@ -17,7 +17,10 @@ def _decline(*_: object) -> Any:
 
 
 class NoEntries:
-    """Declines every call, so that it goes to `torch.ops`. It has no pool and serves nothing."""
+    """Returns `NotImplemented` from each direct entry, so that the call goes to `torch.ops`.
+
+    It has no memory pool, and `accelerate` only records its setting.
+    """
 
     def __init__(self) -> None:
         self._is_accelerated = False
@@ -41,7 +44,10 @@ class NoEntries:
         return []
 
     def overlap_refusal(self, sizes: Sequence[int], strides: Sequence[int]) -> str | None:
-        """Worded as in `csrc/ops/support/overlap.cpp`."""
+        """Returns the error text for a self-overlapping layout, or None.
+
+        The text matches `csrc/ops/support/overlap.cpp`.
+        """
         overlaps = 0 not in sizes and _overlaps(sizes, strides)
         if overlaps is False:
             return None
@@ -58,11 +64,11 @@ class NoEntries:
 
 
 def _overlaps(sizes: Sequence[int], strides: Sequence[int]) -> bool | None:
-    """None if it is undecided."""
+    """Whether two elements share an offset, or None if the layout is too large to decide."""
     dims = sorted((stride, size) for stride, size in zip(strides, sizes, strict=True) if size > 1)
     if dims and dims[0][0] == 0:
         return True
-    # A dim whose stride is past all that the smaller ones reach cannot cause an overlap.
+    # A dim cannot cause an overlap if its stride exceeds the span of all smaller-stride dims.
     while dims and dims[-1][0] > sum(stride * (size - 1) for stride, size in dims[:-1]):
         dims.pop()
     if not dims:

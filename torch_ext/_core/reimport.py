@@ -10,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 
 _PACKAGE = Path(__file__).parents[1]
 
-# An attribute of `sys`, which outlives our modules and torch's.
+# The first import is recorded in this attribute of `sys`, which outlives our modules and torch's.
 _FIRST_IMPORT = "_torch_ext_first_import"
 
 

@@ -1,7 +1,7 @@
-"""Importing this, after the families, registers their operators with each part of PyTorch.
+"""Registers the operators with each part of PyTorch. Import it after `torch_ext.ops`.
 
-Each module loops over the registry, and names no operator. None imports a part that `import torch`
-leaves out: it waits until the program does.
+Each module loops over the registry, and names no operator. A part that `import torch` does not
+load, such as DTensor, is not imported here: its registration runs when the program imports it.
 """
 
 from torch_ext._core.native import HAS_KERNELS

@@ -1,4 +1,4 @@
-"""Hands DTensor each operator's sharding rule, or the function that runs it by hand."""
+"""Registers each operator's DTensor sharding rule, or its own handler for DTensor arguments."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""For eager calls: puts our callable behind `torch.ops.ext.*`, and lets them follow a fork."""
+"""Sets up eager calls: a faster path behind `torch.ops.ext.*`, and OpenMP after a fork."""
 
 from torch_ext._core.registry import OPERATORS
 from torch_ext._integrations.forking import end_threads_before_each_fork

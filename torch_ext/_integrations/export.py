@@ -11,8 +11,8 @@ from torch_ext._core.registry import Kind, operators_of
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """A table for `ExportedProgram.run_decompositions` that leaves no `ext` operator behind.
 
-    The program then runs where torch_ext is not installed. A bad id, index or bound stops it with
-    an assertion. To lower to core ATen too, add this to `torch.export.default_decompositions()`.
+    The program then runs where torch_ext is not installed. A bad id, index or bound fails an
+    assertion. To lower to core ATen too, add the table to `torch.export.default_decompositions()`.
 
     Returns:
         A new dict, from each operator to the same computation in stock operators.

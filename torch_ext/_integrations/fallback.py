@@ -1,4 +1,4 @@
-"""Serves a call from the operator's decomposition, with the checks that a kernel makes."""
+"""The fallback: runs an operator's decomposition, after the checks that its kernel would make."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,10 +20,10 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         return operator.decomposition(*args, **kwargs)
     except RuntimeError as error:
         if out is not None:
-            out.as_strided_(*layout)  # it may have been resized
+            out.as_strided_(*layout)  # undoes any resize by the decomposition
         if str(error).startswith("ext::"):
             raise
-        # Its type stays, since callers retry on an OutOfMemoryError.
+        # Keep the exception's type, since callers retry on an OutOfMemoryError.
         raise type(error)(
             f"{operator.name_in_errors}: cannot be run from stock operators: {error}"
         ) from error
@@ -32,7 +32,7 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 def named_tensors(
     operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Iterator[tuple[str, Tensor]]:
-    """Each tensor argument, with the name that an error gives it."""
+    """Yields each tensor argument with its name in errors, such as `tensors[2]`."""
     names = (parameter.name for parameter in operator.op._schema.arguments)
     for name, value in (*zip(names, args, strict=False), *kwargs.items()):
         if isinstance(value, Tensor):

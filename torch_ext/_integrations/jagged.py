@@ -1,4 +1,7 @@
-"""An operator maps a jagged tensor's values, or refuses it. The tensor's class is private."""
+"""Handles jagged nested tensors: an operator either runs on their values, or raises.
+
+The `NestedTensor` class is private API, so its uses are guarded.
+"""
 
 from types import ModuleType
 from typing import Any
@@ -11,12 +14,12 @@ from torch_ext._core import private
 from torch_ext._core.imports import when_imported
 from torch_ext._core.registry import OPERATORS, Kind, operators_of
 
-_NOT_TAKEN = "its operators take no jagged tensors"
+_UNSUPPORTED = "its operators take no jagged tensors"
 
 
 def _map_values(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """The results have the very offsets of the first argument."""
-    with private.or_raise(_NOT_TAKEN):
+    """Runs `func` on the values. The results share the first argument's offsets tensor."""
+    with private.or_raise(_UNSUPPORTED):
         from torch.nested._internal.ops import extract_kwargs
 
     jagged, *rest = args
@@ -28,7 +31,7 @@ def _map_values(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any
 
 
 def _holes(jagged: Any) -> Tensor:
-    """Marks the values that no row covers, without reading anything on the host."""
+    """Returns a mask of the values that lie in no row, without synchronizing."""
     values, dim = jagged._values, jagged._ragged_idx - 1
     starts = jagged.offsets()[:-1]
     ones = torch.ones_like(starts)
@@ -37,16 +40,16 @@ def _holes(jagged: Any) -> Tensor:
     return (changes[:-1].cumsum(0) == 0).view(-1, *[1] * (values.dim() - dim - 1))
 
 
-def _refuse(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """The checks name the argument, where PyTorch would raise a bare `NotImplementedError`."""
+def _raise_for_jagged(cls: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Runs our checks, whose error names the argument, unlike PyTorch's `NotImplementedError`."""
     OPERATORS[func].check(*args, **kwargs)
     return NotImplemented
 
 
 def _register(module: ModuleType) -> None:
-    with private.or_warn(_NOT_TAKEN):
+    with private.or_warn(_UNSUPPORTED):
         for operator in operators_of(Kind.FUNCTION, Kind.WRITE):
-            rule = _refuse if operator.on_jagged == "refuse" else _map_values
+            rule = _raise_for_jagged if operator.on_jagged == "refuse" else _map_values
             torch.library.register_torch_dispatch(operator.op, module.NestedTensor, rule)
 
 

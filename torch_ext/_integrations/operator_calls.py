@@ -1,8 +1,9 @@
-"""Puts our own callable behind `torch.ops.ext.*`.
+"""Replaces the callable behind `torch.ops.ext.*`, for speed and to check int arguments.
 
-A packet and each of its overloads forward a call to their private attribute `_op`. Our callable
-tries the direct entry first, which spares a call the boxing of its arguments. Before any boxed call
-it refuses a floating-point tensor for an int, which PyTorch would truncate.
+An `OpOverloadPacket` and each `OpOverload` forward a call to their private attribute `_op`. Our
+replacement first tries the operator's direct entry, a Python binding that skips boxing the
+arguments. Before a boxed call, it raises if a floating-point tensor is passed for an int, since
+PyTorch would truncate it.
 """
 
 import sys
@@ -23,14 +24,14 @@ def use_direct_entries(packet: Any) -> None:
         from torch._C._dynamo import eval_frame
         from torch.jit._builtins import _register_builtin
 
-        # After a graph break, Dynamo would try to compile this frame and warn that it cannot.
+        # After a graph break, Dynamo would try to compile `_BoxedCall.__call__`, and warn.
         skip = eval_frame._FrameAction.SKIP
         strategy = eval_frame._FrameExecStrategy(skip, skip)
         eval_frame.set_code_exec_strategy(_BoxedCall.__call__.__code__, strategy)
 
         overloads = [getattr(packet, name) for name in packet.overloads()]
         call = _callable_for(packet._op, overloads)
-        # TorchScript knows an operator by the identity of its packet's callable.
+        # TorchScript recognises an operator by the identity of its packet's callable.
         _register_builtin(call, packet._qualified_op_name)
         packet._op = call
         for overload in overloads:
@@ -45,7 +46,7 @@ def _callable_for(boxed: Any, overloads: Sequence[Any]) -> Any:
 
 
 class _BoxedCall:
-    """Stands for PyTorch's callable, also as a key of a dict."""
+    """Checks int arguments, then calls PyTorch's callable, whose hash and attributes it shares."""
 
     def __init__(self, boxed: Any, overloads: Sequence[Any]) -> None:
         self._boxed, self.__doc__ = boxed, boxed.__doc__
@@ -79,7 +80,7 @@ def _would_be_truncated(value: Any) -> bool:
 
 
 def _describe(overload: Any) -> tuple[Any, ...]:
-    """In the form that `csrc/python/operator_call.h` sets out."""
+    """Describes the overload's arguments in the form that `csrc/python/operator_call.h` reads."""
     arguments = overload._schema.arguments
     return (
         overload.name(),

@@ -1,4 +1,4 @@
-"""Runs the decompositions on devices for which there is no kernel."""
+"""Registers the fallback on the devices for which the native library has no kernels."""
 
 import functools
 import warnings
@@ -12,7 +12,7 @@ from torch_ext._integrations import fallback
 
 DISPATCH_KEYS = ("MPS", "XPU", "HPU", "MTIA", "PrivateUse1")
 
-# Asked before the decompositions take the key.
+# Computed before the fallback is registered below, which would count as a CUDA kernel.
 HAS_GPU_KERNELS = any(op.has_kernel_for_dispatch_key("CUDA") for op in OPERATORS)
 
 _library = torch.library.Library("ext", "IMPL")
@@ -37,5 +37,5 @@ if HAS_KERNELS:  # otherwise `portable/` registers the fallback for every device
     for _operator in operators_of(Kind.FUNCTION, Kind.WRITE):  # views need no kernel
         for _key in DISPATCH_KEYS:
             _library.impl(_operator.op, functools.partial(fallback.run, _operator), _key)
-        if not HAS_GPU_KERNELS:  # the key is ROCm's too
+        if not HAS_GPU_KERNELS:  # ROCm uses the CUDA dispatch key too
             _library.impl(_operator.op, functools.partial(_run_on_gpu, _operator), "CUDA")

@@ -1,4 +1,4 @@
-"""Gives the tracers each operator's meta kernel, and a form of each write that they can follow."""
+"""Registers what tracing needs: fake kernels, and the functionalization of in-place operators."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,7 @@ def _register(operator: Operator) -> None:
         functionalization.functionalize(op, operator.check)
     else:
         assert operator.meta is not None, f"{op} returns tensors, so it needs a meta kernel"
-        # A view is traced as stock views, which need nothing of the compiler.
+        # Our views are traced as ATen views, which need none of the compiler patches.
         meta = operator.meta if kind is Kind.VIEW else prepares_compiler(operator.meta)
         torch.library.register_fake(op, meta)
 

@@ -1,4 +1,4 @@
-"""Batching: for `torch.vmap`, and for the older kind behind `jacobian(vectorize=True)`."""
+"""Registers batching rules for `torch.vmap`, and for the legacy vmap behind `vectorize=True`."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ for _operator in OPERATORS.values():
     if _operator.vmap:
         torch.library.register_vmap(_operator.op, _operator.vmap)
 
-# The older batching has a fallback for all but lists, so those become stock operators.
+# The legacy vmap, as in `jacobian(vectorize=True)`, has a fallback that cannot handle tensor lists.
+# Operators that take or return one are decomposed instead.
 _library = torch.library.Library("ext", "IMPL")
 for _operator in operators_of(Kind.FUNCTION, Kind.VIEW):
     if _has_a_list_of_tensors(_operator.op):

@@ -1,4 +1,4 @@
-"""Stands in for the native library, where it cannot be built or `TORCH_EXT_NATIVE` is 0.
+"""Replaces the native library when it cannot be built or `TORCH_EXT_NATIVE` is 0.
 
 Each operator's decomposition becomes its kernel on every device.
 """
@@ -12,7 +12,8 @@ from torch_ext._integrations import fallback
 from torch_ext._integrations.other_devices import DISPATCH_KEYS
 from torch_ext._integrations.portable import autograd
 
-# With these, a sparse or nested tensor gets our error and not the dispatcher's list of keys.
+# These keys give a sparse or nested tensor our error, rather than the dispatcher's list of
+# backends.
 _EVERY_BACKEND = ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA")
 
 _library = torch.library.Library("ext", "IMPL")
@@ -23,7 +24,7 @@ def _register(operator: Operator) -> None:
     keys = ("CPU", "CUDA") if operator.kind is Kind.OUT_FORM else (*_EVERY_BACKEND, *DISPATCH_KEYS)
     for key in keys:
         _library.impl(operator.op, functools.partial(fallback.run, operator), key)
-    for key in ("Conjugate", "Negative"):  # the stock operators handle these bits themselves
+    for key in ("Conjugate", "Negative"):  # ATen handles the conjugate and negative bits
         _library.impl(operator.op, torch.library.fallthrough_kernel, key)
     autograd.register(operator)
 

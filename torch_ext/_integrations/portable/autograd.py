@@ -1,4 +1,7 @@
-"""Gradients, refusals to lose one, and version bumps, as `csrc/autograd/` has them."""
+"""The Autograd and ADInplaceOrView kernels in Python, mirroring `csrc/autograd/`.
+
+They compute gradients, raise where a gradient would be lost, and bump version counters.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,11 +26,11 @@ def register(operator: Operator) -> None:
 
         _library.impl(operator.op, run, key, with_keyset=True)
 
-    if operator.kind is Kind.VIEW:  # stock views track themselves
+    if operator.kind is Kind.VIEW:  # the ATen views that it calls do their own tracking
         for key in ("Autograd", "ADInplaceOrView", "Functionalize"):
             at(key, _run_decomposition)
         return
-    rules = {None: _refuse_gradients, "decomposition": _differentiate_decomposition}
+    rules = {None: _run_non_differentiable, "decomposition": _differentiate_decomposition}
     for key in ("Autograd", "AutogradNestedTensor"):
         at(key, rules.get(operator.gradient, _differentiate_linear))  # type: ignore[arg-type]
     if operator.kind is not Kind.FUNCTION:
@@ -57,7 +60,7 @@ def _run_decomposition(operator: Operator, keys: Any, args: Any, kwargs: Any) ->
     return fallback.run(operator, *args, **kwargs)
 
 
-def _refuse_gradients(operator: Operator, keys: Any, args: Any, kwargs: Any) -> Any:
+def _run_non_differentiable(operator: Operator, keys: Any, args: Any, kwargs: Any) -> Any:
     subject = "the out= form" if "out" in fallback.written_names(operator) else "the operator"
     for name, tensor in fallback.named_tensors(operator, args, kwargs):
         if _needs_grad(tensor):
@@ -66,7 +69,8 @@ def _refuse_gradients(operator: Operator, keys: Any, args: Any, kwargs: Any) -> 
             fault, advice = "has a forward-mode tangent", ""
         else:
             continue
-        operator.check(*args, **kwargs)  # an index that needs a gradient has the wrong dtype
+        # An index that requires grad is floating-point, and that error is the more useful one.
+        operator.check(*args, **kwargs)
         raise RuntimeError(
             f"{operator.name_in_errors}: {name} {fault}, but {subject} is not differentiable; "
             f"detach it{advice}"
@@ -82,11 +86,15 @@ def _differentiate_decomposition(operator: Operator, keys: Any, args: Any, kwarg
 
 
 class _Linear(_SingleLevelFunction):
-    """Gives a finished result its derivatives. An ordinary Function cannot run inside a kernel."""
+    """Attaches the derivatives of a linear operator to a result that is already computed.
+
+    An ordinary `autograd.Function` cannot run inside a kernel, so this is a single-level one.
+    """
 
     @staticmethod
     def forward(data: Tensor, index: Tensor, finished: list[Tensor], *rules: Any) -> Tensor:
-        return finished.pop()  # as an argument of its own, it would come back as a view
+        # The result comes in a list, because autograd returns a view of an input that is returned.
+        return finished.pop()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
@@ -99,7 +107,7 @@ class _Linear(_SingleLevelFunction):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
-        with forward_ad._set_fwd_grad_enabled(True):  # for the transforms further out
+        with forward_ad._set_fwd_grad_enabled(True):  # so that outer transforms see this call
             return ctx.apply_to(tangent)
 
 
