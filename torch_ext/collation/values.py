@@ -92,13 +92,12 @@ def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
     dtype = common_dtype(dtypes)
     if any(map(is_numpy_scalar, examples)):
         items = [x.item() if is_numpy_scalar(x) else x for x in items]
-    tensor = torch.tensor(items, dtype=dtype)
     if len(dtypes) > 1 and dtype.is_floating_point and dtype != torch.double:
         # The float is a narrow one of NumPy's, which must not round an integer beside it.
         wide = torch.tensor(items, dtype=torch.double)
         if _is_rounded_by(wide, dtype):
             return wide
-    return tensor
+    return torch.tensor(items, dtype=dtype)
 
 
 def _is_rounded_by(tensor: Tensor, dtype: torch.dtype) -> bool:

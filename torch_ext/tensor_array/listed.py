@@ -129,14 +129,14 @@ class ListStore:
 
     def stack(self, op: str, dim: int) -> Tensor:
         if self.elements:
-            return self._join(op, stack, dim)
+            return arguments.call(op, stack, self.elements, dim)
         sizes = self._sizes_if_empty(op)
         sizes.insert(arguments.wrap_dim(op, dim, len(sizes) + 1), 0)
         return self._new_empty(op, sizes)
 
     def concat(self, op: str, dim: int) -> tuple[Tensor, Tensor]:
         if self.elements:
-            values = self._join(op, cat, dim)
+            values = arguments.call(op, cat, self.elements, dim)
         else:
             shape = self._sizes_if_empty(op)
             shape[arguments.wrap_dim(op, dim, len(shape))] = 0
@@ -186,9 +186,6 @@ class ListStore:
             raise RuntimeError(
                 f"{op}: index is {slot}, and growing to it failed: cannot allocate that many slots"
             ) from None
-
-    def _join(self, op: str, join: Callable[..., Tensor], dim: int) -> Tensor:
-        return arguments.call(op, join, self.elements, dim)
 
     def _sizes_if_empty(self, op: str) -> list[int | None]:
         if self.shape is None:

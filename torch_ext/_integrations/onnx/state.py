@@ -13,28 +13,26 @@ from torch_ext._core.registry import Kind, operators_of
 def refuse_written_state(program: ExportedProgram) -> None:
     signature, nodes = program.graph_signature, {x.name: x for x in program.graph.nodes}
     inputs = {spec.target: nodes.get(spec.arg.name) for spec in signature.input_specs}
+    writes = [*our_nodes.VARIANT_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_FORM))]
+    origins = {f"OpOverload.{op.__name__}" for op in writes}
+
+    def is_write(node: Node) -> bool:
+        """Whether it is one of our writes, part of its decomposition, or a subgraph with one."""
+        if node.op == "get_attr":
+            return our_nodes.holds_our_writes(program.graph_module.get_submodule(str(node.target)))
+        return our_nodes.is_our_write(node) or node.meta.get("torch_fn", ("", ""))[1] in origins
+
     for spec in signature.output_specs:
         if spec.target is None or spec.kind is OutputKind.USER_INPUT_MUTATION:
             continue
         old = inputs.get(spec.target)
         sources = aliasing.needed_since(next(iter(program.graph.nodes)), nodes[spec.arg.name])
-        if old is not None and _is_read(old) and any(_writes(x, program) for x in sources):
+        if old is not None and _is_read(old) and any(map(is_write, sources)):
             raise RuntimeError(
                 f"torch_ext: the module writes its buffer '{spec.target}', but an ONNX model keeps "
                 "nothing from one run to the next; pass the array in as an input and return it as "
                 "an output"
             )
-
-
-def _writes(node: Node, program: ExportedProgram) -> bool:
-    """Whether it is one of our writes, what one was decomposed into, or a branch that holds one."""
-    if node.op == "get_attr":
-        return our_nodes.holds_our_writes(program.graph_module.get_submodule(str(node.target)))
-    origin = node.meta.get("torch_fn", ("", ""))[1]
-    writes = [*our_nodes.VARIANT_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_FORM))]
-    return our_nodes.is_our_write(node) or any(
-        origin == f"OpOverload.{op.__name__}" for op in writes
-    )
 
 
 def _is_read(buffer: Node) -> bool:
