@@ -1,4 +1,4 @@
-"""Takes the samples' mappings and sequences apart, and builds the batch's like the first one's."""
+"""Splits the samples' mappings and sequences into fields, and rebuilds them for the batch."""
 
 import copy
 from collections import OrderedDict
@@ -12,7 +12,7 @@ from torch_ext.collation.errors import OP, name
 
 
 def columns_by_key(samples: Sequence[Any], keys: tuple[Any, ...], path: str) -> Sequence[Any]:
-    """For each key, what every sample holds under it. All must have exactly those keys."""
+    """Returns each key's values across the samples, which must all have exactly those keys."""
     if not is_dynamo_compiling():
         columns = direct.dict_columns(samples, keys)
         if columns is not NotImplemented:
@@ -35,7 +35,10 @@ def is_named_tuple(sample: object) -> bool:
 
 
 def common_fields(samples: Sequence[Any], examples: Sequence[Any], path: str) -> tuple[str, ...]:
-    """The fields of the named tuples among the samples. `examples` has a sample of each type."""
+    """Returns the `_fields` that the named tuples among the samples share, or () if there are none.
+
+    `examples` holds one sample of each type.
+    """
     fields = {x._fields for x in examples if is_named_tuple(x)}
     if len(fields) > 1:
         named = [(at, x._fields) for at, x in enumerate(samples) if is_named_tuple(x)]
@@ -54,37 +57,40 @@ def check_lengths(samples: Sequence[Any], path: str, *, has_fields: bool) -> Non
     length = len(samples[0])
     position = next(at for at, sample in enumerate(samples) if len(sample) != length)
     hint = ". To pad it, name its key in pad and have it hold only numbers" * (not has_fields)
-    # PyTorch's error for a named tuple is that of its constructor.
+    # For named tuples, `default_collate` raises the TypeError of their constructor.
     raise (TypeError if has_fields else RuntimeError)(
         f"{OP}: {name(position, path)} has length {len(samples[position])}; it must have length "
         f"{length}, like {name(0, path)}{hint}"
     )
 
 
-def like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    """A copy keeps a mapping's other attributes. A type that cannot be rebuilt gives a dict."""
-    if type(model) is dict:
+def like_mapping(template: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    """Returns `items` in a mapping of `template`'s type, or as a dict if that cannot be built.
+
+    A mutable mapping is copied and updated, so that it keeps its other attributes.
+    """
+    if type(template) is dict:
         return items
     try:
-        if not isinstance(model, MutableMapping):
-            return type(model)(items)  # type: ignore[call-arg]
-        result = _independent_copy(model, model.values())
+        if not isinstance(template, MutableMapping):
+            return type(template)(items)  # type: ignore[call-arg]
+        result = _independent_copy(template, template.values())
         result.update(items)
-    except Exception:  # whatever a user's class raises; the dict has all the data
+    except Exception:  # a user's class may raise anything, and the dict has all the data
         return items
     return result
 
 
-def like_sequence(model: Sequence[Any], items: list[Any]) -> Any:
-    """The same for a sequence. A tuple gives a list, unless it is a named one."""
-    if is_named_tuple(model):
-        return type(model)(*items)
-    if type(model) is list or isinstance(model, tuple):
+def like_sequence(template: Sequence[Any], items: list[Any]) -> Any:
+    """Like `like_mapping`. As in `default_collate`, a tuple becomes a list unless it is named."""
+    if is_named_tuple(template):
+        return type(template)(*items)
+    if type(template) is list or isinstance(template, tuple):
         return items
     try:
-        if not isinstance(model, MutableSequence):
-            return type(model)(items)  # type: ignore[call-arg]
-        result = _independent_copy(model, model)
+        if not isinstance(template, MutableSequence):
+            return type(template)(items)  # type: ignore[call-arg]
+        result = _independent_copy(template, template)
         for position, item in enumerate(items):
             result[position] = item
     except Exception:
@@ -92,15 +98,16 @@ def like_sequence(model: Sequence[Any], items: list[Any]) -> Any:
     return result
 
 
-def _independent_copy(model: Any, contents: Iterable[Any]) -> Any:
-    """A copy whose items can be replaced without changing `model`. `contents` are not copied.
+def _independent_copy(template: Any, contents: Iterable[Any]) -> Any:
+    """Returns a copy whose items can be replaced without changing `template`.
 
-    A shallow copy of a class that wraps a dict would share that dict. So it serves only if the
-    class that stores the items is a builtin, or says how it is copied.
+    A shallow copy of a class that wraps a dict would share that dict. So `copy.copy` is used only
+    if the class that stores the items is a builtin or defines `__copy__`. Any other class is
+    deep-copied, except for `contents`, its items.
     """
-    for kind in type(model).__mro__:
+    for kind in type(template).__mro__:
         if "__copy__" in vars(kind) or kind in (dict, OrderedDict, list):
-            return copy.copy(model)
+            return copy.copy(template)
         if "__setitem__" in vars(kind):
             break
-    return copy.deepcopy(model, {id(value): value for value in contents})
+    return copy.deepcopy(template, {id(value): value for value in contents})

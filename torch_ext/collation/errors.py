@@ -8,8 +8,8 @@ OP = "ext::collate"
 
 Result = TypeVar("Result")
 
-# What PyTorch raises for a sample that it cannot take.
-REFUSALS = (OverflowError, RuntimeError, TypeError, ValueError)
+# What PyTorch raises for a sample that it cannot collate.
+BAD_SAMPLE_ERRORS = (OverflowError, RuntimeError, TypeError, ValueError)
 
 
 def name(position: int, path: str) -> str:
@@ -17,7 +17,7 @@ def name(position: int, path: str) -> str:
 
 
 def reword(error: Exception, path: str) -> None:
-    """Has an error of our operators speak of the samples, instead of its own arguments."""
+    """Rewrites an operator's error in place, so that `tensors[3]` becomes `batch[3]['ids']`."""
     text = re.sub(r"^ext::\w+: ", "", str(error))
     text = re.sub(r"tensors\[(\d+)\]", lambda match: name(int(match[1]), path), text)
     if text.startswith("fill"):
@@ -27,24 +27,27 @@ def reword(error: Exception, path: str) -> None:
     error.args = (f"{OP}: {text}",)
 
 
-def quote(error: Exception, position: int, path: str) -> None:
-    """Puts the sample's name before PyTorch's own words."""
+def prefix_with_sample(error: Exception, position: int, path: str) -> None:
+    """Puts the sample's name before the message of one of PyTorch's errors, in place."""
     error.args = (f"{OP}: {name(position, path)} cannot be collated: {error}",)
 
 
-def call_blaming_a_sample(
+def call_naming_bad_sample(
     function: Callable[[Sequence[Any]], Result], samples: Sequence[Any], path: str
 ) -> Result:
-    """If it fails, blames the first sample that it also refuses beside sample 0."""
+    """Returns `function(samples)`. If that raises, the error names the sample that caused it.
+
+    That sample is the first for which `function` also raises when it is paired with sample 0.
+    """
     try:
         return function(samples)
-    except REFUSALS as error:
+    except BAD_SAMPLE_ERRORS as error:
         for position, sample in enumerate(samples):
             try:
                 function([samples[0], sample])
-            except REFUSALS:
-                quote(error, position, path)
+            except BAD_SAMPLE_ERRORS:
+                prefix_with_sample(error, position, path)
                 break
         else:
-            reword(error, path)  # no pair with sample 0 shows the fault
+            reword(error, path)  # no pair with sample 0 reproduces the error
         raise

@@ -1,7 +1,9 @@
-"""Joins one leaf of every sample into a tensor.
+"""Stacks or pads one leaf of every sample into a tensor.
 
-Samples of one type and dtype are read where they lie, by `csrc/python/samples.h`. Any others become
-tensors, and go to `stack` or `stack_padded`.
+When the samples share a type and a dtype, `csrc/python/samples.h` copies straight from their
+memory, without making a tensor for each. That is the *direct* path. Other samples are converted to
+tensors and passed to `stack` or `stack_padded`. Tensors that those do not handle here, such as
+sparse ones, go to PyTorch's own `collate_tensor_fn`.
 """
 
 import sys
@@ -17,32 +19,34 @@ from torch_ext._core.native import direct
 from torch_ext.collation import errors, values
 from torch_ext.collation.errors import OP, name
 from torch_ext.collation.options import Options
-from torch_ext.collation.sending import Parcel
+from torch_ext.collation.sending import Arena
 from torch_ext.ops.joining.stack import stack
 from torch_ext.ops.padding.stack_padded import stack_padded
 
-# Gives a part of the batch. It is called once all the parts have been planned.
+# Builds one field of the batch. It is called after all the fields have been planned.
 Build: TypeAlias = Callable[[], Any]
 
-# By the rank of a sample.
+# The channels-last format of a batch, by the rank of one sample.
 _CHANNELS_LAST = {3: torch.channels_last, 4: torch.channels_last_3d}
 
-# Larger samples repay the checks before `stack`, whose loops suit large and strided copies better.
+# Unpadded tensors above this size go to `stack`. It has faster loops for large and strided copies,
+# which outweigh the checks that must precede it.
 _MOST_ELEMENTS_WITHOUT_STACK = 4 << 10
 
-# The operators promote pair by pair, which for these succeeds only if a float comes early enough.
+# These dtypes promote only with floating-point ones. The operators promote pair by pair, so they
+# would fail unless a floating-point sample came early enough. Such samples are cast beforehand.
 _PROMOTE_ONLY_WITH_FLOATS = frozenset({torch.uint16, torch.uint32, torch.uint64})
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Leaf(NamedTuple):
-    """Each `plan_` method takes what the samples hold in this leaf."""
+    """Plans one leaf. Each `plan_` method takes that leaf from every sample."""
 
     path: str
     fill: complex | None
     options: Options
-    parcel: Parcel | None  # in a worker
+    arena: Arena | None  # None outside a DataLoader worker
 
     def plan_numbers(self, samples: Sequence[Any]) -> Build:
         first = samples[0]
@@ -52,11 +56,11 @@ class Leaf(NamedTuple):
             dtype = values.NUMPY_DTYPES.get(first.dtype.char)
             build = self._plan_direct(samples, dtype, None) if dtype else None
         return build or self._plan_finished(
-            errors.call_blaming_a_sample(values.numbers_as_tensor, samples, self.path)
+            errors.call_naming_bad_sample(values.numbers_as_tensor, samples, self.path)
         )
 
     def plan_lists(self, samples: Sequence[Any]) -> Build | None:
-        """None unless all are flat lists of one type of Python number."""
+        """Returns None unless the samples are flat lists of one type of Python number."""
         return self._plan_direct(samples, None, self.fill)
 
     def plan_arrays(self, samples: Sequence[Any]) -> Build:
@@ -94,17 +98,17 @@ class Leaf(NamedTuple):
         is_plain = is_dense and first.is_cpu and _PLAIN_TYPES.issuperset(map(type, samples))
         if not is_plain and not is_padded:
             return self._plan_by_stock(samples, dtype)
-        if self.parcel:
-            self._refuse_gradients(samples)
+        if self.arena:
+            self._check_no_grad(samples)
 
         memory_format = self._format_for(samples)
         if is_padded:
             sizes = {"multiple_of": self.options.multiple_of, "side": self.options.side}
             result = self._call(stack_padded, list(samples), self.fill, **sizes)[0]
             result = _in_format(result, memory_format)
-        elif self.parcel and memory_format != torch.preserve_format:
+        elif self.arena and memory_format != torch.preserve_format:
             shape = (len(samples), *first.shape)
-            make_out = self.parcel.reserve(
+            make_out = self.arena.reserve(
                 dtype or first.dtype, shape, _strides(shape, memory_format)
             )
             return lambda: self._call(stack, samples, out=make_out())
@@ -115,22 +119,25 @@ class Leaf(NamedTuple):
     def _plan_direct(
         self, samples: Sequence[Any], numpy_dtype: torch.dtype | None, fill: complex | None
     ) -> Build | None:
-        """None if the samples are not for reading in place. Given a dtype, they are NumPy's."""
+        """Plans the direct path, or returns None if it cannot read these samples.
+
+        `numpy_dtype` is given when the samples are NumPy arrays or scalars.
+        """
         if is_dynamo_compiling():
             return None
         call = (samples, numpy_dtype, fill, self.options.multiple_of, self.options.side == "left")
         try:
             found = (
-                direct.measure_samples(*call) if self.parcel else direct.join_samples(*call, None)
+                direct.measure_samples(*call) if self.arena else direct.join_samples(*call, None)
             )
         except RuntimeError as error:
             errors.reword(error, self.path)
             raise
         if found is NotImplemented:
             return None
-        if not self.parcel:
+        if not self.arena:
             return lambda: found
-        make_out = self.parcel.reserve(*found)
+        make_out = self.arena.reserve(*found)
 
         def build() -> Tensor:
             result = direct.join_samples(*call, make_out())
@@ -141,16 +148,17 @@ class Leaf(NamedTuple):
         return build
 
     def _plan_finished(self, tensor: Tensor) -> Build:
-        """For a dense result that could not be written straight into the parcel."""
-        if not self.parcel or not tensor.is_cpu:
+        """Plans a leaf that is already computed. In a worker, it is copied into the arena."""
+        if not self.arena or not tensor.is_cpu:
             return lambda: tensor
-        make_out = self.parcel.reserve(tensor.dtype, tensor.shape, tensor.stride())
+        make_out = self.arena.reserve(tensor.dtype, tensor.shape, tensor.stride())
         return lambda: make_out().copy_(tensor)
 
     def _plan_by_stock(self, samples: Sequence[Tensor], dtype: torch.dtype | None) -> Build:
-        if self.parcel and dtype and _is_dense(samples[0]):
-            samples = [samples[0].to(dtype), *samples[1:]]  # PyTorch's output has the first's dtype
-        result = errors.call_blaming_a_sample(stock.collate_tensor_fn, samples, self.path)
+        if self.arena and dtype and _is_dense(samples[0]):
+            # In a worker, PyTorch allocates the output with the dtype of the first sample.
+            samples = [samples[0].to(dtype), *samples[1:]]
+        result = errors.call_naming_bad_sample(stock.collate_tensor_fn, samples, self.path)
         result = _in_format(result, self._format_for(samples))
         return lambda: result
 
@@ -177,7 +185,7 @@ class Leaf(NamedTuple):
             errors.reword(error, self.path)
             raise
 
-    def _refuse_gradients(self, samples: Sequence[Tensor]) -> None:
+    def _check_no_grad(self, samples: Sequence[Tensor]) -> None:
         for position, sample in enumerate(samples):
             if sample.requires_grad and torch.is_grad_enabled():
                 raise RuntimeError(
@@ -187,20 +195,20 @@ class Leaf(NamedTuple):
 
 
 def _common_dtype(samples: Sequence[Tensor]) -> torch.dtype | None:
-    """Samples without elements have no say, unless all are empty."""
+    """Returns the promoted dtype. Empty samples are ignored, unless all are empty."""
     counted = [sample for sample in samples if sample.numel() > 0] or samples
     try:
         return values.common_dtype(sample.dtype for sample in counted)
     except RuntimeError:
-        return None  # stacking will name the sample at fault
+        return None  # the stack that follows raises an error that names the bad sample
 
 
 def _with_empty_rows_reshaped(samples: Sequence[Tensor]) -> Sequence[Tensor]:
-    """`torch.tensor([])` has one dim, whatever the rows that it lacks would have had."""
-    model = max(samples, key=Tensor.dim)
-    if model.dim() < 2 or not _is_dense(model):
+    """Gives each sample of shape `[0]`, such as `torch.tensor([])`, the others' trailing dims."""
+    template = max(samples, key=Tensor.dim)
+    if template.dim() < 2 or not _is_dense(template):
         return samples
-    return [x.view(0, *model.shape[1:]) if x.dim() == 1 and len(x) == 0 else x for x in samples]
+    return [x.view(0, *template.shape[1:]) if x.dim() == 1 and len(x) == 0 else x for x in samples]
 
 
 def _is_dense(sample: Tensor) -> bool:
@@ -208,7 +216,7 @@ def _is_dense(sample: Tensor) -> bool:
 
 
 def _has_channels_last(sample: object) -> bool:
-    """As an HWC image has once it is permuted to CHW, even if it was cropped."""
+    """Whether it has the strides of an HWC image permuted to CHW, possibly cropped."""
     strides = sample.stride() if isinstance(sample, Tensor) and _is_dense(sample) else ()
     return len(strides) > 2 and strides[0] == 1 < strides[-1] <= strides[-2]
 

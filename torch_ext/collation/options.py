@@ -1,4 +1,4 @@
-"""`collate`'s arguments, checked, and which fill each leaf gets from `pad`."""
+"""Checks `collate`'s arguments, and finds the fill value that `pad` gives to each leaf."""
 
 import dataclasses
 import numbers
@@ -16,24 +16,25 @@ Pad: TypeAlias = complex | Mapping[Any, "Pad"] | None
 
 @dataclasses.dataclass(slots=True)
 class Fill:
-    """One number of `pad`, and the leaves that it has been found to apply to."""
+    """One fill value from `pad`, and the leaves that it applies to."""
 
     name: str  # for errors, such as "pad['ids']"
     number: complex
-    is_named: bool  # whether `pad` has it under a key
-    # Within a container: for each leaf that has a dim, the keys that lead to it, and its rank.
+    is_named: bool  # whether it is under a key of `pad`, rather than `pad` itself
+    # Set when the fill applies to a whole container. It lists the keys and the rank of each leaf
+    # found inside, except for scalars, which need no padding.
     leaves: list[tuple[tuple[Any, ...], int]] | None = None
 
 
-# For each key: a name for errors, and what holds under the key.
+# A mapping in `pad`. Each key has its name for errors, and the padding of the field under it.
 Entries: TypeAlias = dict[Any, tuple[str, "Padding"]]
 
-# What holds for a part of the samples: one fill, entries for some of its keys, or no padding.
+# The padding of one field: a fill for all of it, entries for some of its keys, or none.
 Padding: TypeAlias = Fill | Entries | None
 
 
 class Options:
-    """For one call, since it keeps track of what `pad` has applied to."""
+    """The arguments of one call. It records where `pad` has applied, so it cannot be reused."""
 
     def __init__(self, pad: Pad, side: ragged.Side, multiple_of: int, memory_format: Any) -> None:
         ragged.check_side(OP, side)
@@ -48,7 +49,7 @@ class Options:
         if memory_format is not None:
             arguments.check_option(OP, "memory_format", memory_format, torch.memory_format)
         self.memory_format: torch.memory_format | None = memory_format
-        self._unmet: dict[str, None] = {}  # an ordered set
+        self._unmatched: dict[str, None] = {}  # an ordered set of the keys of `pad` not yet found
         self._fills: list[Fill] = []
         self.padding = self._parse(pad, "pad")
 
@@ -60,7 +61,7 @@ class Options:
             entries = {}
             for key, inner in pad.items():
                 inner_name = f"{name}[{key!r}]"
-                self._unmet[inner_name] = None
+                self._unmatched[inner_name] = None
                 entries[key] = (inner_name, self._parse(inner, inner_name))
             return entries
         try:
@@ -72,34 +73,42 @@ class Options:
             ) from None
 
     def for_container(self, fill: Fill) -> Fill:
-        """The fill with a list of leaves. A key may be met in several places, each judged alone."""
+        """Returns the fill for the fields inside a container, which records the leaves it reaches.
+
+        One key of `pad` may match several containers. Each gets its own copy, and is checked alone.
+        """
         if fill.leaves is None:
             fill = Fill(fill.name, fill.number, fill.is_named, leaves=[])
             self._fills.append(fill)
         return fill
 
     def padding_under(self, padding: Fill | Entries, keys: tuple[Any, ...]) -> Padding:
-        """For the child that goes by any of `keys`."""
+        """Returns a child's padding. In a named tuple, `keys` has its name and its position."""
         if isinstance(padding, Fill):
             return padding
         for key in keys:
             if key in padding:
                 name, inner = padding[key]
-                self._unmet.pop(name, None)
+                self._unmatched.pop(name, None)
                 return inner
-        # A name is looked for further down. A position is not, since any sequence has it.
+        # Names may still match in nested containers. Positions are not passed down, since they
+        # would match in every nested sequence.
         return {key: x for key, x in padding.items() if not isinstance(key, numbers.Integral)}
 
-    def check_padding_was_meant(self) -> None:
-        """Call it once every field has been planned."""
-        for name in self._unmet:
+    def check_pad_fits_batch(self) -> None:
+        """Raises if a key of `pad` is unused or a fill is ambiguous. Call it after planning."""
+        for name in self._unmatched:
             raise ValueError(f"{OP}: {name} is given, but batch[0] has no such key")
         for fill in self._fills:
             if fill.leaves and len(fill.leaves) > 1:
-                self._check_suits_all(fill, fill.leaves)
+                self._check_shared_fill(fill, fill.leaves)
 
-    def _check_suits_all(self, fill: Fill, found: list[tuple[tuple[Any, ...], int]]) -> None:
-        """A token's id would fill its mask too, and `multiple_of` would add image channels."""
+    def _check_shared_fill(self, fill: Fill, found: list[tuple[tuple[Any, ...], int]]) -> None:
+        """Raises if applying one fill to several leaves is probably a mistake.
+
+        A nonzero pad token would also fill the attention mask, and `multiple_of` would add channels
+        to an image.
+        """
         leaves = [keys for keys, _ in found]
         flat = [keys for keys, rank in found if rank == 1]
         if self.multiple_of > 1 and len(flat) < len(leaves):
@@ -116,7 +125,7 @@ class Options:
 
 
 def _mapping_for(leaves: list[tuple[Any, ...]], number: complex) -> dict[Any, Any]:
-    """An example of `pad`, which gives `number` to the first leaf that is not called a mask."""
+    """Suggests a `pad` for an error: `number` for the first non-mask leaf, and 0 for the rest."""
     chosen = min(leaves, key=lambda keys: "mask" in str(keys[-1]).lower())
     mapping: dict[Any, Any] = {}
     for keys in leaves:

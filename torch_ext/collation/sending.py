@@ -1,11 +1,11 @@
-"""Gets a batch out of a `DataLoader`'s worker.
+"""Moves a batch from a `DataLoader` worker to the main process.
 
-PyTorch sends each tensor in a shared segment of its own, and a segment costs hundreds of
-microseconds to make and to hand over. Here a batch's large leaves lie in one segment, and its small
-ones go through the pipe.
+PyTorch sends each tensor in its own shared-memory segment, which takes hundreds of microseconds to
+create and hand over. Here all the large leaves of a batch share one segment, and the small ones are
+sent as bytes through the queue's pipe.
 
-The leaves are ordinary tensors, which the caller of `collate` may view, change or drop. Only their
-storages are marked, and the worker's pickler sends a marked storage by its own route.
+The leaves are ordinary tensors, which the caller of `collate` may view, modify or drop. Only their
+storages are marked, with an attribute that tells the worker's pickler how to send them.
 """
 
 import ctypes
@@ -22,21 +22,22 @@ from torch.utils.data import get_worker_info
 
 from torch_ext._core.native import direct
 
-# The pipe copies a leaf several times, but then it holds no segment and no file descriptor.
+# Leaves up to this size go through the pipe. That copies them several times, but they then keep no
+# segment or file descriptor open.
 _MOST_BYTES_THROUGH_PIPE = 64 << 10
 
-# A leaf that is this many times smaller than its segment's largest is copied out on arrival. That
-# costs little, and keeping it would otherwise keep the whole segment.
+# A leaf that is this many times smaller than the largest in its segment is copied out on arrival.
+# The copy is cheap, and otherwise holding on to a label would keep the whole segment alive.
 _SMALLER_TO_COPY_OUT = 8
 
-_ALIGNMENT = 64  # that of PyTorch's own allocations
+_ALIGNMENT = 64  # the same as PyTorch's CPU allocator
 
-# The attribute of a marked storage: None for the pipe, or the arguments of `_receive_slice`.
-_ROUTE = "_torch_ext_route"
+# The attribute that marks a storage. It holds None for the pipe, or `_receive_slice`'s arguments.
+_TRANSFER = "_torch_ext_transfer"
 
 
-class Parcel:
-    """The memory of one batch. All of it is reserved before any is made."""
+class Arena:
+    """Allocates the leaves of one batch in a worker. Reserve them all before making any."""
 
     def __init__(self) -> None:
         self._nbytes = self._largest = 0
@@ -44,7 +45,7 @@ class Parcel:
     def reserve(
         self, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int] | None = None
     ) -> Callable[[], Tensor]:
-        """Returns what makes the uninitialised leaf. Any `strides` must be dense."""
+        """Returns a function that makes the uninitialised leaf. Any `strides` must be dense."""
         nbytes = math.prod(shape) * dtype.itemsize
         offset = None
         if nbytes > _MOST_BYTES_THROUGH_PIPE:
@@ -66,33 +67,35 @@ class Parcel:
     def _slice(self, offset: int, nbytes: int) -> UntypedStorage:
         if nbytes == self._nbytes:
             return self._segment
-        # A storage of its own, since torch.save refuses two dtypes on one, and writes all of it.
+        # Each leaf gets its own storage object. `torch.save` raises if tensors of two dtypes share
+        # a storage, and it would write the whole segment for one leaf.
         storage = self._segment[offset : offset + nbytes]
         is_copied = nbytes * _SMALLER_TO_COPY_OUT <= self._largest
-        setattr(storage, _ROUTE, (self._segment, offset, nbytes, is_copied))
+        setattr(storage, _TRANSFER, (self._segment, offset, nbytes, is_copied))
         return storage
 
 
-def parcel_if_in_worker() -> Parcel | None:
+def arena_if_in_worker() -> Arena | None:
     if get_worker_info() is None:
         return None
     ForkingPickler.register(UntypedStorage, _reduce_storage)
-    return Parcel()
+    return Arena()
 
 
 def _for_pipe(nbytes: int) -> UntypedStorage:
     storage = UntypedStorage(nbytes)
-    setattr(storage, _ROUTE, None)
+    setattr(storage, _TRANSFER, None)
     return storage
 
 
 def _reduce_storage(storage: UntypedStorage) -> Any:
-    # `share_memory_` moves a marked storage to a segment of its own.
-    if not hasattr(storage, _ROUTE) or storage.is_shared():
+    # A marked storage is shared only if `share_memory_` has moved it to a segment of its own.
+    if not hasattr(storage, _TRANSFER) or storage.is_shared():
         return reduce_storage(storage)
-    route = getattr(storage, _ROUTE)
-    if route is not None:
-        return _receive_slice, route  # a pickle holds the segment once, however many slices name it
+    transfer = getattr(storage, _TRANSFER)
+    if transfer is not None:
+        # Pickle memoizes the segment, so it is sent once for all of its slices.
+        return _receive_slice, transfer
     if storage.nbytes() > _MOST_BYTES_THROUGH_PIPE:  # it has been resized
         return reduce_storage(storage)
     return _receive_bytes, (ctypes.string_at(storage.data_ptr(), storage.nbytes()),)

@@ -1,6 +1,7 @@
 """Walks the samples, and decides for each field whether it is a leaf or a container.
 
-Every sample has a say in that, so the batch does not depend on their order.
+`default_collate` decides from the first sample. Here all the samples are considered, so the result
+does not depend on their order.
 """
 
 import functools
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.utils.data._utils import collate as stock  # what default_collate's docs point to
+from torch.utils.data._utils import collate as stock  # default_collate's docs name this module
 
 from torch_ext._core import arguments
 from torch_ext.collation import containers, sending, values
@@ -16,12 +17,12 @@ from torch_ext.collation.errors import OP, name
 from torch_ext.collation.leaves import Build, Leaf
 from torch_ext.collation.options import Fill, Options, Padding
 
-# The kinds of value that a field can hold, as an error names them. They are no enum, whose members
-# are slow to look up. A type that a user has registered has its function for a kind.
+# The kinds of value that a field can hold, worded for errors. They are strings because enum members
+# are slow to look up. The kind of a type that a user has registered is its function.
 _NUMBER, _ARRAY, _TENSOR, _STRING = "a number", "a NumPy array", "a tensor", "a string"
 _MAPPING, _SEQUENCE, _UNKNOWN = "a mapping", "a sequence", "unknown"
 
-# It is keyed by identity, since a user's function may be an object that cannot be hashed.
+# Keyed by `id`, since a user's collate function may be an unhashable object.
 _KIND_OF_FUNCTION = {
     id(stock.collate_int_fn): _NUMBER,
     id(stock.collate_float_fn): _NUMBER,
@@ -38,7 +39,7 @@ def plan(
     path: str,
     padding: Padding,
     options: Options,
-    parcel: sending.Parcel | None,
+    arena: sending.Arena | None,
 ) -> Build:
     """Plans one field of the batch.
 
@@ -55,8 +56,8 @@ def plan(
         return lambda: samples
     if kind is _MAPPING:
         inner = options.for_container(fill) if fill else padding
-        return _plan_mapping(samples, keys, path, inner, options, parcel)
-    leaf = Leaf(path, None if fill is None else fill.number, options, parcel)
+        return _plan_mapping(samples, keys, path, inner, options, arena)
+    leaf = Leaf(path, None if fill is None else fill.number, options, arena)
     if kind is not _SEQUENCE:
         if fill and fill.leaves is not None and (rank := _rank_of_leaf(samples, examples)):
             fill.leaves.append((keys, rank))
@@ -70,12 +71,12 @@ def plan(
     for at, column in enumerate(zip(*samples, strict=False)):
         names, step = ((fields[at], at), f".{fields[at]}") if fields else ((at,), f"[{at}]")
         inner = options.padding_under(padding, names) if padding else None
-        children.append(plan(column, (*keys, names[0]), path + step, inner, options, parcel))
+        children.append(plan(column, (*keys, names[0]), path + step, inner, options, arena))
     return functools.partial(_build_sequence, first, children)
 
 
-def _build_sequence(model: Sequence[Any], children: list[Build]) -> Any:
-    return containers.like_sequence(model, [build() for build in children])
+def _build_sequence(template: Sequence[Any], children: list[Build]) -> Any:
+    return containers.like_sequence(template, [build() for build in children])
 
 
 def _plan_mapping(
@@ -84,18 +85,18 @@ def _plan_mapping(
     path: str,
     padding: Padding,
     options: Options,
-    parcel: sending.Parcel | None,
+    arena: sending.Arena | None,
 ) -> Build:
     first, builds = samples[0], {}
     own = tuple(first)
     for key, column in zip(own, containers.columns_by_key(samples, own, path), strict=True):
         inner = options.padding_under(padding, (key,)) if padding else None
-        builds[key] = plan(column, (*keys, key), f"{path}[{key!r}]", inner, options, parcel)
+        builds[key] = plan(column, (*keys, key), f"{path}[{key!r}]", inner, options, arena)
     return lambda: containers.like_mapping(first, {key: build() for key, build in builds.items()})
 
 
 def _kind_of(sample: Any) -> Any:
-    """One of the kinds above, or the function that a user has registered for the sample's type."""
+    """Returns one of the kinds above, or the collate function registered for the sample's type."""
     functions = stock.default_collate_fn_map
     function = functions.get(type(sample))
     if function is None:
@@ -113,14 +114,14 @@ def _kind_of(sample: Any) -> Any:
 def _common_kind(
     samples: Sequence[Any], examples: Sequence[Any], path: str, *, is_padded: bool
 ) -> Any:
-    """For samples of several types. `examples` has one of each."""
+    """Returns the kind of a field whose samples differ in type. `examples` has one of each type."""
     kinds = list(map(_kind_of, examples))
     deciding = [kind for kind in kinds if not isinstance(kind, str)] or kinds
     if deciding.count(deciding[0]) == len(deciding):
         return deciding[0]
     if all(x is None or _kind_of(x) is _STRING for x in examples):
         return _STRING
-    # Without padding a list is a container, so it cannot stand for an array.
+    # A list can be mixed with arrays only under padding. Otherwise it is a container.
     convertible = (_NUMBER, _ARRAY, _TENSOR, *[_SEQUENCE] * is_padded)
     if all(kind in convertible for kind in kinds) and (_ARRAY in kinds or _TENSOR in kinds):
         return _ARRAY
@@ -137,7 +138,7 @@ def _common_kind(
 
 
 def _rank_of_leaf(samples: Sequence[Any], examples: Sequence[Any]) -> int:
-    """The samples agree in it, but for an empty one of one dim, which may stand for any rank."""
+    """Returns the samples' rank. A sample of shape `[0]` is compatible with any rank."""
     rank = getattr(samples[0], "ndim", 0)
     if len(examples) > 1 or (rank == 1 and samples[0].shape[0] == 0):
         return max(getattr(sample, "ndim", 0) for sample in samples)
@@ -147,10 +148,11 @@ def _rank_of_leaf(samples: Sequence[Any], examples: Sequence[Any]) -> int:
 def _plan_padded_lists(
     samples: Sequence[Any], examples: Sequence[Any], keys: tuple[Any, ...], fill: Fill, leaf: Leaf
 ) -> Build | None:
-    """None if the sequences are containers, whose positions are then padded one by one.
+    """Plans sequences of numbers as one padded leaf, or returns None if they are containers.
 
-    Under a key that `pad` names, any nest of lists and tuples of numbers is one leaf. Otherwise
-    only a flat list is, since a tuple or a list of lists is often a record of unlike fields.
+    Under a key that `pad` names, nested lists and tuples of numbers count as one leaf. Otherwise
+    only a flat list does, since a tuple or a list of lists is often a record of unrelated fields.
+    The positions of a container are then padded one by one.
     """
     rank, build = 1, leaf.plan_lists(samples)
     if build is None:
@@ -181,7 +183,7 @@ def _plan_leaf(kind: Any, samples: Sequence[Any], examples: Sequence[Any], leaf:
             "default_collate_fn_map"
         )
     if kind is _ARRAY:
-        # PyTorch hands arrays on to whatever function tensors have.
+        # `default_collate` converts arrays to tensors, and calls the function registered for those.
         kind = stock.default_collate_fn_map.get(Tensor)
         if kind is stock.collate_tensor_fn:
             return leaf.plan_arrays(samples) if len(examples) == 1 else leaf.plan_converted(samples)
@@ -191,12 +193,16 @@ def _plan_leaf(kind: Any, samples: Sequence[Any], examples: Sequence[Any], leaf:
 
 
 def _with_our_functions(leaf: Leaf) -> dict[Any, Callable[..., Any]]:
-    """The table for a user's function, which may hand the parts of its samples back."""
+    """Returns the `collate_fn_map` to pass to a user's collate function.
+
+    That function may recurse into the parts of its samples, so PyTorch's entries are replaced by
+    ours.
+    """
 
     def collate_parts(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         fill = None if leaf.fill is None else Fill("pad", leaf.fill, is_named=False)
-        # The caller needs these at once, so they cannot wait for the batch's segment.
-        return plan(batch, (), leaf.path, fill, leaf.options, sending.parcel_if_in_worker())()
+        # The user's function needs the result now, so it gets an arena apart from the batch's.
+        return plan(batch, (), leaf.path, fill, leaf.options, sending.arena_if_in_worker())()
 
     functions = stock.default_collate_fn_map.items()
     return {kind: collate_parts if id(x) in _KIND_OF_FUNCTION else x for kind, x in functions}

@@ -1,4 +1,4 @@
-"""Turns the numbers, lists and arrays of one field into tensors, whatever their order."""
+"""Converts a leaf's numbers, lists and arrays to tensors, in dtypes independent of their order."""
 
 import functools
 import numbers
@@ -15,7 +15,7 @@ from torch_ext._core.native import direct
 from torch_ext.collation import errors
 from torch_ext.collation.errors import OP, name
 
-# By NumPy's one-letter codes, on 64-bit Linux.
+# Keyed by `numpy.dtype.char`, with the sizes that those codes have on 64-bit Linux.
 NUMPY_DTYPES = {
     **{"?": torch.bool, "b": torch.int8, "h": torch.int16, "i": torch.int32},
     **{"l": torch.int64, "q": torch.int64},
@@ -30,7 +30,7 @@ _PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.double, compl
 
 
 def common_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype:
-    """Floats go first, because uint16 promotes with them but with no other integer."""
+    """Promotes floating-point dtypes first, since uint16 promotes with no other integer dtype."""
     ordered = sorted(set(dtypes), key=lambda x: (not x.is_floating_point, str(x)))
     return functools.reduce(torch.promote_types, ordered)
 
@@ -52,7 +52,7 @@ def one_of_each_type(values: Sequence[Any]) -> list[Any]:
 
 
 def check_not_masked(samples: Sequence[Any], path: str) -> None:
-    """PyTorch reads a NumPy masked array without its mask, and so takes hidden values for data."""
+    """Raises for masked elements, since PyTorch would drop the mask and read them as data."""
     masked = sys.modules.get("numpy.ma")
     for position, sample in enumerate(samples if masked else ()):
         if masked and isinstance(sample, masked.MaskedArray) and masked.is_masked(sample):
@@ -63,15 +63,15 @@ def check_not_masked(samples: Sequence[Any], path: str) -> None:
 
 
 def flatten_numbers(sample: Any, *, is_nested: bool) -> tuple[list[int], Sequence[Any]] | None:
-    """The shape and the items of a list or a tuple of numbers, or None if it holds anything else.
+    """Returns the shape and the items of a list or tuple of numbers, and otherwise None.
 
-    If `is_nested`, it may hold further lists and tuples, and 0-dim tensors and arrays. A size is -1
-    where those differ in length.
+    If `is_nested`, it may also hold lists, tuples, and 0-dim tensors and arrays. A size is -1 where
+    the inner lists differ in length.
     """
     shape, items = [len(sample)], sample
     examples = one_of_each_type(items)
     while is_nested and examples and all(isinstance(x, (list, tuple)) for x in examples):
-        if len(shape) == _MOST_DIMS:  # a list may hold itself
+        if len(shape) == _MOST_DIMS:  # a list may contain itself
             return None
         lengths = set(map(len, items))
         shape.append(lengths.pop() if len(lengths) == 1 else -1)
@@ -84,7 +84,7 @@ def flatten_numbers(sample: Any, *, is_nested: bool) -> tuple[list[int], Sequenc
 
 
 def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
-    """Python's numbers count as bool, int64, float64 and complex128."""
+    """Returns a 1-D tensor. Python's numbers count as bool, int64, float64 and complex128."""
     examples = one_of_each_type(items)
     if set(map(type, examples)) == {int, float}:  # the commonest mixture
         return torch.tensor(items, dtype=torch.double)
@@ -93,7 +93,7 @@ def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
     if any(map(is_numpy_scalar, examples)):
         items = [x.item() if is_numpy_scalar(x) else x for x in items]
     if len(dtypes) > 1 and dtype.is_floating_point and dtype != torch.double:
-        # The float is a narrow one of NumPy's, which must not round an integer beside it.
+        # A NumPy float16 or float32 set the dtype. Use float64 if that would round an integer.
         wide = torch.tensor(items, dtype=torch.double)
         if _is_rounded_by(wide, dtype):
             return wide
@@ -117,33 +117,34 @@ def _dtype_of(number: Any) -> torch.dtype:
 
 
 def as_tensors(samples: Sequence[Any], path: str, fill: complex | None) -> list[Tensor]:
-    """An empty list has no dtype and no later dims of its own, so it gets those of the others."""
+    """Converts each sample. An empty list takes its dtype and trailing dims from the others."""
     check_not_masked(samples, path)
     tensors: list[Tensor | None] = []
     for position, sample in enumerate(samples):
         try:
             tensors.append(_as_tensor(sample))
-        except errors.REFUSALS as error:
-            errors.quote(error, position, path)
+        except errors.BAD_SAMPLE_ERRORS as error:
+            errors.prefix_with_sample(error, position, path)
             raise
     known = [x for x in tensors if x is not None]
     floats = {x.dtype for x in known if x.is_floating_point() and x.numel() > 0}
     if floats and torch.double not in floats:
-        # A narrow float in one sample must not round Python's ints in another.
+        # Python ints become float64 if another sample's narrower float dtype would round them.
         for at, (tensor, sample) in enumerate(zip(tensors, samples, strict=True)):
             if tensor is None or not isinstance(sample, (int, list, tuple)):
                 continue
             if tensor.dtype == torch.int64 and all(_is_rounded_by(tensor, x) for x in floats):
                 tensors[at] = tensor.double()
     known = known or [numbers_as_tensor([0 if fill is None else fill])]
-    model = max(known, key=lambda x: (x.dim(), x.numel() > 0))
+    template = max(known, key=lambda x: (x.dim(), x.numel() > 0))
     return [
-        _like(model, sample) if x is None else x for x, sample in zip(tensors, samples, strict=True)
+        _empty_like(template, sample) if x is None else x
+        for x, sample in zip(tensors, samples, strict=True)
     ]
 
 
 def _as_tensor(sample: Any) -> Tensor | None:
-    """None for lists that hold no number."""
+    """Returns None for a list without any number, whose dtype is unknown."""
     if is_number(sample):
         return numbers_as_tensor([sample]).reshape(())
     if not isinstance(sample, (list, tuple)):
@@ -165,6 +166,6 @@ def _as_tensor(sample: Any) -> Tensor | None:
     return numbers_as_tensor(items).view(shape)
 
 
-def _like(model: Tensor, empty: Sequence[Any]) -> Tensor:
+def _empty_like(template: Tensor, empty: Sequence[Any]) -> Tensor:
     shape, _ = flatten_numbers(empty, is_nested=True) or ([0], ())
-    return model.new_empty(shape if len(shape) > 1 else [0, *model.shape[1:]])
+    return template.new_empty(shape if len(shape) > 1 else [0, *template.shape[1:]])
