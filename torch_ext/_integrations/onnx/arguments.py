@@ -1,4 +1,4 @@
-"""Fake tensors and symbols for the values that the exporter passes to a translation."""
+"""Converts the ONNX values that the exporter passes to a translation into fake arguments."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -15,11 +15,11 @@ from torch_ext._integrations.onnx.graph import ONNX_DTYPES, Graph
 _TORCH_DTYPES = {onnx: dtype for dtype, onnx in ONNX_DTYPES.items()}
 
 
-def refuse_complex(op: str, /, *args: Any, **kwargs: Any) -> NoReturn:
-    _refuse_dtype(op, "an argument", "complex")
+def raise_for_complex(op: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    _raise_for_dtype(op, "an argument", "complex")
 
 
-def _refuse_dtype(op: str, name: str, dtype: str) -> NoReturn:
+def _raise_for_dtype(op: str, name: str, dtype: str) -> NoReturn:
     raise RuntimeError(
         f"{op}: {name} is {dtype}, which ONNX Runtime cannot move; "
         "it must be bool, an integer, float16, bfloat16, float32 or float64"
@@ -27,6 +27,8 @@ def _refuse_dtype(op: str, name: str, dtype: str) -> NoReturn:
 
 
 class FakeArguments:
+    """Makes a fake tensor or a symbol for each ONNX value, and binds the two in the graph."""
+
     def __init__(self, graph: Graph, values: Sequence[ir.Value]) -> None:
         self._graph = graph
         self._sizes: dict[str, Any] = {}  # by the names of the model's dynamic dims
@@ -34,7 +36,8 @@ class FakeArguments:
             for dim, size in enumerate(value.shape):
                 if not isinstance(size, int) and size.value not in self._sizes:
                     self._sizes[size.value] = graph.new_size(value, dim)
-        # The model keeps the name of a dim that export has since fixed, or tied to another.
+        # The ONNX model keeps a dim's name even after export has specialized it to a constant, or
+        # found it equal to another dim. Give the new symbols the same constraints.
         for value in values:
             for name, size in exporter.resolved_sizes(value).items():
                 if (symbol := self._sizes.get(name)) is None:
@@ -43,7 +46,7 @@ class FakeArguments:
                 torch._check(symbol == same)
 
     def convert(self, parameter: Any, given: Any) -> Any:
-        """`parameter` is an argument of the schema."""
+        """Converts `given`, the exporter's value for `parameter` of the operator's schema."""
         name, kind = parameter.name, str(parameter.real_type)
         if isinstance(given, list):
             return [self.convert(parameter, each) for each in given]
@@ -57,7 +60,7 @@ class FakeArguments:
 
     def _dtype(self, name: str, dtype: Any) -> torch.dtype:
         if dtype not in _TORCH_DTYPES:
-            _refuse_dtype(self._graph.name, name, dtype.name.lower())
+            _raise_for_dtype(self._graph.name, name, dtype.name.lower())
         return _TORCH_DTYPES[dtype]
 
     def _tensor(self, name: str, value: ir.Value) -> Tensor:
@@ -79,7 +82,10 @@ class FakeArguments:
         return fake
 
     def _from_sizes(self, expression: Any) -> Any:
-        """So that a stride is seen to be a product of sizes, and a window to be contiguous."""
+        """Rebuilds an int argument from the symbols of the input sizes, or returns None.
+
+        A stride is then known to be a product of sizes, which can prove that a view is contiguous.
+        """
         sizes = {x: self._sizes.get(str(x)) for x in expression.free_symbols}
         if expression.is_polynomial() and all(size is not None for size in sizes.values()):
             return sympy_interp(PythonReferenceAnalysis, sizes, expression)

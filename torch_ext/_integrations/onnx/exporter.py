@@ -1,4 +1,7 @@
-"""Adds translations to the ONNX exporter's own table, so that an export needs no argument."""
+"""All uses of the ONNX exporter's private API.
+
+Translations go into the exporter's own registry, so users need no `custom_translation_table`.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +17,7 @@ from torch_ext._core.symbols import statically_known_true
 
 
 def when_exporting(register: Callable[[], None]) -> None:
-    """Calls it once, before the first export reads the table."""
+    """Calls `register` once, before the first export reads the exporter's registry."""
 
     def use(module: object) -> None:
         with ONNX_EXPORTER.guard():
@@ -24,7 +27,7 @@ def when_exporting(register: Callable[[], None]) -> None:
 
 
 def check_each_program(check: Callable[[Any], None]) -> None:
-    """Has the exporter call `check` with each `ExportedProgram`, once it is functional."""
+    """Makes the exporter call `check` on each `ExportedProgram`, after functionalization."""
     from torch.onnx._internal.exporter import _core
 
     translate = _core._exported_program_to_onnx_program
@@ -47,7 +50,10 @@ def _traced_node(value: Any) -> Any:
 
 
 def python_float_in(value: Any) -> float | None:
-    """The exporter rounds the argument of `scalar_tensor` to float32, even for a float64 result."""
+    """Returns the Python float from which `scalar_tensor` made `value`, or None if it did not.
+
+    The exporter rounds that float to float32, even for a float64 result.
+    """
     with private.or_raise(ONNX_EXPORTER.consequence):
         node = _traced_node(value)
         is_number = node.target is torch.ops.aten.scalar_tensor.default
@@ -55,13 +61,13 @@ def python_float_in(value: Any) -> float | None:
 
 
 def expression_of(value: Any) -> Any:
-    """An int argument, in terms of the program's dynamic sizes."""
+    """Returns an int argument as a sympy expression of the program's dynamic sizes."""
     with private.or_raise(ONNX_EXPORTER.consequence):
         return _traced_node(value).meta["val"].node.expr
 
 
 def resolved_sizes(value: Any) -> dict[str, int | str]:
-    """For the name of each of a tensor's dynamic dims, the number or name that it stands for."""
+    """Maps the name of each dynamic dim of a tensor to the constant or expression it equals."""
 
     def resolve(size: torch.SymInt) -> int | str:
         example = size.node.hint

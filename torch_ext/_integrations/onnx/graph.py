@@ -1,4 +1,9 @@
-"""The ONNX nodes of one call: the value of each fake tensor and size, and the run-time checks."""
+"""The ONNX nodes of one call: a value for each fake tensor and size, and run-time checks.
+
+ONNX has no assertion, so a check is a node that fails to run when its condition is false, and
+otherwise yields 0. Adding that 0 to an index or a divisor makes the node that uses it run after the
+check.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_ext._core import checks
 
-# Those that ONNX Runtime can move.
+# The dtypes that ONNX Runtime's data movement operators support.
 ONNX_DTYPES = {
     dtype: ir.DataType.from_numpy(np.dtype(checks.dtype_name(dtype)))
     for dtype in (
@@ -32,7 +37,7 @@ def cast(value: ir.Value, source: torch.dtype, dtype: torch.dtype) -> ir.Value:
 
 
 def greater_of(a: ir.Value, b: ir.Value) -> ir.Value:
-    """Some releases of ONNX Runtime get `Max` and `Min` wrong for int64 past 2^31."""
+    """Uses `Where`, since some ONNX Runtime releases get int64 `Max` and `Min` wrong past 2^31."""
     return op.Where(op.Less(a, b), b, a)
 
 
@@ -41,7 +46,7 @@ def lesser_of(a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def floor_divide(a: ir.Value, b: ir.Value) -> ir.Value:
-    """For int64. `Div` truncates, and taking the remainder off first could overflow."""
+    """Corrects int64 `Div`, which truncates. Subtracting the remainder first could overflow."""
     quotient = op.Div(a, b)
     is_too_high = op.Not(op.Equal(op.Sub(a, op.Mul(quotient, b)), op.Mod(a, b)))
     return op.Sub(quotient, cast(is_too_high, torch.bool, torch.int64))
@@ -51,7 +56,7 @@ def not_equal(a: ir.Value, b: ir.Value) -> ir.Value:
     return op.Not(op.Equal(a, b))
 
 
-# By the names of sympy's classes, and of those that PyTorch adds.
+# ONNX forms of symbolic expressions, keyed by the name of the sympy class or PyTorch's subclass.
 _SYMBOLIC: dict[str, Callable[..., ir.Value]] = {
     "Add": op.Add,
     "Mul": op.Mul,
@@ -75,10 +80,13 @@ _DIVISIONS = {
 
 
 class Graph:
-    """Each dynamic size is a symbol with no example value, so no choice can rest on one."""
+    """Maps the fake tensors and symbols of one call to ONNX values.
+
+    Each dynamic size is an unbacked symbol, so a decomposition cannot specialize on its value.
+    """
 
     def __init__(self, name: str, position: int) -> None:
-        """`position` differs for each call in a model, whose nodes must differ in name."""
+        """`position` is unique to this call in the model, and keeps the names of nodes unique."""
         self.name, self._position = name, position
         self.shape_env = ShapeEnv()
         self._values = WeakIdKeyDictionary()
@@ -88,8 +96,8 @@ class Graph:
         self._shapes: dict[tuple[sympy.Basic, ...], ir.Value] = {}
         self._assumptions: set[sympy.Basic] = set()
         self._check_count = 0
-        self._zero: ir.Value | None = None  # which the latest check gives
-        self._checked: set[ir.Value] = set()  # tensors known to depend on it
+        self._zero: ir.Value | None = None  # the 0 that the latest check yields
+        self._checked: set[ir.Value] = set()  # values known to depend on `_zero`
 
     # Values
 
@@ -97,11 +105,11 @@ class Graph:
         size = self.shape_env.create_unbacked_symint()
         self._dims[_expression(size)] = value, dim
         torch._check(size >= 0)
-        self._new_assumptions()  # that one needs no check
+        self._new_assumptions()  # discards `size >= 0`, which needs no run-time check
         return size
 
     def bind(self, fake: Any, value: ir.Value) -> None:
-        """`fake` is a tensor or a symbol. A tensor that is written is bound again."""
+        """Records the ONNX value of a fake tensor or a symbol. A mutated tensor is bound again."""
         if not isinstance(fake, Tensor):
             self._numbers.setdefault(_expression(fake), value)
             return
@@ -110,7 +118,7 @@ class Graph:
             self._dims.setdefault(_expression(size), (value, dim))
 
     def value(self, fake: Any, dtype: torch.dtype | None = None) -> ir.Value:
-        """Of a tensor, a number or a symbol. The last two are int64 by default."""
+        """Returns the ONNX value of a tensor, number or symbol. The last two default to int64."""
         if isinstance(fake, Tensor):
             return cast(self._values[fake], fake.dtype, dtype or fake.dtype)
         if isinstance(fake, (int, float)):
@@ -119,15 +127,16 @@ class Graph:
         return cast(self._number(_expression(fake)), source, dtype or torch.int64)
 
     def constant(self, numbers: Any, dtype: torch.dtype = torch.int64) -> ir.Value:
-        key = repr(numbers), dtype  # which tells -0.0 from 0.0
+        key = repr(numbers), dtype  # `repr` tells -0.0 from 0.0
         if key not in self._constants:
-            # PyTorch too rounds to these by way of float32.
+            # Round to float32 first, as PyTorch does for float16 and bfloat16.
             near = np.float32(numbers) if dtype in NARROW_FLOATS else numbers
             array = np.array(near, ONNX_DTYPES[dtype].numpy())
             self._constants[key] = op.Constant(value=ir.tensor(array))
         return self._constants[key]
 
     def vector(self, sizes: Sequence[Any]) -> ir.Value:
+        """Returns ints and symbolic sizes as a 1-D int64 value, such as a shape."""
         key = tuple(map(_expression, sizes))
         if key not in self._shapes:
             if all(size.is_Integer for size in key):
@@ -161,15 +170,19 @@ class Graph:
             return _DIVISIONS[kind](values[0], self.after_checks(values[1]))
         return functools.reduce(_SYMBOLIC[kind], values)
 
-    # Checks. ONNX has no assertion, so each is a node that cannot run if the check fails.
+    # Run-time checks
 
     def require(self, holds: ir.Value, message: str) -> None:
-        """The error names the node, which is named after `message`."""
+        """Adds a check that fails the run unless `holds` is true.
+
+        ONNX Runtime's error names the failing node, so the node is named after `message`.
+        """
         index = self.after_checks(cast(op.Not(holds), torch.bool, torch.int64))
         zero = op.Gather(self.constant([0]), index)
-        # Some providers, such as CUDA's, do not check a Gather. All check the size of a Reshape.
+        # A failed check indexes out of bounds, but some execution providers, such as CUDA's, do not
+        # check a Gather. So it also reshapes one element to [2, 2], which every provider rejects.
         size = op.Unsqueeze(op.Add(index, self.constant(1)), self.vector([0]))
-        # The exporter's optimiser would replace a single unknown size by -1.
+        # The shape has two dims because the exporter's optimiser replaces a lone unknown one by -1.
         reshaped = op.Reshape(zero, op.Concat(size, size, axis=0))
         self._zero = op.ReduceSum(reshaped, keepdims=0)  # a Squeeze would be fused with the Reshape
         self._check_count += 1
@@ -178,7 +191,7 @@ class Graph:
         self._checked.clear()
 
     def require_assumptions(self) -> None:
-        """Checks what `torch._check` has been told of the symbols since the last call."""
+        """Adds a run-time check for each condition given to `torch._check` since the last call."""
         for assumption in self._new_assumptions():
             message = f"{self.name}: a size or an int argument is not one that is allowed"
             self.require(self._number(assumption), message)
@@ -192,16 +205,16 @@ class Graph:
         return [x for x in new if x.free_symbols <= known]
 
     def after_checks(self, integers: ir.Value) -> ir.Value:
-        """The same int64 values, available only once all checks so far have passed."""
+        """Returns the same int64 values, made to depend on all the checks so far."""
         return integers if self._zero is None else op.Add(integers, self._zero)
 
     def mark_checked(self, value: ir.Value) -> ir.Value:
-        """For a value whose elements come from `after_checks`, which spares `result` a copy."""
+        """Records that `value` depends on `after_checks`, so that `result` need not copy it."""
         self._checked.add(value)
         return value
 
     def result(self, fake: Tensor) -> ir.Value:
-        """Depends on every check, so that no optimiser removes one."""
+        """Returns an output that depends on every check, so that no optimiser removes one."""
         value = self.value(fake)
         if self._zero is None or value in self._checked:
             return op.Identity(value)  # the exporter renames it, so it must not be an input

@@ -9,19 +9,20 @@ from torch_ext._integrations.onnx import exporter
 
 
 def _run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    operator.check(*args, **kwargs)  # which relates the dynamic sizes to each other
+    operator.check(*args, **kwargs)  # also tells the ShapeEnv how the sizes are related
     return operator.decomposition(*args, **kwargs)
 
 
 def _register() -> None:
-    from torch_ext._integrations.onnx.arguments import refuse_complex
-    from torch_ext._integrations.onnx.state import refuse_written_state
+    from torch_ext._integrations.onnx.arguments import raise_for_complex
+    from torch_ext._integrations.onnx.state import check_no_stateful_writes
     from torch_ext._integrations.onnx.translation import translation
     from torch_ext._integrations.onnx.writes import run_variant
 
-    # First, so that no write gets a translation if this hook is lost.
-    exporter.check_each_program(refuse_written_state)
-    # By the time of translation, views are stock's, and writes and out forms are twins.
+    # This comes first: if the hook cannot be installed, no write may get a translation.
+    exporter.check_each_program(check_no_stateful_writes)
+    # Before translation, export turns our views into ATen views, and our in-place and `out=`
+    # operators into their functional variants.
     entries = [(x.op, x.op, partial(_run, x)) for x in operators_of(Kind.FUNCTION)]
     entries += [
         (x.op, x.write, partial(run_variant, x, partial(_run, OPERATORS[x.write])))
@@ -30,7 +31,7 @@ def _register() -> None:
     for op, called, run in entries:
         name = OPERATORS[called].name_in_errors
         exporter.add_translation(op, translation(name, op, run))
-        exporter.add_translation(op, partial(refuse_complex, name), of_complex=True)
+        exporter.add_translation(op, partial(raise_for_complex, name), of_complex=True)
 
 
 exporter.when_exporting(_register)

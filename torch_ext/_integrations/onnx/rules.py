@@ -1,7 +1,8 @@
-"""ONNX nodes for the stock operators that the decompositions use.
+"""ONNX nodes for the ATen operators that the decompositions use.
 
-A rule takes the graph, the operator's fake result and its arguments, and returns the result's
-value. Data passes only through operators that copy it, so it keeps its bits in every dtype.
+A rule takes the graph, the operator's fake result and its arguments, and returns the result's ONNX
+value. Tensor data passes only through ONNX operators that copy it, so it stays bit-exact in every
+dtype.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +26,7 @@ RULES: dict[Any, Rule] = {}
 
 
 def _rule(*targets: Any) -> Callable[[Rule], Rule]:
-    """A target is an overload, or a packet for all of its overloads."""
+    """Registers a rule. A target is an `OpOverload`, or a packet for all of its overloads."""
 
     def add(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(targets, rule))
@@ -38,7 +39,7 @@ def _rule(*targets: Any) -> Callable[[Rule], Rule]:
 
 
 def _computed_as(dtype: torch.dtype) -> torch.dtype:
-    """ONNX Runtime has little arithmetic for the narrow dtypes."""
+    """Returns a wider dtype to compute in, since ONNX Runtime has few kernels for narrow ones."""
     if dtype.is_floating_point:
         return torch.float if dtype in NARROW_FLOATS else dtype
     return torch.int64
@@ -50,8 +51,8 @@ def _arithmetic(function: Rule, g: Graph, out: Tensor, *operands: Any) -> ir.Val
 
 
 def _comparison(function: Rule, g: Graph, out: Tensor, a: Tensor, b: Any) -> ir.Value:
-    is_real = a.is_floating_point() or (isinstance(b, Tensor) and b.is_floating_point())
-    dtype = torch.double if is_real or isinstance(b, float) else torch.int64
+    is_floating = a.is_floating_point() or (isinstance(b, Tensor) and b.is_floating_point())
+    dtype = torch.double if is_floating or isinstance(b, float) else torch.int64
     return function(g.value(a, dtype), g.value(b, dtype))
 
 
@@ -92,7 +93,7 @@ RULES[aten.bitwise_not] = partial(_bitwise, op.Not, op.BitwiseNot)
 
 
 def _integer_division(function: Rule, g: Graph, out: Tensor, a: Tensor, b: Any) -> ir.Value:
-    """After the checks, since dividing by zero can end the process."""
+    """Divides only after the checks have passed, since a zero divisor can crash the process."""
     assert out.dtype == torch.int64
     return function(g.value(a, out.dtype), g.after_checks(g.value(b, out.dtype)))
 
@@ -112,17 +113,20 @@ def _clamp(g: Graph, out: Tensor, x: Tensor, min: Any = None, max: Any = None) -
 
 @_rule(aten.exp2)
 def _exp2(g: Graph, out: Tensor, exponent: Tensor) -> ir.Value:
-    """For whole exponents, clamped to normal float64s. `Pow` need not be exact, and a table is."""
+    """Looks integer exponents up in a table, since `Pow` may be inexact.
+
+    They are clamped to the range of normal float64 numbers.
+    """
     table = g.constant([2.0**x for x in range(-1022, 1024)], torch.double)
-    place = op.Add(g.value(exponent, torch.int64), g.constant(1022))
+    position = op.Add(g.value(exponent, torch.int64), g.constant(1022))
     return op.Gather(
-        table, graph.lesser_of(graph.greater_of(place, g.constant(0)), g.constant(2045))
+        table, graph.lesser_of(graph.greater_of(position, g.constant(0)), g.constant(2045))
     )
 
 
 @_rule(aten.where.self)
 def _where(g: Graph, out: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> ir.Value:
-    """For int32 and int64; `stand_ins` has the other dtypes."""
+    """Handles int32 and int64. `stand_ins._where` handles the other dtypes."""
     return op.Where(g.value(condition), g.value(a, out.dtype), g.value(b, out.dtype))
 
 
@@ -136,7 +140,7 @@ def _sum(g: Graph, out: Tensor, x: Tensor, dims: Sequence[int] = ()) -> ir.Value
 
 @_rule(aten.max.default)
 def _max(g: Graph, out: Tensor, x: Tensor) -> ir.Value:
-    """By `TopK`, for the reason that `greater_of` gives."""
+    """Uses `TopK`, to avoid the int64 bug that `graph.greater_of` describes."""
     largest, _ = op.TopK(g.reshape(g.value(x), [x.numel()]), g.after_checks(g.vector([1])))
     return g.reshape(largest, [])
 
@@ -148,7 +152,7 @@ def _cumsum(g: Graph, out: Tensor, x: Tensor, dim: int) -> ir.Value:
 
 @_rule(aten.sort)
 def _sort(g: Graph, out: Any, x: Tensor, dim: int = -1, *, stable: Any = None) -> Any:
-    """`TopK` keeps equal elements in order."""
+    """`TopK` is a stable sort: it keeps equal elements in order."""
     return op.TopK(g.value(x), g.vector([x.shape[dim]]), axis=dim, largest=0)
 
 
@@ -161,7 +165,8 @@ def _expand(g: Graph, out: Tensor, x: Any, *args: Any, **options: Any) -> ir.Val
         return g.value(x, out.dtype)
     if out.dtype != torch.bfloat16:
         return op.Expand(g.value(x, out.dtype), g.vector(out.shape))
-    wide = cast(g.value(x, out.dtype), out.dtype, torch.float)  # ONNX Runtime cannot expand it
+    # ONNX Runtime has no bfloat16 `Expand`.
+    wide = cast(g.value(x, out.dtype), out.dtype, torch.float)
     return cast(op.Expand(wide, g.vector(out.shape)), torch.float, out.dtype)
 
 
@@ -230,8 +235,8 @@ def _index_copy(
     g: Graph, out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor
 ) -> ir.Value:
     assert dim == 0
-    places = op.Unsqueeze(g.after_checks(g.value(index)), g.vector([1]))
-    return g.mark_checked(op.ScatterND(g.value(x), places, g.value(source)))
+    positions = op.Unsqueeze(g.after_checks(g.value(index)), g.vector([1]))
+    return g.mark_checked(op.ScatterND(g.value(x), positions, g.value(source)))
 
 
 @_rule(aten.gather)
@@ -250,12 +255,12 @@ def _scatter(
 RULES[aten.scatter_add] = partial(_scatter, reduce="sum")
 
 
-# What leaves the tensors
+# Scalars and assertions
 
 
 @_rule(aten._local_scalar_dense)
 def _item(g: Graph, out: Any, x: Tensor) -> ir.Value:
-    """After the checks, so that a bad size is refused before it is allocated."""
+    """Runs after the checks, so that a bad size raises before anything is allocated with it."""
     return g.after_checks(g.reshape(g.value(x, torch.int64), []))
 
 
@@ -265,6 +270,6 @@ def _assert(g: Graph, out: None, holds: Tensor, message: str) -> None:
 
 
 def is_same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    """Whether that is known without running the model."""
+    """Whether the shapes are statically known to be equal."""
     pairs = zip(a, b, strict=False)
     return len(a) == len(b) and all(statically_known_true(x == y) for x, y in pairs)

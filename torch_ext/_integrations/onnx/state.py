@@ -1,4 +1,4 @@
-"""Refuses a program in which our writes change a module's state, which ONNX would drop."""
+"""Raises if our operators mutate a module's buffer, since an ONNX model would drop the update."""
 
 import torch
 from torch.export import ExportedProgram
@@ -10,7 +10,7 @@ from torch_ext._compiler.writes import aliasing, our_nodes
 from torch_ext._core.registry import Kind, operators_of
 
 
-def refuse_written_state(program: ExportedProgram) -> None:
+def check_no_stateful_writes(program: ExportedProgram) -> None:
     signature, nodes = program.graph_signature, {x.name: x for x in program.graph.nodes}
     inputs = {spec.target: nodes.get(spec.arg.name) for spec in signature.input_specs}
     writes = [*our_nodes.VARIANT_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_FORM))]
@@ -36,7 +36,11 @@ def refuse_written_state(program: ExportedProgram) -> None:
 
 
 def _is_read(buffer: Node) -> bool:
-    """A scratch buffer is not, if it only serves as the whole `out` of a call."""
+    """Whether the program uses the buffer's old contents.
+
+    It does not if the buffer is only overwritten whole, as the `out` of a call or the target of a
+    copy. Such a scratch buffer carries no state between runs.
+    """
     for user in buffer.users:
         variant = our_nodes.VARIANT_OF_OP.get(user.target)
         if variant is None:

@@ -1,4 +1,4 @@
-"""Runs a decomposition on fake arguments, and records each stock operator that it calls."""
+"""Runs a decomposition on fake arguments, and records each ATen call as ONNX nodes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +19,14 @@ from torch_ext._integrations.onnx.stand_ins import STAND_INS
 
 
 def translation(name: str, op: Any, run: Callable[..., Any]) -> Callable[..., Any]:
-    """What the exporter calls for `op`. `run` takes its arguments, and errors say `name`."""
+    """Returns the exporter's function for `op`, which records `run`. Errors start with `name`."""
     parameters = {x.name: x for x in op._schema.arguments}
 
     def translate(*args: Any, **kwargs: Any) -> Any:
         values = [x for x in tree_leaves((args, kwargs)) if isinstance(x, ir.Value)]
         graph = Graph(name, len(values[0].graph))
         fake_mode = FakeTensorMode(shape_env=graph.shape_env)
-        fake_mode.cache_enabled = False  # with new symbols, it only costs time
+        fake_mode.cache_enabled = False  # the symbols are new, so the cache would only cost time
         with fake_mode:
             convert = FakeArguments(graph, values).convert
             fake_args = list(map(convert, parameters.values(), args))
@@ -46,10 +46,10 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         graph, kwargs = self._graph, kwargs or {}
-        if func.namespace == "prim":  # a fake tensor is asked for its device this way
+        if func.namespace == "prim":  # `prim.device`, which fake tensors dispatch
             return func(*args, **kwargs)
         rule = RULES.get(func) or RULES.get(func.overloadpacket)
-        # In inference mode, composite operators arrive whole.
+        # In inference mode, CompositeImplicitAutograd operators arrive here undecomposed.
         if stand_in := STAND_INS.get(func, None if rule else func.decompose):
             with self:
                 if (result := stand_in(*args, **kwargs)) is not NotImplemented:
@@ -59,7 +59,7 @@ class _Recorder(TorchDispatchMode):
                 f"{graph.name}: {func} has no rule in torch_ext/_integrations/onnx"
             )
 
-        # Fake `copy_` asks whether each size is 1 on torch 2.11, and would only return its first.
+        # Skip fake `copy_`: it only returns `self`, and on torch 2.11 it guards on sizes being 1.
         result = args[0] if func is torch.ops.aten.copy_.default else func(*args, **kwargs)
         graph.require_assumptions()
         fakes = tree_leaves(result)

@@ -1,4 +1,7 @@
-"""A write's variant. ONNX has no views, so the window is copied out, written, and copied back."""
+"""Runs the functional variant of an in-place operator without views, which ONNX lacks.
+
+The viewed elements are copied out of the base, mutated, and copied back into a new base.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ext._compiler.writes.variants import FunctionalVariant, ViewMetadata
-from torch_ext._integrations.onnx.stand_ins import addresses
+from torch_ext._integrations.onnx.stand_ins import element_offsets
 from torch_ext.ops.slots import slots
 
 
@@ -17,41 +20,46 @@ def run_variant(
     variant: FunctionalVariant, write: Callable[..., None], *args: Any, **kwargs: Any
 ) -> Any:
     views, operands = variant.split(args)
-    finishers = []
+    write_backs = []
     for position, numbers in views.items():
         base = operands[position]
-        operands[position], finish = _open(base, numbers) if numbers else (base, lambda x: x)
-        finishers.append(finish)
+        operands[position], write_back = (
+            _copy_view(base, numbers) if numbers else (base, lambda x: x)
+        )
+        write_backs.append(write_back)
     write(*operands, **kwargs)
-    return variant.results([f(operands[at]) for at, f in zip(views, finishers, strict=True)])
+    return variant.results([f(operands[at]) for at, f in zip(views, write_backs, strict=True)])
 
 
-def _open(base: Tensor, numbers: Sequence[Any]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """A copy of the window, and what makes the written base from that copy."""
+def _copy_view(base: Tensor, numbers: Sequence[Any]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Returns a copy of a view, and a function that builds the new base from the mutated copy.
+
+    `numbers` is the view's packed `ViewMetadata`.
+    """
     offset, base_strides, sizes, strides = ViewMetadata.unpack(numbers, base)
     for size in sizes:
         torch._check(size >= 0)
     if _is_contiguous(base.shape, base_strides):
-        memory, places = base.reshape(base.numel()), None
+        memory, offsets = base.reshape(base.numel()), None
     else:
         extent = 1 + sum(x * y for x, y in zip(base.shape, base_strides, strict=True))
-        memory, places = base.new_zeros(extent), addresses(base.shape, base_strides)
-        slots.put(memory, [places], base)
+        memory, offsets = base.new_zeros(extent), element_offsets(base.shape, base_strides)
+        slots.put(memory, [offsets], base)
 
     def as_base(written: Tensor) -> Tensor:
-        return written.view(base.shape) if places is None else written[places]
+        return written.view(base.shape) if offsets is None else written[offsets]
 
     if _is_contiguous(sizes, strides):
         end = offset + math.prod(sizes)
-        before, window, after = memory[:offset], memory[offset:end], memory[end:]
-        return window.view(sizes).clone(), lambda x: as_base(torch.cat([before, x.view(-1), after]))
+        before, viewed, after = memory[:offset], memory[offset:end], memory[end:]
+        return viewed.view(sizes).clone(), lambda x: as_base(torch.cat([before, x.view(-1), after]))
 
     def scatter(written: Tensor) -> Tensor:
         result = memory.clone()
         slots.put(result, [index], written)
         return as_base(result)
 
-    index = addresses(sizes, strides) + offset
+    index = element_offsets(sizes, strides) + offset
     return memory[index].clone(), scatter
 
 
