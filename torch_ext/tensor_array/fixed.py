@@ -46,9 +46,7 @@ class FixedStore(BufferedStore):
         If the host cannot check the index, a bad one becomes a negative tensor, which the operator
         then rejects.
         """
-        if _can_read_on_host(self.length) and (
-            not isinstance(index, Tensor) or _can_read_on_host(index)
-        ):
+        if _is_on_host(self.length) and (not isinstance(index, Tensor) or _is_on_host(index)):
             return arguments.locate(op, index, self.count())
         if isinstance(index, Tensor):
             arguments.check_index_tensor(op, "index", index)
@@ -101,7 +99,7 @@ class FixedStore(BufferedStore):
         self.length.fill_(tensor.shape[0])
 
     def truncate(self, op: str, n: Index) -> None:
-        if isinstance(n, Tensor) and not _can_read_on_host(n):
+        if isinstance(n, Tensor) and not _is_on_host(n):
             arguments.check_index_tensor(op, "n", n)
         else:
             n = arguments.read_count(op, n, "n")
@@ -125,7 +123,7 @@ class FixedStore(BufferedStore):
         arguments.call(op, array_splice, self.buffer, self.length, count, nothing)
 
 
-def _can_read_on_host(tensor: Tensor) -> bool:
+def _is_on_host(tensor: Tensor) -> bool:
     """Whether `item()` would neither synchronize nor bake a constant into a trace."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
         return False

@@ -12,8 +12,7 @@ from torch_ext._integrations import fallback
 from torch_ext._integrations.other_devices import DISPATCH_KEYS
 from torch_ext._integrations.portable import autograd
 
-# These keys give a sparse or nested tensor our error, rather than the dispatcher's list of
-# backends.
+# With these keys, a sparse or nested tensor gets our error instead of the dispatcher's.
 _EVERY_BACKEND = ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA")
 
 _library = torch.library.Library("ext", "IMPL")

@@ -93,7 +93,7 @@ class _Linear(_SingleLevelFunction):
 
     @staticmethod
     def forward(data: Tensor, index: Tensor, finished: list[Tensor], *rules: Any) -> Tensor:
-        # The result comes in a list, because autograd returns a view of an input that is returned.
+        # The result comes in a list. As a tensor argument, autograd would return a view of it.
         return finished.pop()
 
     @staticmethod
