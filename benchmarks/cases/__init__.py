@@ -5,7 +5,8 @@ import pkgutil
 
 from benchmarks.harness import Case
 
-# These lead the tables, and are the first to run when time is short. The others follow by name.
+# These families come first in the tables, and so still run if a time limit cuts the run short.
+# The others follow in alphabetical order.
 _FIRST = ("stack", "unbind", "shard", "range", "ranges", "array")
 
 _names = dict.fromkeys([*_FIRST, *(module.name for module in pkgutil.iter_modules(__path__))])

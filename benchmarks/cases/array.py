@@ -57,7 +57,7 @@ def write_case(size: str, device: str) -> h.Case:
 def read_case(size: str, device: str) -> h.Case:
     def prepare() -> h.Contest:
         array, index, value = operands(SLOT_BYTES[size])
-        # Slots of shape (1, n) here give the shape that index_select gives, with no further call.
+        # With slots of shape (1, n), array_read returns the same shape as index_select.
         rows, numpy_array = array[:, None], h.to_numpy(array)
         return h.Contest(
             {

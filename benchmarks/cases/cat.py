@@ -29,7 +29,7 @@ def case(
     speedup: float = 0.95,
     group: str = GROUP,
 ) -> h.Case:
-    """The inputs take `lengths` where `shape` has -1."""
+    """The -1 in `shape` marks the joined dim, on which input `i` has the size `lengths[i]`."""
     device, dim = "cuda" if group == GPU_GROUP else "cpu", shape.index(-1)
     nbytes = -math.prod(shape) * sum(lengths) * dtype.itemsize
 

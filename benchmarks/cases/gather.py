@@ -16,7 +16,8 @@ NOT_SLOWER = h.Target(h.DIRECT, h.EAGER, 0.95)
 
 PAGED_CACHE, ROW_CACHE = (65536, 8, 128), (8, 8, 1024, 128)
 
-# The drawn cases have every run from 4 B to 1 MiB in turn, on the first dim and on a later one.
+# A run is the contiguous bytes that one index selects. The random cases cover runs of 4 B to 1 MiB,
+# with one case on the first dim and one on a later dim for each power of two.
 SEED, RUN_BITS = 14, range(2, 21)
 OUTPUT_BITS, MOST_ARRAY_BYTES = (12, 25), 128 << 20
 
@@ -55,7 +56,7 @@ def gather_case(
 
 
 def drawn_case(rng: random.Random, run_bits: int, *, on_first_dim: bool) -> h.Case:
-    """Every size is log-uniform, and half of the runs are no power of two."""
+    """Every size is log-uniform, and half of the runs are not a power of two."""
     dtype = rng.choice([torch.float32, torch.float32, torch.bfloat16, torch.int64, torch.uint8])
     run = 2 ** (run_bits - (rng.random() if run_bits > 2 and rng.random() < 0.5 else 0))
     dtype = dtype if dtype.itemsize <= run else torch.float32
@@ -119,7 +120,10 @@ def backward_case(shape: tuple[int, ...], places: int) -> h.Case:
 def paged_case(
     shape: tuple[int, ...], tokens: int, dtype: torch.dtype, device: str, target: float = 0
 ) -> h.Case:
-    """Every eighth token is padding. Stock code sends those to a spare slot, here beforehand."""
+    """Every eighth token is padding, which we drop and the peers write to a spare slot.
+
+    The peers' index is redirected to that slot beforehand, outside the timing.
+    """
 
     def prepare() -> h.Contest:
         with_spare = make((shape[0] + 1, *shape[1:]), dtype)

@@ -1,4 +1,4 @@
-"""Whole compiled graphs: ours, against the same graph of stock operators compiled."""
+"""Compiled graphs that use our operators, against the same graphs compiled from stock ones."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +32,7 @@ def sharded_embedding(ops: Any, ids: Tensor, table: Tensor) -> Tensor:
 
 
 def decode_step(ops: Any, cache: Tensor, cursors: Tensor, key: Tensor, *, drop: bool) -> Tensor:
-    """Writes a scaled key at each row's cursor. Stock refuses no -1, which wraps."""
+    """Writes a scaled key at each row's cursor. For -1, stock wraps where we raise or drop."""
     key, rows = key * 2, torch.arange(len(cache))
     if ops is not torch:
         ops.array_write_rows(cache, cursors, key, 2, out_of_range="drop" if drop else "error")

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from torch_ext.ops.support.checks import dtype_name
 
-# Inductor takes minutes over a graph with more operands, so it is no peer past this.
+# Inductor takes minutes to compile a graph with more operands, so such a case has no compiled peer.
 MOST_COMPILED_OPERANDS = {"cpu": 256, "cuda": 8}
 
-# Large inputs repeat this many random values, which is quick. A prime falls in step with no shape.
+# A large input repeats this many random values, which is faster than drawing them all. The number
+# is prime, so that the repeats do not line up with the rows of any shape.
 PERIOD = 65_521
 
 

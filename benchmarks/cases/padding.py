@@ -14,7 +14,8 @@ from benchmarks.cases.inputs import label, make
 
 aten, ext = torch.ops.aten, torch.ops.ext
 
-# The fastest stock way to the data, and from there to the mask or the offsets. It checks no row.
+# The fastest stock peer: ATen's jagged conversion, plus the mask or the offsets. Unlike our
+# operators, it does not validate the rows.
 JAGGED = "jagged"
 
 
@@ -31,7 +32,7 @@ def mask_of(lengths: Tensor, length: int) -> Tensor:
 
 
 def targets_for(device: str, **speedups: float) -> list[h.Target]:
-    """The speedups are those to reach on the CPU."""
+    """`speedups` maps a peer's name to the speed-up over it that a CPU case should reach."""
     named = speedups.items() if device == "cpu" else ()
     return [h.Target(h.DIRECT, peer, speedup) for peer, speedup in named]
 
@@ -130,7 +131,10 @@ def conversion_case(
     device: str = "cpu",
     **speedups: float,
 ) -> h.Case:
-    """`rows` is their count, and the least and the largest length. A GPU is told the size."""
+    """`rows` is the number of rows, and their least and largest length.
+
+    A GPU case passes the output's size, so that the call does not synchronize.
+    """
 
     def prepare() -> h.Contest:
         lengths = draw_lengths(*rows)

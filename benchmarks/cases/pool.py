@@ -1,4 +1,4 @@
-"""Large fresh outputs, made again and again, against the same call into memory that is mapped."""
+"""Large outputs allocated on each call, against the same call with an already mapped `out`."""
 
 import torch
 

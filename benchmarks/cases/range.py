@@ -1,4 +1,4 @@
-"""range. On the CPU the peers get Python numbers, which spares them reading tensors."""
+"""range, against arange. On the CPU the peers get Python numbers, and so read no tensors."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""ranges, against the cumsum and repeat recipe, which validates no row."""
+"""ranges, against a recipe of cumsum and repeat_interleave that does not validate the rows."""
 
 from collections.abc import Callable
 from typing import Any

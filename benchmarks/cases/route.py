@@ -1,4 +1,4 @@
-"""`shard_route`, against a stable `argsort`, `bincount` and the inverse, which validate no id."""
+"""`shard_route`, against a recipe of `argsort` and `bincount` that does not validate the ids."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +40,8 @@ def recipe(ids: Tensor, index_num: int, nshards: int, ops: Any = torch) -> tuple
     size = -(-index_num // nshards)
     owners = ids if size == 1 else ops.div(ids, size, rounding_mode="trunc")
     order = ops.argsort(owners, stable=True)
-    if ids.is_cuda or torch.compiler.is_compiling():  # bincount would wait, or break the graph
+    # bincount would synchronize with the GPU, or break the compiled graph.
+    if ids.is_cuda or torch.compiler.is_compiling():
         counts = order.new_zeros(nshards).index_add_(0, owners, torch.ones_like(order))
     else:
         counts = ops.bincount(owners, minlength=nshards)
@@ -54,7 +55,8 @@ def recipe(ids: Tensor, index_num: int, nshards: int, ops: Any = torch) -> tuple
 def numpy_recipe(ids: np.ndarray[Any, Any], index_num: int, nshards: int) -> tuple[Any, ...]:
     size = -(-index_num // nshards)
     owners = ids // size
-    order = owners.astype(np.min_scalar_type(nshards)).argsort(stable=True)  # radix, to 16 bits
+    # NumPy's stable sort is a radix sort for integers of up to 16 bits.
+    order = owners.astype(np.min_scalar_type(nshards)).argsort(stable=True)
     inverse = np.empty_like(order)
     inverse[order] = np.arange(len(ids))
     return (ids - owners * size)[order], np.bincount(owners, minlength=nshards), order, inverse
@@ -79,7 +81,8 @@ def case(
                 h.ATEN: lambda: recipe(*args, torch.ops.aten),
                 h.COMPILED: h.compile_lazily(recipe, *args),
                 h.NUMPY: lambda: numpy_recipe(array, index_num, nshards),
-                h.LIMIT: h.warm_copy(ids.nbytes + 8 * count + 4 * nshards),  # half of what moves
+                # A copy reads and writes each byte, so this is half of shard_route's traffic.
+                h.LIMIT: h.warm_copy(ids.nbytes + 8 * count + 4 * nshards),
             }
         )
 

@@ -1,4 +1,4 @@
-"""The shard operators, against the compare, subtract and mask recipes, which validate no id."""
+"""The shard operators, against recipes that compare, subtract and mask but do not validate."""
 
 import numpy as np
 import torch

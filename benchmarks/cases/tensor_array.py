@@ -18,9 +18,11 @@ SLOTS, WIDTH = 1000, 512
 
 
 def fill_case(member: str, kind: str) -> h.Case:
-    """`kind` is "capacity", "grown" for an array that has its room, or "growing" for a new one.
+    """Fills an array with `member`, which is "append" or "write".
 
-    Each call but an overwrite starts from empty, and pays for that: by `clear`, or by allocating.
+    `kind` is "capacity" for an array of fixed capacity, "grown" for a growable one that is already
+    large enough, or "growing" for a new one. The time includes allocating a new array, or clearing
+    an existing one before appends.
     """
 
     def prepare() -> h.Contest:
@@ -84,7 +86,7 @@ def gru(steps: int, batch: int = 32, hidden: int = 128) -> h.Contest:
 
 
 def chain(steps: int) -> h.Contest:
-    """So little work that the container's cost shows."""
+    """A recurrence with so little work in each step that the container's overhead shows."""
     first = torch.ones(WIDTH, requires_grad=True)
 
     def train(states: Any, stack: Callable[[Any], Tensor]) -> Tensor:
