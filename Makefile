@@ -20,7 +20,7 @@ BORROW := import pathlib, sys, sysconfig; \
   pathlib.Path(sysconfig.get_path("purelib"), "borrowed-torch.pth").write_text(sys.argv[1])
 # A tool that came with the borrowed packages has its script beside PYTHON, not in .venv.
 TOOLS = PATH="$(VENV)/bin:$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
-GPU_CHECK = $(PYTHON) -m benchmarks.gpu_check --sanitizer="$(SANITIZER)" $(GPU_SECONDS:%=--seconds=%)
+GPU_CHECK = $(PYTHON) -m benchmarks gpu-check --sanitizer="$(SANITIZER)" $(GPU_SECONDS:%=--seconds=%)
 # The whole library is built again with sanitizers. Python is not, so their runtime is preloaded,
 # with the C++ one so that exceptions work. At -O3 that build would take several times as long.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all
@@ -62,16 +62,16 @@ install-check: $(VENV)/.extra-test
 	$(RUN) -m pytest tests/installs.py $(ARGS)
 
 sweep: $(VENV)/.extra-bench
-	$(RUN) -m benchmarks.sweep $(ARGS)
+	$(RUN) -m benchmarks sweep $(ARGS)
 
 bench: $(VENV)/.extra-bench
-	$(RUN) -m benchmarks $(ARGS)
+	$(RUN) -m benchmarks operators $(ARGS)
 
 jobs: $(VENV)/.extra-jobs
-	$(RUN) -m benchmarks.jobs $(ARGS)
+	$(RUN) -m benchmarks jobs $(ARGS)
 
 peers: $(VENV)/.extra-peers
-	$(RUN) -m benchmarks.peers
+	$(RUN) -m benchmarks peers $(ARGS)
 
 gpt2: $(VENV)/.extra-examples
 	$(RUN) examples/decode_gpt2.py $(ARGS)

@@ -1,13 +1,15 @@
-"""Mid-sized jobs beside processes that keep the cores busy: `python -m benchmarks.busy`.
+"""Times mid-sized calls of stack and cat while other processes keep the cores busy.
 
-Figures are ratios of mean times, since the rare long wait is what matters here. Each side runs for
-many of the scheduler's time slices at a turn.
+The figures are ratios of mean times, because a median would hide the rare long stalls that matter
+here. Each contender runs for many of the scheduler's time slices in each round.
 """
 
 import contextlib
+import statistics
 import subprocess
 import sys
 import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,10 +17,11 @@ import torch
 
 import torch_ext
 from benchmarks import harness as h
+from benchmarks import options
 from benchmarks.cases.inputs import make
 from benchmarks.report import table
 
-TURNS, TURN_SECONDS, FLOOR = 4, 0.15, 0.8
+ROUNDS, ROUND_SECONDS, FLOOR = 4, 0.15, 0.8
 BUSY_PROCESSES = (0, 1, 2)
 
 
@@ -31,43 +34,39 @@ def busy_processes(count: int) -> Iterator[None]:
         yield
 
 
-def calls_per_second(call: h.Call) -> float:
+def time_round(call: h.Call) -> float:
     start, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
+    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
         call()
         calls += 1
-    return calls / elapsed
+    return elapsed / calls
 
 
-def speedup(contest: h.Contest) -> float:
-    h.check_equal(contest, contest.calls)
-    rates = dict.fromkeys(contest.calls, 0.0)
-    for name in [*contest.calls] * TURNS:
-        rates[name] += calls_per_second(contest.calls[name])
-    return rates[h.DIRECT] / rates[h.EAGER]
+def speedup(contest: h.Contest, processes: int) -> float:
+    with busy_processes(processes):
+        seconds = h.compare(contest, ROUNDS, lambda call: partial(time_round, call)).seconds
+    # The rounds are equally long, so their harmonic mean is the mean over all calls.
+    return statistics.harmonic_mean(seconds[h.EAGER]) / statistics.harmonic_mean(seconds[h.DIRECT])
 
 
 def contests() -> Iterator[tuple[str, h.Contest]]:
     for kib in (256, 1024, 4096):
         for name, count, dim in (("stack", 64, 0), ("stack", 2, -1), ("cat", 4, 0)):
             parts = [make((kib * 256 // count,), torch.float) for _ in range(count)]
-            sides = {h.DIRECT: torch_ext, h.EAGER: torch}
-            calls = {side: partial(getattr(ops, name), parts, dim) for side, ops in sides.items()}
-            yield f"{name} of {count} on dim {dim}, {kib:,} KiB", h.Contest(calls)
+            contest = h.versus(getattr(torch_ext, name), getattr(torch, name), parts, dim)
+            yield f"{name} of {count} on dim {dim}, {kib:,} KiB", contest
 
 
-def main() -> None:
-    rows, lowest = [], float("inf")
-    for name, contest in contests():
-        rows.append([name])
-        for count in BUSY_PROCESSES:
-            with busy_processes(count):
-                ratio = speedup(contest)
-            rows[-1].append(f"{ratio:.2f}")
-            lowest = min(lowest, ratio) if count else lowest
-    print(table(["Case", *(f"vs torch, {count} busy" for count in BUSY_PROCESSES)], rows))
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_filter(parser)
+
+
+def run(args: Namespace) -> None:
+    speedups = {
+        name: [speedup(contest, count) for count in BUSY_PROCESSES]
+        for name, contest in options.matching(contests(), args.k, lambda case: case[0])
+    }
+    header = ["Case", *(f"vs torch, {count} busy" for count in BUSY_PROCESSES)]
+    print(table(header, [[name, *row] for name, row in speedups.items()]))
+    lowest = min(min(row[1:]) for row in speedups.values())
     print(f"\nLowest beside a busy process: {lowest:.2f}x (floor {FLOOR}x).")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,30 +1,30 @@
-"""Checks that a case's contenders agree, then times them in turn and measures their memory."""
+"""Defines a benchmark, and compares its contenders.
 
-import statistics
+A *contest* is one piece of work with several ways to do it, its *contenders*: ours, and the
+*peers* that we measure ours against. `compare` checks that they agree, and then times them.
+"""
+
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks import measure
+from benchmarks import measure, timings
+from torch_ext._native import direct
 
 Call = measure.Call
 
-# Contenders that most cases have.
-DIRECT = "torch_ext"
-BOXED = "ops.ext"
-EAGER = "torch"
-ATEN = "ops.aten"
-COMPILED = "compiled"
+# The contenders that most cases have.
+DIRECT = timings.DIRECT  # the function in `torch_ext`
+BOXED = "ops.ext"  # the same operator through `torch.ops.ext`
+EAGER = timings.EAGER  # eager PyTorch, whose result every other contender must reproduce
+ATEN = "ops.aten"  # the stock code through `torch.ops.aten`
+COMPILED = "compiled"  # the stock code under `torch.compile`
 NUMPY = "numpy"
-LIMIT = "limit"
-
-# On a GPU the others are timed on the device, and these and the two of `torch.ops` in a loop.
-DIRECT_LOOP = "torch_ext in a loop"
-EAGER_LOOP = "torch in a loop"
+LIMIT = "limit"  # a plain copy or fill of as many bytes; its result is not checked
 
 # No device reads less than this from its memory at a time.
 SECTOR_BYTES = 32
@@ -39,130 +39,81 @@ class Target:
     speedup: float
 
 
-NEVER_SLOWER = Target(BOXED, ATEN, 1.0)
-NEVER_SLOWER_ON_GPU = (
-    Target(DIRECT, EAGER, 0.95),
-    Target(DIRECT_LOOP, EAGER_LOOP, 0.95),
-    Target(BOXED, ATEN, 0.95),
-)
-
-
 def near_the_copy(nbytes: int) -> list[Target]:
-    """On a GPU, for a job long enough that bandwidth is all that counts."""
+    """The target of a GPU case that moves `nbytes`, if that is enough to be bandwidth-bound."""
     return [Target(DIRECT, LIMIT, 0.85)] if nbytes >= 64 << 20 else []
 
 
 @dataclass(frozen=True)
 class Contest:
-    """The ways to do one piece of work."""
-
-    calls: Mapping[str, Call]
-    # For work done in place: `reset` runs before a checked call, and `state` gives its result.
+    calls: Mapping[str, Call]  # by the name of the contender
+    # For in-place work: `reset` runs before each checked call, and `state` returns what it wrote.
     reset: Call | None = None
     state: Call | None = None
 
 
 @dataclass(frozen=True)
 class Case:
+    """One row in the tables of the `operators` command."""
+
     group: str
     name: str
     prepare: Callable[[], Contest]  # runs with `device` as the default device
-    targets: Sequence[Target] = ()  # besides never being slower
+    targets: Sequence[Target] = ()  # besides never being slower than stock
     device: str = "cpu"
 
     def __str__(self) -> str:
         return f"{self.group}, {self.name}"
 
 
-@dataclass(frozen=True)
-class Ratio:
-    median: float
-    low: float  # 10th percentile over the rounds
-    high: float  # 90th
+def versus(ours: Callable[..., Any], stock: Callable[..., Any], *args: Any) -> Contest:
+    """The contest of two functions that take the same arguments."""
+    return Contest({DIRECT: lambda: ours(*args), EAGER: lambda: stock(*args)})
 
 
-def compare(ours: Sequence[float], peer: Sequence[float]) -> Ratio:
-    ratios = [b / a for a, b in zip(ours, peer, strict=True)]
-    deciles = statistics.quantiles(ratios, n=10, method="inclusive")
-    return Ratio(statistics.median(ratios), deciles[0], deciles[-1])
+def on_and_off(call: Call) -> Contest:
+    """The contest of `call` with `accelerate` on and off. The setting is not restored."""
+
+    def switched(enabled: bool) -> Call:
+        def contender() -> Any:
+            direct.set_accelerated(enabled)  # the public class would cost more than a small call
+            return call()
+
+        return contender
+
+    return Contest({DIRECT: switched(True), EAGER: switched(False)})
 
 
-@dataclass
-class Result:
-    case: Case
-    seconds: dict[str, list[float]]  # per call, one entry for each round
-    extra_bytes: dict[str, int] = field(default_factory=dict)
-
-    def speedup(self, ours: str, peer: str) -> Ratio:
-        return compare(self.seconds[ours], self.seconds[peer])
-
-    def missed_targets(self) -> list[Target]:
-        floor = [NEVER_SLOWER] if self.case.device == "cpu" else NEVER_SLOWER_ON_GPU
-        return [
-            target
-            for target in (*floor, *self.case.targets)
-            if {target.ours, target.peer} <= set(self.seconds)
-            and self.speedup(target.ours, target.peer).median < target.speedup
-        ]
+def compare(
+    contest: Contest, rounds: int, make_timer: measure.MakeTimer = measure.batch_timer
+) -> timings.Timings:
+    check_equal(contest)
+    return measure.time_interleaved(contest.calls, rounds, make_timer)
 
 
-@dataclass(frozen=True)
-class Failure:
-    case: Case
-    error: str  # one line
+def check_equal(contest: Contest) -> None:
+    """Raises unless each contender's result has the same shapes and bits as eager PyTorch's.
 
+    A result is a tensor, an array, a string, or nested lists and tuples of those.
+    """
 
-@dataclass
-class Run:
-    """What has come of `cases` so far. They are run in order."""
-
-    cases: Sequence[Case]
-    results: list[Result] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-
-    def pending(self) -> Sequence[Case]:
-        return self.cases[len(self.results) + len(self.failures) :]
-
-
-def run_case(case: Case, rounds: int, *, compiled: bool) -> Result:
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.device(case.device):
-        contest = case.prepare()
-    on_cpu = case.device == "cpu"
-    left_out = {COMPILED: not compiled, NUMPY: not on_cpu}
-    calls = {name: call for name, call in contest.calls.items() if not left_out.get(name)}
-    compared = {name: call for name, call in calls.items() if name != LIMIT}
-    check_equal(contest, compared)
-    if on_cpu:
-        seconds = measure.time_interleaved(calls, rounds, case.device)
-    else:
-        looped = {name: calls.pop(name) for name in (BOXED, ATEN)}
-        looped |= {DIRECT_LOOP: calls[DIRECT], EAGER_LOOP: calls[EAGER]}
-        seconds = measure.time_on_gpu(calls, rounds)
-        seconds |= measure.time_interleaved(looped, rounds, case.device)
-    peak = measure.peak_extra_bytes if on_cpu else measure.peak_extra_gpu_bytes
-    return Result(case, seconds, {name: peak(call) for name, call in compared.items()})
-
-
-def check_equal(contest: Contest, calls: Mapping[str, Call]) -> None:
-    def outcome(call: Call) -> list[Tensor]:
+    def outcome(name: str) -> list[Tensor | str]:
         if contest.reset:
             contest.reset()
-        returned = call()
-        return _copies(contest.state() if contest.state else returned)
+        returned = contest.calls[name]()
+        return _copy_leaves(contest.state() if contest.state else returned)
 
-    expected = outcome(calls[EAGER])
-    for name in calls.keys() - {EAGER}:
-        actual = outcome(calls[name])
+    expected = outcome(EAGER)
+    for name in contest.calls.keys() - {EAGER, LIMIT}:
+        actual = outcome(name)
         if len(actual) != len(expected) or not all(map(_same_bytes, actual, expected)):
             raise AssertionError(f"{name} and {EAGER} give different results")
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
-    """Shares memory. NumPy has no bfloat16, so those bits travel as int16."""
+    """An array that shares the tensor's memory. NumPy has no bfloat16, so that becomes int16."""
     if not tensor.is_cpu:
-        return np.empty(0)  # NumPy is no peer there
+        return np.empty(0)  # NumPy is not timed in a GPU case
     tensor = tensor.detach()
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
@@ -178,7 +129,7 @@ def equivalent_copy_bytes(source: Tensor) -> int:
 
 
 def warm_copy(nbytes: int) -> Call:
-    """The limit for moving data: no allocation, no page fault, no rearranging."""
+    """The LIMIT of an operator that moves data: a copy with no allocation or page fault."""
     source, destination = (
         torch.ones(nbytes, dtype=torch.uint8),
         torch.ones(nbytes, dtype=torch.uint8),
@@ -187,7 +138,7 @@ def warm_copy(nbytes: int) -> Call:
 
 
 def warm_fill(nbytes: int) -> Call:
-    """The limit for making data."""
+    """The LIMIT of an operator that generates data: a fill with no allocation or page fault."""
     destination = torch.ones(nbytes, dtype=torch.uint8)
     return lambda: destination.fill_(1)
 
@@ -198,14 +149,18 @@ def compile_lazily(function: Callable[..., Any], *args: Any) -> Call:
     return lambda: compiled(*args)
 
 
-def _copies(value: Any) -> list[Tensor]:
+def _copy_leaves(value: Any) -> list[Tensor | str]:
     if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in _copies(item)]
+        return [leaf for item in value for leaf in _copy_leaves(item)]
+    if isinstance(value, str):
+        return [value]
     return [torch.as_tensor(value).detach().clone(memory_format=torch.contiguous_format)]
 
 
-def _same_bytes(a: Tensor, b: Tensor) -> bool:
-    """Integers stand in for the dtypes, since NumPy has no bfloat16 and -0.0 equals 0.0."""
+def _same_bytes(a: Tensor | str, b: Tensor | str) -> bool:
+    """Compares tensors as integers, because NumPy has no bfloat16 and -0.0 equals 0.0."""
+    if isinstance(a, str) or isinstance(b, str):
+        return a == b
     word = {1: torch.int8, 2: torch.int16, 4: torch.int32}.get(a.element_size(), torch.int64)
     same_shape = (a.shape, a.element_size()) == (b.shape, b.element_size())
     return same_shape and torch.equal(a.view(-1).view(word), b.view(-1).view(word))

@@ -1,10 +1,13 @@
-"""What `import torch_ext` adds to a process that has torch: `python -m benchmarks.importing`."""
+"""Measures what `import torch_ext` costs a process that has already imported torch."""
 
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from argparse import Namespace
+
+from benchmarks.report import table
 
 RUNS = 9
 TARGET_SECONDS, TARGET_MIB = 0.15, 10
@@ -26,21 +29,20 @@ print(*(after - before for pair in zip(states, states[1:]) for before, after in 
 
 
 def measure() -> list[float]:
-    """The medians of seconds, MiB and modules: torch's, and then ours."""
-    with tempfile.TemporaryDirectory() as bytecode:  # which an installed package has
+    """The median seconds, MiB and modules of importing torch, and then those of torch_ext."""
+    # An installed package has cached bytecode. The first run writes it, and is not counted.
+    with tempfile.TemporaryDirectory() as bytecode:
         settings = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
         command = [sys.executable, "-c", PROGRAM]
         runs = [subprocess.check_output(command, env=settings).split() for _ in range(RUNS + 1)]
     return [statistics.median(map(float, column)) for column in zip(*runs[1:], strict=True)]
 
 
-def main() -> None:
+def run(_: Namespace) -> None:
     figures = measure()
-    print(f"{'':<10}{'torch':>10}{'torch_ext':>12}{'ratio':>10}{'target':>10}")
-    targets = {"seconds": TARGET_SECONDS, "MiB": TARGET_MIB, "modules": ""}
-    for (name, target), stock, ours in zip(targets.items(), figures[:3], figures[3:], strict=True):
-        print(f"{name:<10}{stock:>10.4g}{ours:>12.3g}{ours / stock:>10.3f}{target:>10}")
-
-
-if __name__ == "__main__":
-    main()
+    targets = {"seconds": TARGET_SECONDS, "MiB": TARGET_MIB, "modules": None}
+    rows = [
+        [name, f"{stock:.4g}", f"{ours:.3g}", f"{ours / stock:.3f}", targets[name]]
+        for name, stock, ours in zip(targets, figures[:3], figures[3:], strict=True)
+    ]
+    print(table(["", "torch", "torch_ext", "ratio", "target"], rows))

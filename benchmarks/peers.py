@@ -1,17 +1,17 @@
-"""Large jobs against the fastest of stock, NumPy, OpenCV, ONNX Runtime and JAX.
+"""Times large calls against the fastest of stock PyTorch, NumPy, OpenCV, ONNX Runtime and JAX.
 
-`python -m benchmarks.peers` runs on one core and then on all. Each is a process of its own, since
-JAX sizes its thread pool by the cores that it may use. A peer that is not installed is left out.
+It runs on one core and then on all. Each run is a process of its own, because JAX sizes its thread
+pool by the cores that it may use. A peer that is not installed is left out.
 """
 
-import argparse
 import importlib.util
 import logging
 import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from torch import Tensor, float32, uint8
 
 import torch_ext
 from benchmarks import harness as h
-from benchmarks import measure
+from benchmarks import measure, options
 from benchmarks.cases.inputs import label, make
 from benchmarks.cases.shard import END, SHARD, SHARDS, START, VOCABULARY
 from benchmarks.report import table
@@ -34,7 +34,7 @@ _MODULES = {OPENCV: "cv2", ONNX: "onnxruntime", JAX: "jax"}
 
 @dataclass(frozen=True)
 class Job:
-    """Each way takes the inputs. `arrays` and `opencv` take their library first."""
+    """Each function takes `inputs`. `arrays` and `opencv` take their library's module first."""
 
     name: str
     inputs: Sequence[Tensor]
@@ -137,11 +137,11 @@ def onnx_call(job: Job, threads: int) -> h.Call:
             return job.stock(*inputs)
 
     program: Any = torch.onnx.export(Module().eval(), tuple(job.inputs), verbose=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
     # Threads that spin after a run would slow the next contender.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), settings)
     names = [each.name for each in session.get_inputs()]
     return partial(session.run, None, dict(zip(names, map(h.to_numpy, job.inputs), strict=True)))
 
@@ -174,7 +174,7 @@ def contest_of(job: Job, peers: Sequence[str], threads: int) -> h.Contest:
 
 
 def write_contest(peers: Sequence[str], slot_bytes: int) -> h.Contest:
-    """Each writes an array of its own in place, which for JAX takes a donated one."""
+    """Each contender writes into its own array. JAX writes in place only if that is donated."""
     value, index = make((slot_bytes // 4,), float32), torch.tensor([2])
     ours, stock, numpy_array = (torch.zeros(4, len(value)) for _ in range(3))
     target, source = numpy_array.numpy(), value.numpy()
@@ -207,37 +207,32 @@ def write_contest(peers: Sequence[str], slot_bytes: int) -> h.Contest:
     return h.Contest(calls)
 
 
-def contests(peers: Sequence[str], threads: int) -> Iterator[tuple[str, h.Contest]]:
+def cases(peers: Sequence[str], threads: int) -> Iterator[tuple[str, Callable[[], h.Contest]]]:
     for job in jobs():
-        yield job.name, contest_of(job, peers, threads)
+        yield job.name, partial(contest_of, job, peers, threads)
     for mib in (1, 16):
-        yield f"array_write {mib} MiB", write_contest(peers, mib << 20)
+        yield f"array_write {mib} MiB", partial(write_contest, peers, mib << 20)
 
 
 def then_read(call: h.Call) -> None:
-    """Non-temporal stores are quicker, but leave the result's next reader a cold cache."""
+    """Also reads the result: non-temporal stores are faster, but leave the reader a cold cache."""
     result = call()
     for part in result if isinstance(result, (list, tuple)) else [result]:
         np.asarray(part).max()
 
 
-def speedups(calls: Mapping[str, h.Call]) -> dict[str, float]:
-    seconds = measure.time_interleaved(calls, ROUNDS, "cpu")
-    ours = seconds.pop(h.DIRECT)
-    return {peer: h.compare(ours, times).median for peer, times in seconds.items()}
-
-
-def report(threads: int) -> None:
+def print_table(threads: int, selection: str) -> None:
     peers = [name for name, module in _MODULES.items() if importlib.util.find_spec(module)]
     columns, rows, leads = [h.EAGER, h.NUMPY, *peers], [], []
-    for name, contest in contests(peers, threads):
-        h.check_equal(contest, contest.calls)
-        ratios = speedups(contest.calls)
-        best = min(ratios, key=ratios.__getitem__)
-        read = speedups({x: partial(then_read, contest.calls[x]) for x in (h.DIRECT, best)})
-        leads.append(ratios[best])
-        cells = [f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in columns]
-        rows.append([name, *cells, f"{ratios[best]:.2f}", f"{read[best]:.2f}"])
+    for name, prepare in options.matching(cases(peers, threads), selection, lambda case: case[0]):
+        contest = prepare()
+        timings = h.compare(contest, ROUNDS)
+        speedups = {peer: timings.speedup(peer) for peer in columns if peer in contest.calls}
+        best = min(speedups, key=speedups.__getitem__)
+        reading = {x: partial(then_read, contest.calls[x]) for x in (h.DIRECT, best)}
+        with_read = measure.time_interleaved(reading, ROUNDS).speedup(best)
+        leads.append(speedups[best])
+        rows.append([name, *map(speedups.get, columns), speedups[best], with_read])
     print(f"### {threads} thread(s)\n")
     print(table(["Case", *(f"vs {x}" for x in columns), "vs the best", "and then read"], rows))
     print(
@@ -247,18 +242,21 @@ def report(threads: int) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_filter(parser)
     parser.add_argument("--here", action="store_true", help="only on this process's cores")
+
+
+def run(args: Namespace) -> int:
     cores = os.sched_getaffinity(0)
-    if parser.parse_args().here:
+    if args.here:
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         torch.set_num_threads(len(cores))
-        return report(len(cores))
+        print_table(len(cores), args.k)
+        return 0
+    command = [sys.executable, "-m", "benchmarks", "peers", "--here", "-k", args.k]
     for allowed in ({min(cores)}, cores):
         os.sched_setaffinity(0, allowed)
-        subprocess.run([sys.executable, "-m", "benchmarks.peers", "--here"], check=True)
-
-
-if __name__ == "__main__":
-    main()
+        if status := subprocess.call(command):
+            return status
+    return 0

@@ -1,193 +1,82 @@
-"""Results as a Markdown table, as JSON and as a plot."""
+"""The tables, result files and plots that the commands share."""
 
-import dataclasses
 import json
-import platform
-import re
 import statistics
-from collections.abc import Sequence
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from benchmarks.cases.stack import STOCK_HAS_HUGE_PAGES, SUITE, SUITE_MEAN_TARGET
-from benchmarks.harness import (
-    ATEN,
-    BOXED,
-    COMPILED,
-    DIRECT,
-    DIRECT_LOOP,
-    EAGER,
-    EAGER_LOOP,
-    LIMIT,
-    NUMPY,
-    Ratio,
-    Result,
-    Run,
-)
-from torch_ext._native import direct
-
-_COLUMNS = {
-    "vs torch": (DIRECT, EAGER),
-    "in a loop": (DIRECT_LOOP, EAGER_LOOP),
-    "ops.ext vs ops.aten": (BOXED, ATEN),
-    "vs compiled": (DIRECT, COMPILED),
-    "vs NumPy": (DIRECT, NUMPY),
-    "vs limit": (DIRECT, LIMIT),
-}
+from benchmarks.timings import Timings
 
 
-def describe_machine(device: str) -> dict[str, str]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else platform.machine()
-    if device == "cuda":
-        gpu = torch.cuda.get_device_name()
-        return {"gpu": gpu, "processor": processor, "torch": f"torch {torch.__version__}"}
-    return {
-        "processor": processor,
-        "isa": direct.cpu_isa(),
-        "threads": f"{torch.get_num_threads()} threads",
-        "torch": f"torch {torch.__version__}" + " with huge pages" * STOCK_HAS_HUGE_PAGES,
-    }
+def table(header: Sequence[str], rows: Iterable[Sequence[str | int | float | None]]) -> str:
+    """A Markdown table. A float is shown with two decimals, and None as an empty cell."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:.2f}"
+        return "" if value is None else str(value)
+
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def overview(results: Sequence[Result]) -> str:
-    """One row for each group, against eager PyTorch."""
-    groups: dict[str, list[float]] = {}
-    for result in results:
-        groups.setdefault(result.case.group, []).append(result.speedup(DIRECT, EAGER).median)
-    figures = statistics.geometric_mean, min, max
-    rows = [[name, str(len(x)), *(f"{f(x):.2f}" for f in figures)] for name, x in groups.items()]
+def overview(speedups: Iterable[tuple[str, float]]) -> str:
+    """A table with a row for each group, from the group and the speed-up of each case."""
+    groups = defaultdict(list)
+    for group, speedup in speedups:
+        groups[group].append(speedup)
+    rows = [(x, len(y), statistics.geometric_mean(y), min(y), max(y)) for x, y in groups.items()]
     return table(["Group", "Cases", "Geometric mean", "Lowest", "Highest"], rows)
 
 
-def markdown(results: Sequence[Result]) -> str:
-    lines = ["### Overview", "", overview(results), ""]
-    for group, grouped in groupby(results, key=lambda result: result.case.group):
-        members = list(grouped)
-        pairs = {
-            title: pair
-            for title, pair in _columns(members).items()
-            if any(pair[1] in result.seconds for result in members)
-        }
-        header = ["Case", "µs", *pairs, "Extra MiB, ours / torch"]
-        rows = [_cells(result, list(pairs.values())) for result in members]
-        lines += [f"### {group}", "", table(header, rows)]
-        mean = _mean_speedup(members)
-        target = f" (target {SUITE_MEAN_TARGET}x)" if group == SUITE else ""
-        lines += ["", f"Geometric mean against torch: {mean:.2f}x{target}.", ""]
-
-    missed = [
-        f"- {result.case}: {target.ours} is "
-        f"{result.speedup(target.ours, target.peer).median:.2f}x {target.peer}, "
-        f"short of {target.speedup}x."
-        for result in results
-        for target in result.missed_targets()
-    ]
-    return "\n".join([*lines, "### Cases that miss a target", "", *(missed or ["None."])]) + "\n"
+def record(group: str, name: str, timings: Timings, **details: Any) -> dict[str, Any]:
+    """One item of `cases` in a JSON file of results."""
+    return {"group": group, "name": name, "seconds": timings.seconds, **details}
 
 
-def page(run: Run) -> str:
-    """The tables, and then the cases that have no figure."""
-    lists = {
-        "Cases that failed": [f"- {failure.case}: {failure.error}" for failure in run.failures],
-        "Cases that did not run": [f"- {case}" for case in run.pending()],
-    }
-    sections = [
-        "\n".join([f"### {title}", "", *items, ""]) for title, items in lists.items() if items
-    ]
-    return "\n".join([markdown(run.results), *sections])
+def save(stem: Path, markdown: str, **contents: Any) -> None:
+    """Writes `stem.md`, and `contents` as `stem.json`.
 
-
-def summary(run: Run) -> str:
-    missing = sum(bool(result.missed_targets()) for result in run.results)
-    mean = f", mean {_mean_speedup(run.results):.2f}x torch" if run.results else ""
-    return (
-        f"{len(run.results)} of {len(run.cases)} cases timed, {len(run.failures)} failed, "
-        f"{missing} short of a target{mean}"
-    )
-
-
-def save(folder: Path, machine: dict[str, str], run: Run) -> None:
-    """Replaces each file in one step, so a run that is killed leaves whole ones."""
-    partial = folder / "results.partial"
-    for name, text in {"results.md": page(run), "results.json": _json(machine, run)}.items():
+    Each file is replaced atomically, so a run that is killed leaves complete files.
+    """
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    partial = stem.with_suffix(".partial")
+    for suffix, text in {".md": markdown, ".json": json.dumps(contents, indent=1)}.items():
         partial.write_text(text)
-        partial.replace(folder / name)
+        partial.replace(stem.with_suffix(suffix))
 
 
-def write_plot(path: Path, machine: dict[str, str], results: Sequence[Result]) -> None:
+def load(path: Path) -> dict[tuple[str, str], Timings]:
+    """The timings in a JSON file that `save` wrote, by the group and the name of each case."""
+    cases = json.loads(path.read_text())["cases"]
+    return {(case["group"], case["name"]): Timings(case["seconds"]) for case in cases}
+
+
+def write_plot(
+    path: Path, machine: Mapping[str, str], cases: Sequence[tuple[str, str, Timings]]
+) -> None:
+    """Draws a bar for each case's speed-up, from its group, its name and its timings."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1.5 + 0.17 * len(results)), layout="constrained")
+    figure = Figure(figsize=(9, 1.5 + 0.17 * len(cases)), layout="constrained")
     axes = figure.subplots()
-    for group, grouped in groupby(enumerate(results), key=lambda item: item[1].case.group):
-        rows, ratios = zip(*((row, r.speedup(DIRECT, EAGER)) for row, r in grouped), strict=True)
-        spread = [[r.median - r.low for r in ratios], [r.high - r.median for r in ratios]]
-        widths = [r.median - 1 for r in ratios]
-        axes.barh(rows, widths, left=1, xerr=spread, label=group, error_kw={"linewidth": 0.6})
-    axes.set_yticks(range(len(results)), [result.case.name for result in results], fontsize=7)
-    axes.set_ylim(len(results) - 0.3, -0.7)
+    for group in dict.fromkeys(case[0] for case in cases):
+        rows = {row: case[2] for row, case in enumerate(cases) if case[0] == group}
+        speedups = [timings.speedup() for timings in rows.values()]
+        errors = [[abs(x.spread()[end] - x.speedup()) for x in rows.values()] for end in (0, 1)]
+        widths, style = [x - 1 for x in speedups], {"linewidth": 0.6}
+        bars = axes.barh(list(rows), widths, left=1, xerr=errors, label=group, error_kw=style)
+        axes.bar_label(bars, [f"{x:.2f}x" for x in speedups], padding=2, fontsize=7)
+    axes.set_yticks(range(len(cases)), [case[1].replace("`", "") for case in cases], fontsize=7)
+    axes.set_ylim(len(cases) - 0.3, -0.7)
     axes.set_xscale("log", base=2)
+    axes.margins(x=0.12)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.grid(axis="x", alpha=0.3)
-    axes.set_xlabel("torch_ext's speed over eager PyTorch: median, 10th to 90th percentile")
+    axes.set_xlabel("Speed over eager PyTorch: median, 10th to 90th percentile")
     axes.set_title(", ".join(machine.values()), fontsize=8)
     figure.legend(loc="outside upper center", ncols=4, fontsize=8, frameon=False)
     figure.savefig(path, dpi=100)
-
-
-def _json(machine: dict[str, str], run: Run) -> str:
-    cases = [
-        {
-            "group": result.case.group,
-            "name": result.case.name,
-            "seconds": result.seconds,
-            "peak_extra_bytes": result.extra_bytes,
-            "speedups": {
-                f"{ours} / {peer}": dataclasses.asdict(result.speedup(ours, peer))
-                for ours, peer in _columns([result]).values()
-                if peer in result.seconds
-            },
-            "missed_targets": [dataclasses.asdict(target) for target in result.missed_targets()],
-        }
-        for result in run.results
-    ]
-    failed = [{"group": x.case.group, "name": x.case.name, "error": x.error} for x in run.failures]
-    not_run = [{"group": case.group, "name": case.name} for case in run.pending()]
-    record = {"machine": machine, "cases": cases, "failed": failed, "not_run": not_run}
-    return json.dumps(record, indent=1)
-
-
-def _mean_speedup(results: Sequence[Result]) -> float:
-    return statistics.geometric_mean(result.speedup(DIRECT, EAGER).median for result in results)
-
-
-def _columns(results: Sequence[Result]) -> dict[str, tuple[str, str]]:
-    """The usual comparisons, and any other that a target names."""
-    columns = dict(_COLUMNS)
-    for target in (target for result in results for target in result.case.targets):
-        if (target.ours, target.peer) not in columns.values():
-            subject = "" if target.ours == DIRECT else f"{target.ours} "
-            columns[f"{subject}vs {target.peer}"] = (target.ours, target.peer)
-    return columns
-
-
-def _cells(result: Result, pairs: Sequence[tuple[str, str]]) -> list[str]:
-    return [
-        result.case.name,
-        f"{statistics.median(result.seconds[DIRECT]) * 1e6:,.1f}",
-        *(_ratio(result.speedup(*pair)) if pair[1] in result.seconds else "" for pair in pairs),
-        " / ".join(f"{result.extra_bytes[name] / 2**20:.1f}" for name in (DIRECT, EAGER)),
-    ]
-
-
-def _ratio(ratio: Ratio) -> str:
-    digits = 2 if ratio.median < 2 else 1
-    return f"{ratio.median:.{digits}f} ({ratio.low:.{digits}f}-{ratio.high:.{digits}f})"

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from benchmarks.__main__ import main
 from benchmarks.gpu_check import plan, processes, report
-from benchmarks.gpu_check.__main__ import main
 from tests.helpers import ROOT, start_python
 
 FILES = {"build.log", "tests.log", "benchmarks.log", "verdict.txt"}
@@ -47,7 +47,7 @@ def program(tmp_path):
 def check(out, program, monkeypatch, capsys):
     def run(*arguments, branch=""):
         monkeypatch.setattr(sys, "executable", program(branch))
-        code = main([f"--sanitizer={sys.executable}", *arguments])
+        code = main(["gpu-check", f"--sanitizer={sys.executable}", *arguments])
         return code, statuses(capsys.readouterr().out, out)
 
     return run
@@ -94,7 +94,7 @@ def test_later_arguments_go_to_the_benchmarks_and_a_rerun_replaces_its_log(check
     check("bench")
     check("bench", "--", "--compile", "-k", "range")
     log = (out / "benchmarks.log").read_text()
-    assert log.count("-m benchmarks") == 1 and f"{out} --compile -k range\n" in log
+    assert log.count("-m benchmarks operators") == 1 and f"{out} --compile -k range\n" in log
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,9 @@ def test_terminated_check_stops_its_steps_and_gives_a_verdict(out, program, tmp_
     python = program(f"*benchmarks*) {children.script} ;;")
     launcher = (
         f"import runpy, sys; sys.executable = {python!r}; "
-        "runpy.run_module('benchmarks.gpu_check', run_name='__main__')"
+        "runpy.run_module('benchmarks', run_name='__main__')"
     )
-    driver = start_python("-c", launcher, "bench")
+    driver = start_python("-c", launcher, "gpu-check", "bench")
     assert children.have_started(patience=60)
     driver.send_signal(signal.SIGTERM)
     found = statuses(driver.communicate()[0], out)

@@ -12,11 +12,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import __main__ as command
-from benchmarks import harness, measure, report, scaling
+from benchmarks import harness, measure, scaling
+from benchmarks.__main__ import COMMANDS, main
 from benchmarks.cases import CASES, array, gather, inputs, shard, stack, unbind
+from benchmarks.jobs import loaders
+from benchmarks.operators import command, report
+from benchmarks.operators.results import Result, run_case
+from benchmarks.report import record, save
 from benchmarks.sweep import draws, points
 from benchmarks.sweep import report as sweep_report
+from benchmarks.timings import Timings
 from tests.helpers import ROOT, run_python, run_tool, slow
 
 PAGES = [
@@ -61,7 +66,7 @@ def test_harness_refuses_to_time_different_results():
         {harness.DIRECT: lambda: torch.tensor(-0.0), harness.EAGER: lambda: torch.tensor(0.0)}
     )
     with pytest.raises(AssertionError, match="different results"):
-        harness.run_case(harness.Case("group", "name", lambda: contest), 2, compiled=False)
+        run_case(harness.Case("group", "name", lambda: contest), 2, compiled=False)
 
 
 def test_harness_sees_a_temporary():
@@ -74,13 +79,13 @@ def test_harness_sees_a_temporary():
 def test_report_lists_a_missed_target():
     case = harness.Case("group", "name", dict, (harness.Target(harness.DIRECT, harness.EAGER, 3),))
     seconds = {harness.DIRECT: [1.0, 1.0], harness.EAGER: [2.0, 2.0]}
-    result = harness.Result(case, seconds, dict.fromkeys(seconds, 0))
+    result = Result(case, Timings(seconds), dict.fromkeys(seconds, 0))
     assert "torch_ext is 2.00x torch, short of 3x" in report.markdown([result])
 
 
 def test_a_case_of_each_group_runs():
     first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
-    results = [harness.run_case(case, 2, compiled=False) for case in first_of_group.values()]
+    results = [run_case(case, 2, compiled=False) for case in first_of_group.values()]
     assert all(f"### {group}" in report.markdown(results) for group in first_of_group)
 
 
@@ -88,10 +93,10 @@ def test_a_case_of_each_group_runs():
 def small_and_untimed(monkeypatch):
     """Leaves out what needs a GPU or takes long: the timers, Inductor and the size of inputs."""
 
-    def call_each(calls, rounds, device="cuda"):
+    def call_each(calls, rounds, make_timer=None):
         for call in calls.values():
             call()
-        return {name: [1.0] * rounds for name in calls}
+        return Timings({name: [1.0] * rounds for name in calls})
 
     def make_small(shape, *args):
         return inputs.make([min(size, 8) for size in shape], *args)
@@ -112,8 +117,8 @@ def test_contenders_of_a_cuda_case_run_and_agree_on_the_cpu(case, small_and_unti
         with torch.device("cpu"):
             return case.prepare()
 
-    result = harness.run_case(dataclasses.replace(case, prepare=prepare_on_cpu), 2, compiled=True)
-    assert {name for x in case.targets for name in (x.ours, x.peer)} <= set(result.seconds)
+    result = run_case(dataclasses.replace(case, prepare=prepare_on_cpu), 2, compiled=True)
+    assert {name for x in case.targets for name in (x.ours, x.peer)} <= set(result.timings.seconds)
     assert f"| {case.name} |" in report.markdown([result])
 
 
@@ -139,8 +144,8 @@ def run_benchmarks(tmp_path, monkeypatch):
         cases = [harness.Case("group", name, functools.partial(prepare, name)) for name in before]
         monkeypatch.setattr(command, "CASES", cases)
         # The tests do not depend on matplotlib.
-        monkeypatch.setattr(report, "write_plot", lambda path, *_: path.touch())
-        return command.main(["--rounds", "2", "--out", str(tmp_path)])
+        monkeypatch.setattr(command, "write_plot", lambda path, *_: path.touch())
+        return main(["operators", "--rounds", "2", "--out", str(tmp_path)])
 
     return run
 
@@ -173,6 +178,59 @@ def test_interrupted_benchmarks_report_what_they_have(run_benchmarks, tmp_path):
     assert (tmp_path / "speedup.png").exists()
 
 
+def test_compare_gives_the_change_in_speed_and_in_speedup(tmp_path, capsys):
+    def saved(stem, ours, stock, *names):
+        timings = Timings({harness.DIRECT: [ours], harness.EAGER: [stock]})
+        save(tmp_path / stem, "", cases=[record("group", name, timings) for name in names])
+        return str(tmp_path / f"{stem}.json")
+
+    assert main(["compare", saved("old", 1.0, 4.0, "a"), saved("new", 2.0, 8.0, "a", "b")]) == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"Geometric mean: (.*)", printed) == ["0.500", "1.000"]
+    assert printed.endswith("Cases in both files: 1. In only one: 1.\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "required: COMMAND"),
+        (["operators", "-k", "absent"], "no case matches 'absent'"),
+        (["scaling", "--", "-k"], "unrecognized arguments"),
+        (["sweep", "--most-bytes=1"], "--most-bytes must be at least 128"),
+        (["compare", "absent.json", "absent.json"], "must be the JSON of a run"),
+    ],
+)
+def test_benchmarks_explain_a_bad_argument(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_benchmark_command_gives_its_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert capsys.readouterr().out.startswith(f"usage: python -m benchmarks {name} ")
+
+
+@pytest.mark.parametrize("name", ["gpu-check", "compare", "import"])
+def test_benchmark_command_does_not_import_torch(name):
+    imports = run_python("-X", "importtime", "-m", "benchmarks", name, "--help").stderr
+    assert "benchmarks.options" in imports and "torch" not in imports.split()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: [x + 1], lambda x: [x.T], lambda x: [x.float()], lambda x: (x,)],
+    ids=["values", "strides", "dtype", "structure"],
+)
+def test_loaders_with_different_batches_are_not_timed(change):
+    batch = torch.zeros(2, 2, dtype=torch.int32)
+    job = loaders.Job("", dict, 1, 1, ours=lambda _: change(batch), stock=lambda _: [batch])
+    with pytest.raises(AssertionError, match="different results"):
+        loaders.compare_loaders(job, [0], workers=0)
+
+
 def test_sweep_draws_the_same_cases_over_all_its_ranges():
     cases = draws.draw_cases(0, 480)
     assert cases == draws.draw_cases(0, 480) != draws.draw_cases(1, 480)
@@ -187,14 +245,15 @@ def test_sweep_draws_the_same_cases_over_all_its_ranges():
 def test_sweep_runs_and_lists_a_case_under_a_floor(set_threads):
     cases = draws.draw_cases(0, 6, most_bytes=1 << 16)
     measured = [point for draw in cases for point in points.measure_draw(draw, [1])]
-    slow = dataclasses.replace(measured[0], speedup=0.5)
+    timings = Timings({harness.DIRECT: [2.0], harness.EAGER: [1.0], harness.LIMIT: [1.0]})
+    slow = dataclasses.replace(measured[0], timings=timings)
     assert f"| {cases[0]} | 1 | 0.50 |" in sweep_report.markdown([slow, *measured[1:]])
 
 
 @pytest.mark.parametrize("job", scaling.JOBS, ids=lambda job: job.name)
 def test_scaling_job_agrees_with_stock(job):
     contest = job.prepare(50)
-    harness.check_equal(contest, contest.calls)
+    harness.check_equal(contest)
     assert set(contest.calls) == {harness.DIRECT, harness.EAGER}
 
 
@@ -206,6 +265,8 @@ def test_commands_in_the_docs_exist():
     )
     modules = set(re.findall(r"python -m ([\w.]+)", text))
     assert modules and all(map(importlib.util.find_spec, modules))
+    commands = set(re.findall(r"python -m benchmarks ([a-z][\w-]*)", text))
+    assert commands and commands <= set(COMMANDS)
     # A path with a <placeholder> or a * names no one file.
     pattern = r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/](?![\w./]*[<*])"
     paths = set(re.findall(pattern, text))

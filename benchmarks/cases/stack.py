@@ -1,7 +1,6 @@
-"""stack: the suite that the headline comes from, other layouts, and other kinds of shape."""
+"""stack: the main suite, whose mean has a target, and further layouts, shapes and options."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from torch import bfloat16, float32, float64, uint8
 import torch_ext
 from benchmarks import harness as h
 from benchmarks.cases.inputs import MOST_COMPILED_OPERANDS, label, make
+from benchmarks.measure import STOCK_HAS_HUGE_PAGES
 from torch_ext.ops.support.checks import dtype_name
 
 SUITE = "stack suite"
-STOCK_HAS_HUGE_PAGES = os.environ.get("THP_MEM_ALLOC_ENABLE") == "1"
 SUITE_MEAN_TARGET = 4.5 if STOCK_HAS_HUGE_PAGES else 6
 BOXED_TARGETS: dict[Any, float] = {(2, (8,)): 1.2, (8, (64,)): 1.5, (256, (128,)): 2.5}
 LAYOUTS = "stack, strided inputs"

@@ -1,1 +1,1 @@
-"""`make gpu-check`. It imports no torch, so it can report on a torch that crashes or hangs."""
+"""Runs `make gpu-check`. It never imports torch, so it can report a crash or hang of torch."""

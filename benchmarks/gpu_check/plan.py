@@ -9,15 +9,16 @@ from pathlib import Path
 from benchmarks.gpu_check.processes import ROOT, Step
 
 TEST, BENCH = "test", "bench"
-# Each is a file, or a folder with a file for each family.
+# Each entry is a test file, or a folder with a test file for each operator family.
 TEST_FILES = {path.stem: path.relative_to(ROOT) for path in sorted(ROOT.glob("tests/gpu/test_*"))}
 USUAL_SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
 PARTS = [TEST, BENCH, *TEST_FILES, *USUAL_SANITIZER_TOOLS, "initcheck"]
 
-# With the grace that a late step gets, a half ends within five minutes, and both within ten.
+# The time limit of each half of the check (tests and benchmarks). With the grace period of a
+# late step, one half ends within five minutes, and both within ten.
 HALF_SECONDS = 280
 
-# Tests run side by side, and would starve each other with a thread for every core in each.
+# The test processes run in parallel, and would starve each other if each had a thread per core.
 _FEW_THREADS = {"OMP_NUM_THREADS": "2"}
 
 FIND_GPUS = "gpu"
@@ -30,7 +31,7 @@ architectures = sorted({f"{gpu.major}.{gpu.minor}" for gpu in gpus})
 print(f"{gpus[0].name}, torch {torch.__version__}, architectures:", *architectures)
 """
 
-# Without a toolkit the build passes, but with no CUDA kernels.
+# Without a CUDA toolkit the build succeeds but has no CUDA kernels, which only a launch reveals.
 _FIRST_LAUNCH_PROGRAM = "import torch_ext; print(torch_ext.range(3, device='cuda'))"
 
 
@@ -40,7 +41,8 @@ class Stage:
 
     steps: Sequence[Step]
     log: str
-    ends_by: float  # seconds from the start of the check, so time that one saves goes to the next
+    # In seconds from the start of the check, so a stage that ends early leaves the next more time.
+    ends_by: float
     is_required: bool = False  # whether the later stages are pointless if it fails
 
 
@@ -51,9 +53,9 @@ def stages_for(
     benchmark_arguments: Sequence[str],
     folder: Path,
 ) -> list[Stage]:
-    def required(name: str, share_of_half: float, *arguments: str) -> Stage:
+    def required(name: str, fraction_of_half: float, *arguments: str) -> Stage:
         step = Step(name, [sys.executable, *arguments])
-        return Stage([step], "build.log", share_of_half * half_seconds, is_required=True)
+        return Stage([step], "build.log", fraction_of_half * half_seconds, is_required=True)
 
     stages = [
         required(FIND_GPUS, 0.25, "-c", _FIND_GPUS_PROGRAM),
@@ -67,13 +69,13 @@ def stages_for(
     if BENCH in parts:
         # The caller's arguments come last, so that `--compile` among them wins.
         options = ["--device", "cuda", "--no-compile", "--out", str(folder), *benchmark_arguments]
-        step = Step("benchmarks", [sys.executable, "-m", "benchmarks", *options])
+        step = Step("benchmarks", [sys.executable, "-m", "benchmarks", "operators", *options])
         stages.append(Stage([step], "benchmarks.log", (2 if names else 1) * half_seconds))
     return stages
 
 
 def build_settings(gpus_found: str) -> dict[str, str]:
-    """From the output of FIND_GPUS. Each further architecture would lengthen the build."""
+    """Limits the build to the architectures that the FIND_GPUS step printed, to shorten it."""
     return {"TORCH_CUDA_ARCH_LIST": gpus_found.partition("architectures: ")[2].partition("\n")[0]}
 
 
@@ -85,5 +87,5 @@ def _tests(stem: str) -> Step:
 def _sanitized(tool: str, sanitizer: str) -> Step:
     options = f"--tool {tool} --error-exitcode 1 --launch-timeout 600 --kernel-name kns=3ext4cuda"
     command = [*shlex.split(f"{sanitizer} {options}"), *_tests("test_kernels").command]
-    # Without torch's cache each tensor is an allocation of its own, whose bounds memcheck can see.
+    # Without the caching allocator each tensor is its own allocation, whose bounds memcheck knows.
     return Step(tool, command, {**_FEW_THREADS, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})

@@ -14,7 +14,7 @@ from typing import IO
 
 ROOT = Path(__file__).parents[2]
 
-# Between an interrupt and the kill. pytest and the benchmarks use it to report what they have.
+# The time between SIGINT and SIGKILL, in which pytest and the benchmarks report their results.
 GRACE_SECONDS = 8
 
 POLL_SECONDS = 0.05
@@ -60,7 +60,7 @@ def run_side_by_side(
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(lambda: _stop(list(running)))  # when this process is interrupted
         for step in steps:
-            # A file, since a pipe would stay open for as long as any child of the step lives.
+            # Output goes to a file, because a pipe would stay open while any child is alive.
             log = cleanup.enter_context(tempfile.TemporaryFile())
             try:
                 running[_start(step, log, environment)] = step, log
@@ -86,13 +86,13 @@ def _start(step: Step, log: IO[bytes], environment: Mapping[str, str]) -> subpro
         stdout=log,
         stderr=log,
         start_new_session=True,
-        # Started in a script's background, this process ignores interrupts, and so would the step.
+        # A background job of a shell script ignores SIGINT, and the step would inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
 def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    """Interrupts them, and then kills what is left, which would disturb the benchmarks."""
+    """Interrupts the processes, and then kills survivors, which would disturb the benchmarks."""
     groups = {group for process in processes for group in _process_groups(process.pid)}
     for process in processes:
         _signal_group(process.pid, signal.SIGINT)
@@ -112,7 +112,7 @@ def _process_groups(leader: int) -> set[int]:
     """The groups of `leader` and its descendants: ninja and some tests start their own."""
     children: dict[int, list[tuple[int, int]]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # it has ended since
+        with contextlib.suppress(OSError):  # the process has ended since it was listed
             stat = Path("/proc", entry, "stat").read_bytes()
             _, parent, group, *_ = stat.rpartition(b")")[2].split()
             children.setdefault(int(parent), []).append((int(entry), int(group)))

@@ -1,4 +1,4 @@
-"""A log of each step as it ends, and the outcomes of all on one screen."""
+"""Logs each step as it ends, and summarizes all steps in a verdict that fits one screen."""
 
 import itertools
 import re
@@ -9,10 +9,10 @@ from benchmarks.gpu_check.processes import Outcome, Status
 
 SCREEN_LINES, SCREEN_COLUMNS = 24, 100
 
-# Of one step's output. A flood of errors must leave the files small and the terminal readable.
+# Limits on one step's output, which keep the logs small and the terminal readable.
 LOGGED_CHARACTERS, ECHOED_CHARACTERS = 1 << 20, 2000
 
-# How pytest, the benchmarks, ninja, the compilers and compute-sanitizer name what went wrong.
+# Matches the error lines of pytest, the benchmarks, ninja, the compilers and compute-sanitizer.
 _FAULT = re.compile(r"^(?:FAILED|ERROR)\b.*|^\S+: error: .*|^=+ (?:Invalid|Error:|Barrier).*", re.M)
 
 
@@ -42,7 +42,7 @@ def verdict(outcomes: Sequence[Outcome]) -> str:
 
 
 def _step_line(outcome: Outcome) -> str:
-    """Ends with the last line of the output, which is a step's summary, error or progress."""
+    """A step's status, name, time and last line of output: its summary, error or progress."""
     last = outcome.output.strip().rpartition("\n")[2][:SCREEN_COLUMNS]
     seconds = "" if outcome.status is Status.NO_RESULT else f"{outcome.seconds:.0f} s"
     return f"{outcome.status.value:<9} {outcome.name:<15} {seconds:>5}  {last}".rstrip()

@@ -1,27 +1,25 @@
-"""Stock's own calls with `accelerate` on and off: `python -m benchmarks.sweep.accelerated`.
+"""Times stock PyTorch calls on the sweep's random shapes, with `accelerate` on and off.
 
-Each of the sweep's stacks and cats is timed as it is. Its result's shape, in the layout that was
-drawn, also serves for an `index_select` and a `contiguous`.
+Each case of stack and cat is timed as it is. The input of each case of unbind_copy is used for an
+`index_select` and for a contiguous `clone`.
 """
 
-import argparse
 import statistics
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
 import torch_ext
 from benchmarks import harness as h
-from benchmarks import measure
 from benchmarks.cases.inputs import label, make
 from benchmarks.report import table
 from benchmarks.sweep import draws
-from benchmarks.sweep.points import FIRST_ROUNDS, SECOND_ROUNDS
-from torch_ext._native import direct
+from benchmarks.sweep.points import time_with_retry
 
+# The least speed-up of a call that our kernel serves, and of one that is left to stock's kernel.
 FLOORS = {"served": 0.95, "declined": 0.9}
 
 
@@ -31,58 +29,41 @@ def calls_of(draw: draws.Draw) -> Iterator[tuple[str, str, h.Call]]:
         yield draw.op, str(draw), draw.contest().calls[h.EAGER]
         return
     shape = (*draw.shape[: draw.dim], draw.count, *draw.shape[draw.dim :])
-    whole, what = (
-        make(shape, draw.dtypes[0], draw.layout),
-        label(shape, draw.dtypes[0], draw.layout),
-    )
+    whole = make(shape, draw.dtypes[0], draw.layout)
+    what = label(shape, draw.dtypes[0], draw.layout)
     select = partial(whole.index_select, draw.dim, torch.randint(draw.count, (draw.count,)))
     yield "index_select", f"index_select {what}, dim {draw.dim}", select
     yield "clone", f"clone {what}", partial(whole.clone, memory_format=torch.contiguous_format)
 
 
-def switched(enabled: bool, call: h.Call) -> Any:
-    direct.set_accelerated(enabled)  # the public class would cost more than a small call
-    return call()
-
-
 def measure_call(op: str, call: h.Call) -> tuple[str, float]:
-    contest = h.Contest(
-        {h.DIRECT: partial(switched, True, call), h.EAGER: partial(switched, False, call)}
-    )
+    """Whether the call was "served" or "declined", and its speed-up."""
+    contest = h.on_and_off(call)
     before = torch_ext.accelerate.counts()[op]
-    switched(True, call)
+    contest.calls[h.DIRECT]()
     is_served = torch_ext.accelerate.counts()[op].served_calls > before.served_calls
     kind = "served" if is_served else "declined"
-    h.check_equal(contest, contest.calls)
-    for rounds in (FIRST_ROUNDS, SECOND_ROUNDS):
-        seconds = measure.time_interleaved(contest.calls, rounds, "cpu")
-        speedup = h.compare(seconds[h.DIRECT], seconds[h.EAGER]).median
-        if speedup >= FLOORS[kind]:
-            break
-    return kind, speedup
+    h.check_equal(contest)
+    timings = time_with_retry(contest.calls, lambda first: first.speedup() < FLOORS[kind])
+    return kind, timings.speedup()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=240)
-    parser.add_argument("--most-bytes", type=int, default=64 << 20, help="of an output")
-    args = parser.parse_args()
+def add_arguments(parser: ArgumentParser) -> None:
+    draws.add_arguments(parser, cases=240, most_bytes=64 << 20)
+
+
+def run(args: Namespace) -> None:
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     slower = []
-    for draw in draws.draw_cases(args.seed, args.cases, args.most_bytes):
+    for draw in draws.select(args):
         for op, name, call in calls_of(draw):
             kind, speedup = measure_call(op, call)
             speedups[op, kind].append(speedup)
             if speedup < FLOORS[kind]:
-                slower.append([name, kind, f"{speedup:.2f}"])
+                slower.append((name, kind, speedup))
     rows = [
-        [*key, str(len(each)), f"{statistics.geometric_mean(each):.2f}", f"{min(each):.2f}"]
+        (*key, len(each), statistics.geometric_mean(each), min(each))
         for key, each in sorted(speedups.items())
     ]
     print(table(["Operator", "Calls", "Cases", "Geometric mean", "Lowest"], rows), end="\n\n")
     print(table(["Case under its floor", "Calls", "On over off"], slower))
-
-
-if __name__ == "__main__":
-    main()

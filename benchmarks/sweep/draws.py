@@ -1,14 +1,20 @@
-"""The random cases."""
+"""Draws the sweep's random cases.
+
+The *whole* is the joined tensor: the output of stack and cat, or the input of unbind_copy. The
+*parts* are the separate tensors on the other side of the call.
+"""
 
 import itertools
 import math
 import random
+from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 
 import torch
 
 import torch_ext
 from benchmarks import harness as h
+from benchmarks import options
 from benchmarks.cases.inputs import make
 from torch_ext.ops.support.checks import dtype_name
 
@@ -16,14 +22,15 @@ STACK, UNBIND_COPY, CAT = "stack", "unbind_copy", "cat"
 LEAST_BYTES, MOST_BYTES = 64, 256 << 20
 MOST_PARTS = 4096
 MOST_RANK = 5
-MIXED_SHARE = 0.15
-EQUAL_SHARE = 0.25  # of the cases of cat
+MIXED_CHANCE = 0.15  # that the inputs of a stack or cat have two dtypes
+EQUAL_CHANCE = 0.25  # that all inputs of a cat have the same length
 
-# One of each width, and the two kinds of number that are common in 8 bytes.
+# One dtype of each element size, and both of the common 8-byte dtypes.
 DTYPES = (torch.uint8, torch.bfloat16, torch.float, torch.int64, torch.double, torch.cdouble)
 MIXED_DTYPES = (*DTYPES, torch.bool, torch.int32, torch.half)
 
-# Each family is as likely as the next, and needs this rank. Contiguous counts twice.
+# Each family of layouts, with the least rank that it needs and its layouts for `make`. The families
+# are equally likely, except that "contiguous" is drawn twice as often.
 LAYOUTS = {
     "contiguous": (0, [""]),
     "sliced": (1, ["cropped", "every other"]),
@@ -39,7 +46,7 @@ class Draw:
     count: int
     shape: tuple[int, ...]  # of one part; for cat, with their mean length on `dim`
     dim: int
-    dtypes: tuple[torch.dtype, ...]  # which the parts take in turn
+    dtypes: tuple[torch.dtype, ...]  # the parts alternate between these
     family: str
     layout: str
     lengths: tuple[int, ...] = ()  # of cat's parts, along `dim`
@@ -54,7 +61,7 @@ class Draw:
 
     @property
     def run(self) -> int:
-        """The adjacent bytes that one part has in the whole."""
+        """How many consecutive bytes of the whole come from one part."""
         return math.prod(self.shape[self.dim :]) * self.width
 
     @property
@@ -72,27 +79,39 @@ class Draw:
         return f"{self.op} {what}, dim {self.dim}"
 
     def contest(self) -> h.Contest:
-        dim, dtypes = self.dim, self.dtypes
-        shape = self.shape
-        if self.op != UNBIND_COPY:
-            ours, stock = getattr(torch_ext, self.op), getattr(torch, self.op)
-            shapes = enumerate(self.part_shapes())
-            parts = [make(each, dtypes[i % len(dtypes)], self.layout) for i, each in shapes]
-            calls: dict[str, h.Call] = {
-                h.DIRECT: lambda: ours(parts, dim),
-                h.EAGER: lambda: stock(parts, dim),
-            }
+        shape, dim, dtypes = self.shape, self.dim, self.dtypes
+        operand: torch.Tensor | list[torch.Tensor]
+        if self.op == UNBIND_COPY:
+            operand = make((*shape[:dim], self.count, *shape[dim:]), dtypes[0], self.layout)
         else:
-            whole = make((*shape[:dim], self.count, *shape[dim:]), dtypes[0], self.layout)
-            calls = {
-                h.DIRECT: lambda: torch_ext.unbind_copy(whole, dim),
-                h.EAGER: lambda: torch.unbind_copy(whole, dim),
+            shapes = enumerate(self.part_shapes())
+            operand = [make(each, dtypes[i % len(dtypes)], self.layout) for i, each in shapes]
+        ours, stock = getattr(torch_ext, self.op), getattr(torch, self.op)
+        return h.Contest(
+            {
+                h.DIRECT: lambda: ours(operand, dim),
+                h.EAGER: lambda: stock(operand, dim),
+                h.LIMIT: torch.ones(self.nbytes, dtype=torch.uint8).clone,
             }
-        return h.Contest({**calls, h.LIMIT: torch.ones(self.nbytes, dtype=torch.uint8).clone})
+        )
+
+
+def add_arguments(parser: ArgumentParser, cases: int, most_bytes: int) -> None:
+    """Adds the options that `select` reads, with these defaults."""
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cases", type=int, default=cases)
+    parser.add_argument("--most-bytes", type=int, default=most_bytes, help="of an output")
+    options.add_filter(parser)
+
+
+def select(args: Namespace) -> list[Draw]:
+    if args.most_bytes < 2 * LEAST_BYTES:
+        raise options.UsageError(f"--most-bytes must be at least {2 * LEAST_BYTES}")
+    return list(options.matching(draw_cases(args.seed, args.cases, args.most_bytes), args.k))
 
 
 def draw_cases(seed: int, cases: int, most_bytes: int = MOST_BYTES) -> list[Draw]:
-    """`cases` of stack and unbind_copy, two to one, and then as many of cat as of stack."""
+    """Draws `cases` cases, two of stack to each of unbind_copy, and then a cat for each stack."""
     rng = random.Random(seed)
     ops = [UNBIND_COPY if i % 3 == 2 else STACK for i in range(cases)]
     return [_draw(rng, op, most_bytes) for op in (*ops, *[CAT] * ops.count(STACK))]
@@ -100,7 +119,7 @@ def draw_cases(seed: int, cases: int, most_bytes: int = MOST_BYTES) -> list[Draw
 
 def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
     while True:
-        is_mixed = op != UNBIND_COPY and rng.random() < MIXED_SHARE
+        is_mixed = op != UNBIND_COPY and rng.random() < MIXED_CHANCE
         dtypes = tuple(rng.sample(MIXED_DTYPES, 2)) if is_mixed else (rng.choice(DTYPES),)
         width = torch.promote_types(dtypes[0], dtypes[-1]).itemsize
         elements = _log_uniform(rng, LEAST_BYTES, most_bytes) / width
@@ -117,12 +136,16 @@ def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
 
 
 def _split(rng: random.Random, elements: float, rank: int) -> tuple[int, ...]:
-    """Half the sizes are powers of two, which upset caches; the rest upset vector loops."""
-    shares = [rng.expovariate(1) for _ in range(rank)]
+    """A random shape with about this many elements.
+
+    Half of the sizes are powers of two, which cause cache conflicts. The others leave a tail after
+    a vectorized loop.
+    """
+    weights = [rng.expovariate(1) for _ in range(rank)]
     sizes = []
-    while shares:
-        exact = max(elements, 1) ** (shares[-1] / sum(shares))
-        shares.pop()
+    while weights:
+        exact = max(elements, 1) ** (weights[-1] / sum(weights))
+        weights.pop()
         sizes.append(2 ** round(math.log2(exact)) if rng.random() < 0.5 else round(exact))
         elements /= sizes[-1]
     return tuple(sizes)
@@ -130,7 +153,7 @@ def _split(rng: random.Random, elements: float, rank: int) -> tuple[int, ...]:
 
 def _spread(rng: random.Random, mean: int, count: int) -> tuple[int, ...]:
     """`count` lengths of at least 1, with that mean."""
-    if rng.random() < EQUAL_SHARE:
+    if rng.random() < EQUAL_CHANCE:
         return (mean,) * count
     cuts = sorted(rng.sample(range(1, mean * count), count - 1))
     return tuple(end - start for start, end in itertools.pairwise([0, *cuts, mean * count]))

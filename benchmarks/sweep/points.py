@@ -1,20 +1,21 @@
-"""Times a draw, and holds it to the targets."""
+"""Times a random case, and checks it against the sweep's targets."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from benchmarks import harness as h
-from benchmarks import measure
+from benchmarks import measure, report
 from benchmarks.sweep.draws import CAT, STACK, Draw
+from benchmarks.timings import Timings
 
 MEAN_TARGETS = {STACK: 2.5, CAT: 2.0}
 SPEEDUP_FLOOR = 0.95
 COPY_SHARE_FLOOR = 0.6
 
-# A first look has to be quick. A case that it puts under a floor is measured again, for longer.
+# The first measurement is short. A case that it puts under a floor is measured again, for longer.
 FIRST_ROUNDS, SECOND_ROUNDS = 3, 15
 
 _MADE_CONTIGUOUS = "torch, made contiguous"
@@ -22,17 +23,32 @@ _MADE_CONTIGUOUS = "torch, made contiguous"
 
 @dataclass(frozen=True)
 class Point:
+    """One case, timed on one number of threads."""
+
     draw: Draw
     threads: int
-    seconds: float
-    speedup: float  # over stock
-    copy_share: float  # of the speed of a copy into a fresh tensor
-    # Over stock and then `contiguous()`. None unless stock keeps its inputs' layout, and so only
-    # copies where we transpose.
-    like_for_like: float | None
+    timings: Timings
 
     @property
-    def is_held_to_the_copy(self) -> bool:
+    def speedup(self) -> float:
+        return self.timings.speedup()
+
+    @property
+    def copy_share(self) -> float:
+        """Our speed as a fraction of the speed of a plain copy into a new tensor."""
+        return self.timings.speedup(h.LIMIT)
+
+    @property
+    def like_for_like(self) -> float | None:
+        """The speed-up over stock followed by `contiguous()`, if stock's result is not contiguous.
+
+        Stock then keeps its inputs' layout and only copies, while we have to transpose.
+        """
+        is_timed = _MADE_CONTIGUOUS in self.timings.seconds
+        return self.timings.speedup(_MADE_CONTIGUOUS) if is_timed else None
+
+    @property
+    def has_copy_floor(self) -> bool:
         draw = self.draw
         is_large = draw.nbytes >= 1 << 20 and draw.smallest_input_bytes >= 64 << 10
         return draw.op == STACK and not draw.layout and is_large
@@ -43,30 +59,33 @@ class Point:
 
     @property
     def is_far_from_the_copy(self) -> bool:
-        return self.is_held_to_the_copy and self.copy_share < COPY_SHARE_FLOOR
+        return self.has_copy_floor and self.copy_share < COPY_SHARE_FLOOR
+
+    @property
+    def is_under_a_floor(self) -> bool:
+        return self.is_slower or self.is_far_from_the_copy
+
+    def record(self) -> dict[str, Any]:
+        group = f"{self.draw.op}, {self.threads} thread(s)"
+        figures = {name: getattr(self, name) for name in ("speedup", "copy_share", "like_for_like")}
+        return report.record(group, str(self.draw), self.timings, threads=self.threads, **figures)
+
+
+def time_with_retry(calls: Mapping[str, h.Call], is_slow: Callable[[Timings], bool]) -> Timings:
+    timings = measure.time_interleaved(calls, FIRST_ROUNDS)
+    return measure.time_interleaved(calls, SECOND_ROUNDS) if is_slow(timings) else timings
 
 
 def measure_draw(draw: Draw, thread_counts: Sequence[int]) -> list[Point]:
     contest = draw.contest()
-    stock = contest.calls[h.EAGER]()
-    h.check_equal(contest, {h.DIRECT: contest.calls[h.DIRECT], h.EAGER: lambda: stock})
-    calls = dict(contest.calls)
-    if draw.op == STACK and not stock.is_contiguous():
-        calls[_MADE_CONTIGUOUS] = lambda: contest.calls[h.EAGER]().contiguous()
-    stock = None
+    h.check_equal(contest)
+    calls, stock = dict(contest.calls), contest.calls[h.EAGER]
+    if draw.op == STACK and not stock().is_contiguous():
+        calls[_MADE_CONTIGUOUS] = lambda: stock().contiguous()
 
-    def measure_point(rounds: int) -> Point:
-        seconds = measure.time_interleaved(calls, rounds, "cpu")
-        ours = seconds[h.DIRECT]
-        ratios = {peer: h.compare(ours, theirs).median for peer, theirs in seconds.items()}
-        figures = ratios[h.EAGER], ratios[h.LIMIT], ratios.get(_MADE_CONTIGUOUS)
-        return Point(draw, torch.get_num_threads(), statistics.median(ours), *figures)
-
-    points = []
-    for threads in thread_counts:
+    def measure_point(threads: int) -> Point:
         torch.set_num_threads(threads)
-        point = measure_point(FIRST_ROUNDS)
-        if point.is_slower or point.is_far_from_the_copy:
-            point = measure_point(SECOND_ROUNDS)
-        points.append(point)
-    return points
+        timings = time_with_retry(calls, lambda first: Point(draw, threads, first).is_under_a_floor)
+        return Point(draw, threads, timings)
+
+    return [measure_point(threads) for threads in thread_counts]

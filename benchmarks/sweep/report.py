@@ -11,7 +11,7 @@ from benchmarks.report import table
 from benchmarks.sweep.draws import LAYOUTS, Draw
 from benchmarks.sweep.points import COPY_SHARE_FLOOR, MEAN_TARGETS, SPEEDUP_FLOOR, Point
 
-# The bands of a heat map's axis, and the band that a draw is in.
+# An axis of a heat map: the labels of its bands, and a function from a case to its band's index.
 Axis = tuple[Sequence[str], Callable[[Draw], int]]
 
 
@@ -44,17 +44,11 @@ def markdown(points: Sequence[Point]) -> str:
         *("Operator", "Threads", "Cases", "Geometric mean", "Its target"),
         *("Lowest", f"Under {SPEEDUP_FLOOR}", f"Under {COPY_SHARE_FLOOR} of a copy"),
     ]
-    summary = [[op, str(threads), *_summary(group)] for (op, threads), group in groups.items()]
+    summary = [(op, threads, *_summary(group)) for (op, threads), group in groups.items()]
     misses = [
-        [
-            str(x.draw),
-            str(x.threads),
-            f"{x.speedup:.2f}",
-            f"{x.copy_share:.2f}",
-            "" if x.like_for_like is None else f"{x.like_for_like:.2f}",
-        ]
+        (str(x.draw), x.threads, x.speedup, x.copy_share, x.like_for_like)
         for x in sorted(points, key=lambda point: point.speedup)
-        if x.is_slower or x.is_far_from_the_copy
+        if x.is_under_a_floor
     ]
     missed = table(
         ["Case under a floor", "Threads", "vs torch", "vs copy", "vs torch, made contiguous"],
@@ -64,7 +58,7 @@ def markdown(points: Sequence[Point]) -> str:
 
 
 def write_heat_maps(path: Path, title: str, points: Sequence[Point], figure_of: str) -> None:
-    """`figure_of` names a field of Point. A cell has its geometric mean, and its lowest."""
+    """`figure_of` names a property of Point. Each cell shows its geometric mean and minimum."""
     from matplotlib.figure import Figure
 
     ops = dict.fromkeys(point.draw.op for point in points)
@@ -94,14 +88,14 @@ def _paint(axes: Any, labels: Sequence[str], cells: dict[tuple[int, int], list[f
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
 
 
-def _summary(points: Sequence[Point]) -> list[str]:
+def _summary(points: Sequence[Point]) -> list[str | float]:
     speedups = [point.speedup for point in points]
-    held = sum(point.is_held_to_the_copy for point in points)
+    held = sum(point.has_copy_floor for point in points)
     return [
-        str(len(points)),
-        f"{statistics.geometric_mean(speedups):.2f}",
+        len(points),
+        statistics.geometric_mean(speedups),
         str(MEAN_TARGETS.get(points[0].draw.op, "")),
-        f"{min(speedups):.2f}",
-        str(sum(point.is_slower for point in points)),
+        min(speedups),
+        sum(point.is_slower for point in points),
         f"{sum(point.is_far_from_the_copy for point in points)} of {held}" if held else "",
     ]

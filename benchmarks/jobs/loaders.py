@@ -1,7 +1,5 @@
-"""`DataLoader`s with `collate` beside stock PyTorch: `python -m benchmarks.loaders`."""
+"""Data loaders that use `collate`, against ones that use stock PyTorch."""
 
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +11,11 @@ from torch.utils._pytree import tree_flatten
 from torch.utils.data import DataLoader, default_collate
 
 import torch_ext
+from benchmarks import harness as h
+from benchmarks import measure
 from benchmarks.cases.inputs import make
+from benchmarks.jobs.row import Row
+from benchmarks.timings import Timings
 
 ROUNDS, DISTINCT_BATCHES = 9, 4
 
@@ -32,14 +34,14 @@ class Job:
 
 
 def transition() -> dict[str, Any]:
-    """As in a replay buffer."""
+    """One sample of a replay buffer in reinforcement learning."""
     sizes = {"observation": 17, "action": 6, "reward": 1, "next_observation": 17}
     return {key: make((size,), torch.float32).numpy().copy() for key, size in sizes.items()}
 
 
 def table_row() -> dict[str, Any]:
-    integers, reals = torch.randint(1000, (4,)).tolist(), torch.rand(4).tolist()
-    return dict(zip("abcdefgh", integers + reals, strict=True))
+    integers, floats = torch.randint(1000, (4,)).tolist(), torch.rand(4).tolist()
+    return dict(zip("abcdefgh", integers + floats, strict=True))
 
 
 def tokens() -> dict[str, Any]:
@@ -89,48 +91,41 @@ JOBS = (
 )
 
 
-def check_equal(name: str, ours: DataLoader[Any], stock: DataLoader[Any]) -> None:
+def contents(batch: Any) -> list[Any]:
+    """A batch in the form that `check_equal` takes, with its structure, dtypes and strides."""
+    leaves, structure = tree_flatten(batch)
+    return [leaves, str(structure), [f"{leaf.dtype} {leaf.stride()}" for leaf in leaves]]
+
+
+def run_epoch(loader: DataLoader[Any]) -> None:
+    for _ in loader:
+        pass
+
+
+def compare_loaders(job: Job, data: Any, workers: int) -> Timings:
+    """The seconds per batch. The workers end when this function returns."""
+    options: Any = {"num_workers": workers, "persistent_workers": workers > 0}
+    ours, stock = (
+        DataLoader(data, job.batch_size, collate_fn=each, **options)
+        for each in (job.ours, job.stock)
+    )
     for our_batch, stock_batch in zip(ours, stock, strict=True):
-        (our_leaves, our_tree), (leaves, tree) = tree_flatten(our_batch), tree_flatten(stock_batch)
-        if our_tree != tree or not all(
-            x.dtype == y.dtype and x.stride() == y.stride() and torch.equal(x, y)
-            for x, y in zip(our_leaves, leaves, strict=True)
-        ):
-            raise AssertionError(f"{name}: collate and stock give different batches")
+        batches = {h.DIRECT: our_batch, h.EAGER: stock_batch}
+        h.check_equal(h.Contest({name: partial(contents, x) for name, x in batches.items()}))
+
+    def timer(epoch: h.Call) -> measure.Timer:
+        return lambda: measure.mean_seconds(epoch) / job.batches
+
+    return measure.time_interleaved(
+        {h.DIRECT: partial(run_epoch, ours), h.EAGER: partial(run_epoch, stock)}, ROUNDS, timer
+    )
 
 
-def seconds_per_batch(loader: DataLoader[Any]) -> float:
-    began = time.perf_counter()
-    batches = sum(1 for _ in loader)
-    return (time.perf_counter() - began) / batches
-
-
-def rows() -> Iterator[tuple[str, float, float, float | None]]:
-    """A job's name, our seconds per batch, stock's, and the speed-up that is its target."""
+def rows() -> Iterator[Row]:
     for job in JOBS:
         torch.manual_seed(0)
         data: Any = [job.make_sample() for _ in range(DISTINCT_BATCHES * job.batch_size)]
         data *= job.batches // DISTINCT_BATCHES
         for workers, target in enumerate(job.targets):
             name = f"DataLoader, {job.name}, {'one worker' if workers else 'no worker'}"
-            options: Any = {"num_workers": workers, "persistent_workers": workers > 0}
-            loaders = [
-                DataLoader(data, job.batch_size, collate_fn=each, **options)
-                for each in (job.ours, job.stock)
-            ]
-            check_equal(name, *loaders)
-            pairs = [[seconds_per_batch(loader) for loader in loaders] for _ in range(ROUNDS)]
-            del loaders  # which ends the workers
-            ours, stock = (statistics.median(column) for column in zip(*pairs, strict=True))
-            yield name, ours, stock, target
-
-
-def main() -> None:
-    print("| Job | Ours, µs | Stock, µs | Speed-up | Target |\n| --- | --- | --- | --- | --- |")
-    for name, ours, stock, target in rows():
-        times = f"{ours * 1e6:,.0f} | {stock * 1e6:,.0f}"
-        print(f"| {name} | {times} | {stock / ours:.2f} | {target or ''} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            yield Row(name, compare_loaders(job, data, workers), target)

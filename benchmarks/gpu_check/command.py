@@ -1,16 +1,19 @@
-"""Builds for the GPU at hand, tests and times the CUDA kernels, and ends with a verdict."""
+"""Builds the CUDA kernels for the visible GPUs, tests and times them, and prints a verdict.
 
-import argparse
+The check has two halves, `test` and `bench`, each with its own time limit.
+"""
+
 import contextlib
 import os
 import signal
-import sys
 import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.gpu_check import plan, report
 from benchmarks.gpu_check.processes import Outcome, Status, run_side_by_side
+from benchmarks.options import UsageError
 
 
 def run_stages(stages: Sequence[plan.Stage], folder: Path) -> Iterator[Outcome]:
@@ -28,34 +31,29 @@ def run_stages(stages: Sequence[plan.Stage], folder: Path) -> Iterator[Outcome]:
                 settings = plan.build_settings(outcome.output)
 
 
-def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.gpu_check",
-        description=__doc__,
-        epilog="Arguments after -- go to the benchmarks. Files go to $OUT, or to results/cuda.",
-    )
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Arguments after -- go to `operators`. Files go to $OUT, or to results/cuda."
+    parser.set_defaults(forwarded=[])
     parser.add_argument("parts", nargs="+", choices=plan.PARTS, help="a half, or one of its steps")
     parser.add_argument("--seconds", type=float, default=plan.HALF_SECONDS, help="for each half")
     parser.add_argument("--sanitizer", default="compute-sanitizer", help="its command")
-    split = argv.index("--") if "--" in argv else len(argv)
-    args = parser.parse_args(argv[:split])
+
+
+def run(args: Namespace) -> int:
     if not args.seconds > 0:
-        parser.error("--seconds must be above 0")
+        raise UsageError("--seconds must be above 0")
     folder = Path(os.environ.get("OUT") or "results/cuda").absolute()
     folder.mkdir(parents=True, exist_ok=True)
 
-    stages = plan.stages_for(args.parts, args.seconds, args.sanitizer, argv[split + 1 :], folder)
+    stages = plan.stages_for(args.parts, args.seconds, args.sanitizer, args.forwarded, folder)
     outcomes = {x.name: Outcome(x.name, Status.NO_RESULT) for stage in stages for x in stage.steps}
+    # The steps do not receive this process's signals, so it must survive SIGTERM to stop them.
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         for outcome in run_stages(stages, folder):
             outcomes[outcome.name] = outcome
+    signal.signal(signal.SIGTERM, previous_handler)
     verdict = report.verdict(list(outcomes.values()))
     (folder / "verdict.txt").write_text(verdict)
     print(f"The logs are in {folder}\n\n{verdict}", end="")
     return int(any(outcome.status is not Status.PASSED for outcome in outcomes.values()))
-
-
-if __name__ == "__main__":
-    # A signal to this process reaches no step, so it must live to stop them.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(main(sys.argv[1:]))

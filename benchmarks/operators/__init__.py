@@ -1,0 +1,1 @@
+"""The benchmark of each operator, on the cases in `benchmarks/cases/`."""
