@@ -18,13 +18,6 @@ from torch_ext._core.symbols import guard_scalar, is_plain_number
 
 _LONGEST_QUOTE = 40
 
-# The operators' string options, and what each may be.
-_CHOICES = {
-    "side": "'left' or 'right'",
-    "split": "'ceil', 'floor' or 'balanced'",
-    **dict.fromkeys(("out_of_range", "on_overflow"), "'error' or 'drop'"),
-}
-
 
 def describe(value: object) -> str:
     """The value for an error message, in a few words however large it is."""
@@ -129,7 +122,7 @@ def as_dim(op: str, dim: Any, axis: Any) -> Any:
     return as_fixed_int(op, "axis", axis)
 
 
-def is_foreign(value: object) -> bool:
+def overrides_torch_function(value: object) -> bool:
     """Whether it handles PyTorch's functions itself, and so knows the stock one and not ours."""
     return _has_own_handler(type(value))
 
@@ -157,9 +150,9 @@ def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 def call(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls `op`, keeping `jit.trace` from freezing a size that it holds as a tensor."""
     for name, value in kwargs.items():
-        if name in _CHOICES and not isinstance(value, (str, Proxy)):
+        if name in checks.CHOICES and not isinstance(value, (str, Proxy)):
             raise RuntimeError(
-                f"{op.name()}: {name} is {describe(value)}; it must be {_CHOICES[name]}"
+                f"{op.name()}: {name} is {describe(value)}; it must be {checks.list_choices(name)}"
             )
     if not torch.jit.is_tracing():
         return op(*args, **kwargs)

@@ -11,6 +11,14 @@ from torch_ext._core.overlap import overlap_refusal
 
 OutOfRange = Literal["error", "drop"]
 
+# The operators' string options, and the values that each accepts.
+CHOICES = {
+    "on_overflow": ("error", "drop"),
+    "out_of_range": ("error", "drop"),
+    "side": ("left", "right"),
+    "split": ("ceil", "floor", "balanced"),
+}
+
 _INTEGERS = (
     *(torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
@@ -36,11 +44,18 @@ def check_dense(op: str, name: str, tensor: Tensor) -> None:
         raise RuntimeError(f"{op}: {name} is {kind}; it must be a dense tensor")
 
 
-def check_same_device(op: str, name: str, tensor: Tensor, leader_name: str, leader: Tensor) -> None:
-    if tensor.device != leader.device:
+def check_same_device(op: str, name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.device != other.device:
         raise RuntimeError(
-            f"{op}: {name} is on {tensor.device}; it must be on {leader.device}, like {leader_name}"
+            f"{op}: {name} is on {tensor.device}; it must be on {other.device}, like {other_name}"
         )
+
+
+def check_index_tensor(op: str, name: str, index: Tensor, data_name: str, data: Tensor) -> None:
+    """A tensor of indices, offsets or lengths must be dense, and on the CPU or with its data."""
+    check_dense(op, name, index)
+    if index.device.type != "cpu":
+        check_same_device(op, name, index, data_name, data)
 
 
 def check_shape(
@@ -74,6 +89,17 @@ def without_dim(shape: Sequence[int], dim: int) -> list[int]:
     return [*shape[:dim], *shape[dim + 1 :]]
 
 
-def check_drop(op: str, name: str, option: str) -> None:
-    if option not in ("error", "drop"):
-        raise ValueError(f"{op}: {name} is '{option}'; it must be 'error' or 'drop'")
+def check_size(op: str, name: str, size: IntLikeType | None) -> None:
+    if size is not None:
+        torch._check(size >= 0, lambda: f"{op}: {name} is {size}; it must not be negative")
+
+
+def check_choice(op: str, name: str, value: str) -> None:
+    if value not in CHOICES[name]:
+        raise ValueError(f"{op}: {name} is '{value}'; it must be {list_choices(name)}")
+
+
+def list_choices(name: str) -> str:
+    """The values of a string option, as in `'ceil', 'floor' or 'balanced'`."""
+    *others, last = (f"'{choice}'" for choice in CHOICES[name])
+    return f"{', '.join(others)} or {last}"

@@ -6,7 +6,9 @@ A tracer that folds constants asks for the output's size, so that must not be le
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
+from torch.types import IntLikeType
 
 from torch_ext._core import private
 
@@ -19,12 +21,12 @@ def constant_while_tracing(function: Function) -> Function:
     return function
 
 
-def evaluate_on_constants(function: Callable[..., int], fakes: Sequence[Tensor]) -> int | None:
-    """`function` of the real values, if the tracer knows them all."""
+def data_dependent_size(measure: Callable[..., int], fakes: Sequence[Tensor]) -> IntLikeType:
+    """Calls `measure` on the real values if the tracer knows them all, or makes a new symbol."""
     constants = [getattr(fake, "constant", None) for fake in fakes]
-    if any(constant is None for constant in constants):
-        return None
-    return evaluate_untraced(function, *constants)
+    are_known = all(constant is not None for constant in constants)
+    size = evaluate_untraced(measure, *constants) if are_known else None
+    return torch.library.get_ctx().new_dynamic_size() if size is None else size
 
 
 def evaluate_untraced(function: Callable[..., int], *args: Any) -> int | None:

@@ -49,7 +49,7 @@ class Operator:
             gradients, and `"decomposition"` lets autograd follow that. An operator that is linear
             in its first argument gives a function, which takes the results too, and first, and
             returns a `Linear`.
-        speaks_as: The operator that its errors name, if that is another.
+        reported_as: The operator that its errors name, if that is another.
         vmap: A rule for `torch.library.register_vmap`.
         sharding: A rule for DTensor's `register_sharding`.
         on_dtensor: Runs a call on DTensors, where no such rule can describe it.
@@ -66,7 +66,7 @@ class Operator:
     write_fuses: Callable[..., bool] | None = None
     needs_host: Callable[..., bool] | None = None
     gradient: Callable[..., Linear] | Literal["decomposition"] | None = None
-    speaks_as: str | None = None
+    reported_as: str | None = None
     vmap: Callable[..., Any] | None = None
     sharding: Callable[..., Any] | None = None
     on_dtensor: Callable[..., Any] | None = None
@@ -74,7 +74,7 @@ class Operator:
 
     @property
     def name_in_errors(self) -> str:
-        return self.speaks_as or self.op._schema.name
+        return self.reported_as or self.op._schema.name
 
     @property
     def kind(self) -> Kind:

@@ -67,7 +67,7 @@ def unbind_copy(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list
 def _call(name: str, input: Tensor, dim: int, axis: int | None) -> list[Tensor]:
     arguments.check_tensor(f"ext::{name}", "self", input)
     dim = arguments.as_dim(f"ext::{name}", dim, axis)
-    if arguments.is_foreign(input):
+    if arguments.overrides_torch_function(input):
         return list(getattr(torch, name)(input, dim))
     return getattr(torch.ops.ext, name).default(input, dim)
 
@@ -131,8 +131,8 @@ def _unbind_copy_dtensor(whole: Any, dim: int = 0) -> list[Tensor]:
     dim = checks.wrap_dim("ext::unbind_copy", dim, whole.dim())
     kept, renumbered = sharding.without_sharded_dim(whole.placements, dim)
     shape = checks.without_dim(whole.shape, dim)
-    parts = torch.ops.ext.unbind_copy.default(sharding.local_part(whole, whole, kept), dim)
-    return [sharding.from_slices(part, whole, renumbered, shape) for part in parts]
+    parts = torch.ops.ext.unbind_copy.default(sharding.to_local(whole, whole, kept), dim)
+    return [sharding.from_local(part, whole, renumbered, shape) for part in parts]
 
 
 # On a DTensor, as on any subclass, unbind makes stock views, and so needs no rule.

@@ -9,7 +9,8 @@ from torch_ext._compiler.patches import control_flow
 from torch_ext._core.native import direct
 from torch_ext._core.symbols import is_plain_number
 from torch_ext.ops.joining.stack import stack
-from torch_ext.ops.slots.array import array_read, array_record, array_splice
+from torch_ext.ops.slots.array import array_read
+from torch_ext.ops.slots.lengths import array_record, array_splice
 from torch_ext.tensor_array import arguments
 from torch_ext.tensor_array.arguments import Index, Values
 from torch_ext.tensor_array.buffered import BufferedStore, copy_into

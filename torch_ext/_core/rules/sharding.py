@@ -16,7 +16,7 @@ def check_is_distributed(op: str, name: str, tensor: Tensor) -> DTensor:
     return tensor
 
 
-def local_part(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> Tensor:
+def to_local(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> Tensor:
     """This rank's part of `tensor` under `placements`. A plain tensor counts as replicated."""
     if not isinstance(tensor, DTensor):
         if all(each.is_replicate() for each in placements):
@@ -37,7 +37,7 @@ def without_sharded_dim(
     return kept, [Shard(x.dim - (x.dim > dim)) if isinstance(x, Shard) else x for x in kept]
 
 
-def from_slices(
+def from_local(
     part: Tensor, whole: DTensor, placements: Sequence[Placement], shape: Sequence[int]
 ) -> DTensor:
     """The contiguous slice of `whole` of which this rank holds `part`."""

@@ -1,20 +1,19 @@
 """`cat` and its `out=` form."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext._core import arguments, checks
+from torch_ext._core import checks
 from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules import fusing
-from torch_ext._core.rules.batching import batch_first, written_batch_first
+from torch_ext._core.rules.batching import batch_first
 from torch_ext._core.symbols import guard_or_false
-from torch_ext.ops.joining import joining
+from torch_ext.ops.joining import joining, out_variant
 
 _OP = "ext::cat"
 
@@ -51,13 +50,7 @@ def cat(
         result = direct.cat(tensors, dim) if out is None else direct.cat_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
-    tensors, dim = arguments.as_tensor_list(_OP, tensors), arguments.as_dim(_OP, dim, axis)
-    if joining.has_foreign_argument(_OP, tensors, out):
-        return joining.call_stock(torch.cat, tensors, dim, out)
-    ext = torch.ops.ext
-    if out is None:
-        return ext.cat.default(tensors, dim)
-    return joining.call_out_form(ext.cat.out, ext._cat_into.default, tensors, dim, out)
+    return joining.call("cat", tensors, dim, out, axis)
 
 
 # Checks and the meta kernel
@@ -109,13 +102,6 @@ def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], t
     return shape, dtype
 
 
-def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
-    """Validates the inputs and `out`, and returns the result's shape."""
-    shape, dtype = _check_inputs(tensors, dim)
-    joining.check_out(_OP, tensors[0], shape, dtype, out)
-    return shape
-
-
 def _cat_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     shape, dtype = _check_inputs(tensors, dim)
     memory_format = joining.common_memory_format(tensors)
@@ -125,7 +111,7 @@ def _cat_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 # Decompositions
 
 
-def _cat_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
+def _cat_as(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype) -> Tensor:
     parts = [tensor for tensor in tensors if not _is_placeholder(tensor.shape)]
     if not parts:
         return joining.join_as(dtype, torch.cat, tensors, 0)
@@ -137,22 +123,8 @@ def _cat_as(dtype: torch.dtype, tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 
 def _decompose_cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    joined = _cat_as(joining.common_dtype(tensors), tensors, dim)
+    joined = _cat_as(tensors, dim, joining.common_dtype(tensors))
     return joining.in_format(joined, joining.common_memory_format(tensors))
-
-
-def _decompose_cat_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    out.copy_(_cat_as(out.dtype, tensors, dim))
-
-
-def _decompose_cat_out(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
-    """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
-    shape = _check_out(tensors, dim, out)
-    if joining.must_be_resized(out, shape):
-        tensors = [tensor.clone() if tensor is out else tensor for tensor in tensors]
-        out.resize_(shape, memory_format=joining.common_memory_format(tensors))
-    torch.ops.ext._cat_into(tensors, dim, out)
-    return out
 
 
 # Rules for vmap and DTensor
@@ -173,14 +145,6 @@ def _vmap_cat(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) 
     return torch.ops.ext.cat(*_batched_inputs(info, in_dims, tensors, dim)), 0
 
 
-def _vmap_cat_into(
-    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
-) -> tuple[None, None]:
-    whole = written_batch_first(_OP, "out", out, in_dims[2])
-    torch.ops.ext._cat_into(*_batched_inputs(info, in_dims, tensors, dim), whole)
-    return None, None
-
-
 def _cat_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
     """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
     from torch.distributed.tensor import Replicate, Shard
@@ -193,13 +157,6 @@ def _cat_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
     ]
 
 
-_cat_out_dtensor = partial(joining.join_into_dtensor, _OP, _check_out, torch.ops.ext.cat)
-
-
-def _cat_into_dtensor(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    _cat_out_dtensor(tensors, dim, out=out)
-
-
 register(
     torch.ops.ext.cat.default,
     check=_check_inputs,
@@ -210,17 +167,10 @@ register(
     vmap=_vmap_cat,
     sharding=_cat_sharding,
 )
-register(
-    torch.ops.ext._cat_into.default,
-    check=_check_out,
-    decomposition=_decompose_cat_into,
-    speaks_as=_OP,
-    vmap=_vmap_cat_into,
-    on_dtensor=_cat_into_dtensor,
-)
-register(
-    torch.ops.ext.cat.out,
-    check=lambda tensors, dim=0, *, out: _check_out(tensors, dim, out),
-    decomposition=_decompose_cat_out,
-    on_dtensor=_cat_out_dtensor,
+out_variant.register(
+    "cat",
+    check_inputs=_check_inputs,
+    join_as=_cat_as,
+    batched_inputs=_batched_inputs,
+    resized_format=joining.common_memory_format,
 )

@@ -20,27 +20,30 @@ RANK_OF_FORMAT = {torch.channels_last: 4, torch.channels_last_3d: 5}
 # Calls that the direct entry has declined
 
 
-def has_foreign_argument(op: str, tensors: Sequence[Tensor], out: Tensor | None) -> bool:
-    """Refuses an `out` that is no tensor, and says whether the stock function gets the call."""
+def call(name: str, tensors: Sequence[Tensor], dim: int, out: Tensor | None, axis: Any) -> Tensor:
+    """Calls `stack` or `cat` through `torch.ops`, or PyTorch's own if an argument overrides it."""
+    op = f"ext::{name}"
+    tensors, dim = arguments.as_tensor_list(op, tensors), arguments.as_dim(op, dim, axis)
+    if is_overridden(op, tensors, out):
+        join = getattr(torch, name)
+        # A `__torch_function__` handler may not accept the `out` keyword.
+        return join(tensors, dim) if out is None else join(tensors, dim, out=out)
+    if out is None:
+        return getattr(torch.ops.ext, name).default(tensors, dim)
+    if is_dynamo_compiling() and not out.is_contiguous():
+        # Dynamo rejects a non-contiguous `out=` for every operator. Such a tensor is not empty, so
+        # it needs no resizing and can be written directly.
+        getattr(torch.ops.ext, f"_{name}_into").default(tensors, dim, out)
+        return out
+    return getattr(torch.ops.ext, name).out(tensors, dim, out=out)
+
+
+def is_overridden(op: str, tensors: Sequence[Tensor], out: Tensor | None) -> bool:
+    """Whether an argument has its own `__torch_function__`. Raises if `out` is not a tensor."""
     parts = tensors if isinstance(tensors, (list, tuple)) else ()
     if out is not None:
         arguments.check_tensor(op, "out", out)
-    return any(arguments.is_foreign(part) for part in (*parts, out))
-
-
-def call_stock(stock: Any, tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:
-    # A handler need not know the keyword.
-    return stock(tensors, dim) if out is None else stock(tensors, dim, out=out)
-
-
-def call_out_form(
-    out_form: Any, write: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
-) -> Tensor:
-    if is_dynamo_compiling() and not out.is_contiguous():
-        # Dynamo refuses a strided `out=` for any operator. It is not empty, so needs no resizing.
-        write(tensors, dim, out)
-        return out
-    return out_form(tensors, dim, out=out)
+    return any(arguments.overrides_torch_function(part) for part in (*parts, out))
 
 
 # Checks
@@ -73,25 +76,6 @@ def promote_inputs(
                 f"which has no common dtype with {checks.dtype_name(dtype)}"
             ) from None
     return dtype
-
-
-def check_out(
-    op: str, first: Tensor, shape: Sequence[int], dtype: torch.dtype, out: Tensor
-) -> None:
-    checks.check_dense(op, "out", out)
-    checks.check_same_device(op, "out", out, "tensors[0]", first)
-    if not torch.can_cast(dtype, out.dtype):
-        raise RuntimeError(
-            f"{op}: out is {checks.dtype_name(out.dtype)}, "
-            f"which the result's {checks.dtype_name(dtype)} cannot be cast to"
-        )
-    if not guard_or_false(out.numel() == 0):
-        checks.check_shape(op, "out", out, shape, "have shape {} or be empty")
-    checks.check_writable(op, "out", out)
-
-
-def must_be_resized(out: Tensor, shape: Sequence[int]) -> bool:
-    return guard_or_false(out.numel() == 0) and list(out.shape) != list(shape)
 
 
 # Layouts
@@ -153,13 +137,3 @@ def unsharded_rules(specs: Sequence[Any], dtype: torch.dtype | None = None) -> l
     if len(dtypes) == 1 and dtype in (None, *dtypes):  # a cast does not commute with a sum
         placements += [Partial("sum"), Partial("avg")]
     return [([each], [each] * len(specs)) for each in placements]
-
-
-def join_into_dtensor(
-    op: str, check: Any, join: Any, tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor
-) -> Tensor:
-    """`out` keeps its placements."""
-    from torch_ext._core.rules import sharding
-
-    check(tensors, dim, sharding.check_is_distributed(op, "out", out))
-    return out.copy_(join([tensor.to(out.dtype) for tensor in tensors], dim))

@@ -12,15 +12,10 @@ from torch_ext._core import arguments, checks
 from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules import fusing
-from torch_ext._core.rules.batching import batch_first, written_batch_first
-from torch_ext.ops.joining import joining
+from torch_ext._core.rules.batching import batch_first
+from torch_ext.ops.joining import joining, out_variant
 
 _OP = "ext::stack"
-
-_INTEGERS = (
-    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-)
 
 
 def stack(
@@ -66,13 +61,7 @@ def stack(
         result = direct.stack(tensors, dim) if out is None else direct.stack_out(tensors, dim, out)
         if result is not NotImplemented:
             return result
-    tensors, dim = arguments.as_tensor_list(_OP, tensors), arguments.as_dim(_OP, dim, axis)
-    if joining.has_foreign_argument(_OP, tensors, out):
-        return joining.call_stock(torch.stack, tensors, dim, out)
-    ext = torch.ops.ext
-    if out is None:
-        return ext.stack.default(tensors, dim)
-    return joining.call_out_form(ext.stack.out, ext._stack_into.default, tensors, dim, out)
+    return joining.call("stack", tensors, dim, out, axis)
 
 
 def _stack_as(
@@ -85,7 +74,7 @@ def _stack_as(
     arguments.check_option(_OP, "dtype", dtype, torch.dtype)
     arguments.check_option(_OP, "memory_format", memory_format, torch.memory_format)
     tensors = arguments.as_tensor_list(_OP, tensors)
-    if not joining.has_foreign_argument(_OP, tensors, out) and out is None:
+    if not joining.is_overridden(_OP, tensors, out) and out is None:
         op = torch.ops.ext.stack.dtype_format
         return op(tensors, dim, dtype=dtype, memory_format=memory_format)
 
@@ -128,10 +117,9 @@ def _check_out_has(
         )
 
 
-def _holds_numbers(dtype: torch.dtype) -> bool:
-    """Whether `Tensor.to` converts to and from it. Quantized, packed and raw ones it does not."""
-    is_real = dtype.is_floating_point and dtype != torch.float4_e2m1fn_x2
-    return is_real or dtype.is_complex or dtype in _INTEGERS
+def _is_castable(dtype: torch.dtype) -> bool:
+    """Whether `Tensor.to` supports the dtype. Quantized, packed and raw-bit dtypes fail."""
+    return checks.holds_numbers(dtype) or dtype.is_complex or dtype == torch.bool
 
 
 def _check_inputs(
@@ -152,7 +140,7 @@ def _check_inputs(
     if dtype is None:
         dtype = joining.promote_inputs(_OP, tensors)
     for position, tensor in enumerate(tensors):
-        if tensor.dtype != dtype and not (_holds_numbers(tensor.dtype) and _holds_numbers(dtype)):
+        if tensor.dtype != dtype and not (_is_castable(tensor.dtype) and _is_castable(dtype)):
             raise RuntimeError(
                 f"{_OP}: dtype is {checks.dtype_name(dtype)}, which the "
                 f"{checks.dtype_name(tensor.dtype)} of tensors[{position}] cannot be cast to"
@@ -167,13 +155,6 @@ def _check_format(memory_format: torch.memory_format | None, rank: int) -> None:
             f"{_OP}: memory_format is {_format_name(memory_format)}, which needs a result of "
             f"{joining.RANK_OF_FORMAT[memory_format]} dims, but it has {rank}"
         )
-
-
-def _check_out(tensors: Sequence[Tensor], dim: int, out: Tensor) -> list[int]:
-    """Validates the inputs and `out`, and returns the result's shape."""
-    shape, dtype = _check_inputs(tensors, dim)
-    joining.check_out(_OP, tensors[0], shape, dtype, out)
-    return shape
 
 
 def _as_stock_joins(tensors: Sequence[Tensor], dim: int) -> Sequence[Tensor]:
@@ -218,19 +199,6 @@ def _decompose_stack(
     return joining.in_format(stacked.flatten(dim, dim + 1), memory_format).view(stacked.shape)
 
 
-def _decompose_stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    out.copy_(_decompose_stack(tensors, dim, dtype=out.dtype))
-
-
-def _decompose_stack_out(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
-    """Serves meta tensors and tracers. Inductor then writes into `out` itself, with our kernel."""
-    shape = _check_out(tensors, dim, out)
-    if joining.must_be_resized(out, shape):
-        out.resize_(shape)
-    torch.ops.ext._stack_into(tensors, dim, out)
-    return out
-
-
 # Rules for vmap and DTensor
 
 
@@ -262,14 +230,6 @@ def _vmap_stack_as(
     return joining.in_format(stacked, memory_format), 0
 
 
-def _vmap_stack_into(
-    info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int, out: Tensor
-) -> tuple[None, None]:
-    whole = written_batch_first(_OP, "out", out, in_dims[2])
-    torch.ops.ext._stack_into(*_batched_inputs(info, in_dims, tensors, dim), whole)
-    return None, None
-
-
 def _stack_sharding(tensors: Sequence[Any], dim: int = 0, **options: Any) -> list[Any]:
     """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
     from torch.distributed.tensor import Shard
@@ -278,13 +238,6 @@ def _stack_sharding(tensors: Sequence[Any], dim: int = 0, **options: Any) -> lis
     dim = checks.wrap_dim(_OP, dim, rank + 1)
     sharded = [([Shard(d + (d >= dim))], [Shard(d)] * count) for d in range(rank)]
     return joining.unsharded_rules(tensors, options.get("dtype")) + sharded
-
-
-_stack_out_dtensor = partial(joining.join_into_dtensor, _OP, _check_out, torch.ops.ext.stack)
-
-
-def _stack_into_dtensor(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    _stack_out_dtensor(tensors, dim, out=out)
 
 
 for _op, _vmap in (
@@ -301,17 +254,10 @@ for _op, _vmap in (
         vmap=_vmap,
         sharding=_stack_sharding,
     )
-register(
-    torch.ops.ext._stack_into.default,
-    check=_check_out,
-    decomposition=_decompose_stack_into,
-    speaks_as=_OP,
-    vmap=_vmap_stack_into,
-    on_dtensor=_stack_into_dtensor,
-)
-register(
-    torch.ops.ext.stack.out,
-    check=lambda tensors, dim=0, *, out: _check_out(tensors, dim, out),
-    decomposition=_decompose_stack_out,
-    on_dtensor=_stack_out_dtensor,
+out_variant.register(
+    "stack",
+    check_inputs=_check_inputs,
+    join_as=lambda tensors, dim, dtype: _decompose_stack(tensors, dim, dtype=dtype),
+    batched_inputs=_batched_inputs,
+    resized_format=lambda tensors: torch.contiguous_format,
 )

@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
 from torch_ext._core import arguments, checks, fills
-from torch_ext._core.constants import evaluate_on_constants
+from torch_ext._core.constants import data_dependent_size
 from torch_ext._core.native import direct
 from torch_ext._core.registry import Linear, register
 from torch_ext._core.rules.batching import batch_first
@@ -150,11 +150,6 @@ def _as_size(op: str, name: str, size: Any) -> Any:
 # Checks
 
 
-def _check_size(op: str, name: str, size: IntLikeType | None) -> None:
-    if size is not None:
-        torch._check(size >= 0, lambda: f"{op}: {name} is {size}; it must not be negative")
-
-
 def _check_data(op: str, name: str, data: Tensor, least_rank: int) -> None:
     checks.check_dense(op, name, data)
     if data.dim() < least_rank:
@@ -165,9 +160,7 @@ def _check_data(op: str, name: str, data: Tensor, least_rank: int) -> None:
 
 
 def _check_vector(op: str, name: str, vector: Tensor, data_name: str, data: Tensor) -> None:
-    checks.check_dense(op, name, vector)
-    if vector.device.type != "cpu":
-        checks.check_same_device(op, name, vector, data_name, data)
+    checks.check_index_tensor(op, name, vector, data_name, data)
     if vector.dtype not in (torch.int32, torch.int64) or vector.dim() != 1:
         raise RuntimeError(
             f"{op}: {name} is {arguments.describe(vector)}; it must be int32 or int64, and 1-D"
@@ -194,10 +187,10 @@ def _check_to_padded(
 ) -> None:
     op = _TO_PADDED
     ragged.check_side(op, side)
-    checks.check_drop(op, "on_overflow", on_overflow)
+    checks.check_choice(op, "on_overflow", on_overflow)
     _check_data(op, "values", values, 1)
     _check_offsets(op, offsets, "values", values)
-    _check_size(op, "length", length)
+    checks.check_size(op, "length", length)
     fills.check_fill(op, fill, values.dtype)
 
 
@@ -210,7 +203,7 @@ def _check_to_packed(
     _check_vector(op, "lengths", lengths, "padded", padded)
     wanted = "have shape {}, one for each row of padded"
     checks.check_shape(op, "lengths", lengths, padded.shape[:1], wanted)
-    _check_size(op, "output_size", output_size)
+    checks.check_size(op, "output_size", output_size)
 
 
 def _check_from_padded(padded: Tensor, offsets: Tensor, size: IntLikeType, side: str) -> None:
@@ -224,7 +217,7 @@ def _check_from_padded(padded: Tensor, offsets: Tensor, size: IntLikeType, side:
             f"it must have one element more than the {padded.shape[0]} rows of padded"
         ),
     )
-    _check_size(op, "size", size)
+    checks.check_size(op, "size", size)
 
 
 def _check_row_ids(
@@ -236,7 +229,7 @@ def _check_row_ids(
         raise RuntimeError(
             f"{op}: offsets has {rows} rows, whose ids do not fit int32; it must be int64"
         )
-    _check_size(op, "output_size", output_size)
+    checks.check_size(op, "output_size", output_size)
     fills.check_fill(op, fill, offsets.dtype)
 
 
@@ -244,10 +237,9 @@ def _check_row_ids(
 
 
 def _given_or_measured(size: Any, measure: Callable[[Tensor], Tensor], vector: Tensor) -> Any:
-    """Unless the tracer knows the values of `vector`, a size that is not given depends on data."""
-    if size is None:
-        size = evaluate_on_constants(lambda real: max(int(measure(real)), 0), [vector])
-    return torch.library.get_ctx().new_dynamic_size() if size is None else size
+    if size is not None:
+        return size
+    return data_dependent_size(lambda values: max(int(measure(values)), 0), [vector])
 
 
 def _each_previous(offsets: Tensor) -> Tensor:
@@ -477,12 +469,12 @@ def _on_dtensor(
     whole = [Replicate()] * leader.device_mesh.ndim
     items = {dim: dim + after - before for dim in range(before, data.dim())}
     kept, placements = ragged.renumbered(data.placements if data is leader else whole, items)
-    local = sharding.local_part(data, leader, kept), sharding.local_part(vector, leader, whole)
+    local = sharding.to_local(data, leader, kept), sharding.to_local(vector, leader, whole)
     result = op(*local, *args, **options)
 
     def distributed(part: Tensor) -> Tensor:
         shape = (*part.shape[:after], *data.shape[before:])
-        return sharding.from_slices(part, leader, placements, shape)
+        return sharding.from_local(part, leader, placements, shape)
 
     if isinstance(result, Tensor):
         return distributed(result)

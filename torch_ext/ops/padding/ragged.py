@@ -6,14 +6,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torch_ext._core import fills
+from torch_ext._core import checks, fills
 
 Side = Literal["left", "right"]
 
 
 def check_side(op: str, side: str) -> None:
-    if side not in ("left", "right"):
-        raise ValueError(f"{op}: side is '{side}'; it must be 'left' or 'right'")
+    checks.check_choice(op, "side", side)
 
 
 def data_mask(kept: Tensor, length: int, side: str) -> Tensor:

@@ -332,11 +332,11 @@ def _stack_padded_dtensor(tensors: Sequence[Any], *args: Any, **options: Any) ->
     others = {dim: dim + 1 for dim in range(leader.dim()) if dim not in sizes}
     kept, placements = ragged.renumbered(leader.placements, others)
     # They are cast first, because a rank's own parts may all be empty.
-    parts = [sharding.local_part(tensor, leader, kept).to(dtype) for tensor in tensors]
+    parts = [sharding.to_local(tensor, leader, kept).to(dtype) for tensor in tensors]
     padded, mask = torch.ops.ext.stack_padded.default(parts, *args, **options)
     shape = _padded_shape(tensors, sizes)
     return (
-        sharding.from_slices(padded, leader, placements, shape),
+        sharding.from_local(padded, leader, placements, shape),
         DTensor.from_local(mask, leader.device_mesh),
     )
 

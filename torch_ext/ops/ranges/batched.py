@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.types import IntLikeType
 
 from torch_ext._core import arguments, checks, fills
-from torch_ext._core.constants import evaluate_on_constants
+from torch_ext._core.constants import data_dependent_size
 from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules.decomposing import offsets_reached, read_size, require, require_room
@@ -88,19 +88,6 @@ def ranges(
     )
 
 
-def _check_bound(name: str, bound: Tensor) -> None:
-    checks.check_dense(_OP, name, bound)
-
-    def message() -> str:
-        return (
-            f"{_OP}: {name} is {checks.dtype_name(bound.dtype)} with shape {list(bound.shape)}; "
-            "it must be integer or real, and 1-D or of one element"
-        )
-
-    torch._check(checks.holds_numbers(bound.dtype), message)
-    torch._check(bound.dim() == 1 or bound.numel() == 1, message)
-
-
 def _check_rows(name: str, count: int, leader: str, rows: int) -> None:
     torch._check(
         count == rows,
@@ -119,22 +106,18 @@ def _check_ranges(
     on_overflow: str = "error",
 ) -> tuple[int, torch.dtype, torch.device]:
     """Validates the arguments, and returns the number of rows and the values' dtype and device."""
-    checks.check_drop(_OP, "on_overflow", on_overflow)
+    checks.check_choice(_OP, "on_overflow", on_overflow)
     given = [starts, ends] if steps is None else [starts, ends, steps]
     device, rows, leader = starts.device, 1, None
     for name, bound in zip(_NAMES, given, strict=False):
-        _check_bound(name, bound)
+        bounds.check_bound(_OP, name, bound, per_row=True)
         device = bounds.common_device(_OP, name, bound, device)
         if guard_or_false(bound.numel() == 1):
             continue
         if leader is None:
             rows, leader = bound.numel(), name
         _check_rows(name, bound.numel(), leader, rows)
-    if output_size is not None:
-        torch._check(
-            output_size >= 0,
-            lambda: f"{_OP}: output_size is {output_size}; it must not be negative",
-        )
+    checks.check_size(_OP, "output_size", output_size)
     dtype = bounds.result_dtype(_OP, dtype, given)
     fills.check_fill(_OP, fill, dtype)
     return rows, dtype, device
@@ -150,9 +133,7 @@ def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, 
         return int(offsets[-1])
 
     if output_size is None:
-        output_size = evaluate_on_constants(total, given)
-    if output_size is None:
-        output_size = torch.library.get_ctx().new_dynamic_size()
+        output_size = data_dependent_size(total, given)
     return (
         starts.new_empty((output_size,), dtype=dtype, device=device),
         starts.new_empty((rows + 1,), dtype=torch.int64, device=device),

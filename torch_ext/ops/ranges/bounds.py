@@ -86,6 +86,20 @@ def result_dtype(op: str, asked: torch.dtype | None, bounds: Sequence[Tensor]) -
     return dtype
 
 
+def check_bound(op: str, name: str, bound: Tensor, *, per_row: bool) -> None:
+    """With `per_row`, the bound may be 1-D. Otherwise it must have one element."""
+    checks.check_dense(op, name, bound)
+
+    def message() -> str:
+        start = f"{op}: {name} is {arguments.describe(bound)}; it must"
+        if per_row:
+            return f"{start} be integer or real, and 1-D or of one element"
+        return f"{start} hold one integer or real element"
+
+    torch._check(checks.holds_numbers(bound.dtype), message)
+    torch._check((per_row and bound.dim() == 1) or bound.numel() == 1, message)
+
+
 def common_device(op: str, name: str, bound: Tensor, device: torch.device) -> torch.device:
     """The device of `bound` and of the earlier bounds, which are on `device` or the CPU."""
     if device.type == "cpu":

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.types import IntLikeType
 
-from torch_ext._core import arguments, checks
-from torch_ext._core.constants import evaluate_on_constants
+from torch_ext._core import arguments
+from torch_ext._core.constants import data_dependent_size
 from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules.decomposing import read_size
@@ -86,19 +85,6 @@ def _range_of_known_length(
     return torch.ops.ext.ranges.default(*tensors, output_size=length, dtype=dtype)[0].to(device)
 
 
-def _check_bound(name: str, bound: Tensor) -> None:
-    checks.check_dense(_OP, name, bound)
-
-    def message() -> str:
-        return (
-            f"{_OP}: {name} is {checks.dtype_name(bound.dtype)} with shape {list(bound.shape)}; "
-            "it must hold one integer or real element"
-        )
-
-    torch._check(checks.holds_numbers(bound.dtype), message)
-    torch._check(bound.numel() == 1, message)
-
-
 def _check_range(
     start: Tensor,
     end: Tensor,
@@ -110,18 +96,16 @@ def _check_range(
     """Validates the arguments, and returns the result's dtype and device."""
     given, common = (start, end, step), start.device
     for name, bound in zip(_NAMES, given, strict=True):
-        _check_bound(name, bound)
+        bounds.check_bound(_OP, name, bound, per_row=False)
         common = bounds.common_device(_OP, name, bound, common)
     return bounds.result_dtype(_OP, dtype, given), device or common
 
 
 def _range_meta(*given: Tensor, **options: Any) -> Tensor:
     dtype, device = _check_range(*given, **options)
-    length: IntLikeType | None = evaluate_on_constants(
+    length = data_dependent_size(
         lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), given
     )
-    if length is None:
-        length = torch.library.get_ctx().new_dynamic_size()
     return given[0].new_empty((length,), dtype=dtype, device=device)
 
 

@@ -71,7 +71,7 @@ def _check(
 ) -> None:
     splits.check_ids(_OP, input)
     splits.check_split(_OP, index_num, nshards, split)
-    checks.check_drop(_OP, "out_of_range", out_of_range)
+    checks.check_choice(_OP, "out_of_range", out_of_range)
 
 
 def _meta(input: Tensor, index_num: int, nshards: int, **options: str) -> Route:

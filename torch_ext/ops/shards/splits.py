@@ -24,8 +24,7 @@ def check_ids(op: str, input: Tensor) -> None:
 
 
 def check_split(op: str, index_num: int, nshards: int, split: str) -> None:
-    if split not in ("ceil", "floor", "balanced"):
-        raise ValueError(f"{op}: split is '{split}'; it must be 'ceil', 'floor' or 'balanced'")
+    checks.check_choice(op, "split", split)
     # A value that depends on data cannot be guarded on; the kernel checks it when the graph runs.
     if guard_or_false(index_num <= 0):
         raise RuntimeError(f"{op}: index_num is {index_num}; it must be positive")

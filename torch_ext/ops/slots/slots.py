@@ -1,45 +1,22 @@
-"""What the operators on an array's slots share. `per_row` says that each row has its own index."""
+"""Gathers and scatters slots with ATen operators, for the decompositions of this package.
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+ATen wraps a negative index and fails on one that is too large, whereas our operators can drop both.
+So every index is clamped to the nearest slot, and a mask then undoes the effect of those that were
+out of range: a read selects zeros, and a write stores what the slot already holds.
+"""
+
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from torch_ext._core import checks
+from torch_ext._core.rules.decomposing import outside, require, select_bits
 from torch_ext._core.rules.primitives import replaceable
-from torch_ext._core.symbols import has_static_value
+from torch_ext._core.symbols import guard_or_false, has_static_value, statically_known_true
 
-# Checks, worded as in `csrc/ops/support/slots.h`
-
-
-def wrap_slot_dim(op: str, dim: int, rank: int, *, per_row: bool) -> int:
-    slot_dim = checks.wrap_dim(op, dim, rank)
-    if per_row and slot_dim == 0:
-        raise IndexError(f"{op}: dim is {dim}, which holds the rows; it must be a later dim")
-    return slot_dim
-
-
-def check_index_readable(op: str, index: Tensor, array_name: str, array: Tensor) -> None:
-    checks.check_dense(op, "index", index)
-    if index.device.type != "cpu":
-        checks.check_same_device(op, "index", index, array_name, array)
-
-
-def check_like_array(op: str, name: str, value: Tensor, array: Tensor) -> None:
-    checks.check_dense(op, name, value)
-    checks.check_same_device(op, name, value, "array", array)
-    if value.dtype != array.dtype:
-        raise RuntimeError(
-            f"{op}: {name} is {checks.dtype_name(value.dtype)}; "
-            f"it must be {checks.dtype_name(array.dtype)}, like array"
-        )
-
-
-# Decompositions
-
-# index_put_ lacks these. No other dtype is written through a view: Inductor would convert the bits
-# as if they were values.
+# `index_put_` does not support these dtypes, so they are written through a view of another. No
+# other dtype is, because Inductor would convert the viewed bits as if they were values.
 _WRITTEN_AS = {
     torch.uint16: torch.int16,
     torch.uint32: torch.int32,
@@ -48,107 +25,118 @@ _WRITTEN_AS = {
 }
 
 
-def _unless_no_slots(tensor: Tensor, dim: int, count: int) -> Tensor:
-    """All of `tensor` along `dim`, or none of it if the array has no slots when the program runs.
+class ClampedIndex:
+    """An index of shape `[n]` or `[rows, n]` into `count` slots along `dim` of `array`."""
 
-    Export takes a dynamic size to be positive, but does not check that. It would fold a condition
-    on the size away, and it keeps the bounds of a slice.
-    """
-    return torch.ops.aten.slice(tensor, dim, 0, tensor.shape[dim] * count)
+    def __init__(self, array: Tensor, index: Tensor, dim: int, count: int) -> None:
+        self.dim, self.rank, self.count = dim % array.dim(), array.dim(), count
+        self.per_row = index.dim() == 2
+        self.has_no_slots = guard_or_false(count == 0)
+        self.given = index.to(array.device, torch.int64)
+        self.in_range = (self.given >= 0) & (self.given < count)
+        self.clamped = self.given.clamp(0, count - 1)
+
+    def require_in_range(self, op: str, *, one_slot: bool) -> None:
+        """With `one_slot`, the error leaves out the last dim, which the caller's index lacks."""
+        given, in_range = (x.squeeze(-1) if one_slot else x for x in (self.given, self.in_range))
+        explain = outside(op, "index", given, self.count)
+        require(in_range, f"{op}: index is outside [0, slots)", explain)
+
+    def gather(self, array: Tensor, *, may_drop: bool) -> Tensor:
+        shape = with_size(array.shape, self.dim, self.given.shape[-1])
+        if self.has_no_slots:
+            return array.new_zeros(shape)
+        found = self._take(array, self.clamped)
+        if not may_drop:
+            return found
+        return select_bits(self.broadcastable(self.in_range), found, array.new_zeros(shape))
+
+    def scatter(self, array: Tensor, values: Tensor) -> None:
+        """`index_put_` leaves the order of writes open, so all writes to a slot get equal values.
+
+        Those are the values of the last index that names the slot. If only clamping led to the
+        slot, they are its present contents.
+        """
+        if self.has_no_slots:
+            return
+        if statically_known_true(self.given.shape[-1] == 1):  # no slot can be named twice
+            targets, is_written = self.clamped, self.in_range
+        else:
+            targets, writers = self._last_writers()
+            values, is_written = self._take(values, writers.clamp(min=0)), writers >= 0
+        values = select_bits(self.broadcastable(is_written), values, self._take(array, targets))
+        put(array, self._indices(targets), values.movedim(self.dim, 1) if self.per_row else values)
+
+    def broadcastable(self, tensor: Tensor) -> Tensor:
+        """Reshapes a tensor of the index's shape, so that it broadcasts against the values."""
+        shape = [1] * self.rank
+        shape[0], shape[self.dim] = tensor.shape[0] if self.per_row else 1, tensor.shape[-1]
+        return tensor.reshape(shape)
+
+    def _take(self, tensor: Tensor, positions: Tensor) -> Tensor:
+        found = _take(tensor, self._indices(positions))
+        return found.movedim(1, self.dim) if self.per_row else found
+
+    def _last_writers(self) -> tuple[Tensor, Tensor]:
+        """Sorts the clamped slots, and gives each the position of its last valid index, or -1."""
+        ordered, positions = self.clamped.sort(-1)
+        groups = (ordered != ordered.roll(1, -1)).cumsum(-1).clamp(min=1) - 1
+        writers = torch.where(self.in_range.gather(-1, positions), positions, -1)
+        last = torch.full_like(writers, -1).scatter_reduce(-1, groups, writers, "amax")
+        return ordered, last.gather(-1, groups)
+
+    def _indices(self, positions: Tensor) -> list[Tensor | None]:
+        indices: list[Tensor | None] = [*[None] * self.dim, positions]
+        if self.per_row:
+            indices[0] = torch.arange(positions.shape[0], device=positions.device)[:, None]
+        return indices
 
 
-def _may_lack_slots(array: Tensor, indices: Sequence[Tensor | None]) -> bool:
-    """`torch.compile` has a graph of its own for a size of 0."""
-    return torch.compiler.is_exporting() and not has_static_value(array.shape[len(indices) - 1])
+def with_size(shape: Sequence[int], dim: int, size: int) -> list[int]:
+    return [*shape[:dim], size, *shape[dim + 1 :]]
 
 
-def _usable(array: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[Tensor | None], int]:
-    """The indices, emptied if there are no slots, and the dim of the values that this empties."""
-    count, last = array.shape[len(indices) - 1], cast(Tensor, indices[-1])
-    usable = [None if x is None else _unless_no_slots(x, -1, count) for x in indices]
-    # With an index for the rows, the dims of the indices come first.
-    return usable, (len(indices) - 1 if indices[0] is None else 0) + last.dim() - 1
-
-
-def take(array: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    """`array[indices]`, whose last index names the slots. An array without slots gives zeros."""
+def _take(array: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """`array[indices]`, where the last index names the slots. An array with none gives zeros."""
     if not _may_lack_slots(array, indices):
         return torch.ops.aten.index(array, indices)
-    usable, dim = _usable(array, indices)
+    usable, dim = _usable_indices(array, indices)
     found = torch.ops.aten.index(array, usable)
-    places = cast(Tensor, indices[-1]).shape[-1]
     extended = torch.cat([found, array.new_zeros(found.shape)], dim)
-    return torch.ops.aten.slice(extended, dim, 0, places)
+    return torch.ops.aten.slice(extended, dim, 0, cast(Tensor, indices[-1]).shape[-1])
 
 
 @replaceable
 def put(array: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
-    """`index_put_`, for every dense dtype. An array without slots is left alone."""
+    """`index_put_`, for every dense dtype. An array without slots is left unchanged."""
     if _may_lack_slots(array, indices):
         count = array.shape[len(indices) - 1]
-        indices, dim = _usable(array, indices)
-        values = _unless_no_slots(values, dim, count)
-    if stand_in := _WRITTEN_AS.get(array.dtype):
-        array, values = array.view(stand_in), values.view(stand_in)
+        indices, dim = _usable_indices(array, indices)
+        values = _empty_if_no_slots(values, dim, count)
+    if dtype := _WRITTEN_AS.get(array.dtype):
+        array, values = array.view(dtype), values.view(dtype)
     torch.ops.aten.index_put_(array, indices, values)
 
 
-# Rules for vmap
+def _may_lack_slots(array: Tensor, indices: Sequence[Tensor | None]) -> bool:
+    """Only an exported graph can meet a dynamic size of 0. `torch.compile` recompiles for one."""
+    return torch.compiler.is_exporting() and not has_static_value(array.shape[len(indices) - 1])
 
 
-def one_example(tensor: Tensor, batch_dim: int | None) -> Tensor:
-    """The shape and dtype of one example, for the checks, even if the batch is empty."""
-    shape = tensor.shape if batch_dim is None else checks.without_dim(tensor.shape, batch_dim)
-    return torch.empty(shape, dtype=tensor.dtype, device="meta")
+def _usable_indices(
+    array: Tensor, indices: Sequence[Tensor | None]
+) -> tuple[list[Tensor | None], int]:
+    """Empties the indices if there are no slots. Also returns which dim of the values empties."""
+    count, last = array.shape[len(indices) - 1], cast(Tensor, indices[-1])
+    usable = [None if x is None else _empty_if_no_slots(x, -1, count) for x in indices]
+    # If the rows are indexed too, advanced indexing puts the dims of the indices first.
+    return usable, (len(indices) - 1 if indices[0] is None else 0) + last.dim() - 1
 
 
-def by_batched_rows(
-    op: Any,
-    operands: Sequence[Tensor],
-    dim: int,
-    options: Any,
-    refuse_bad_slots: Callable[[Tensor, int], None],
-) -> Tensor | None:
-    """One call if the batch and the rows flatten into one dim, and else one for each example.
+def _empty_if_no_slots(tensor: Tensor, dim: int, count: int) -> Tensor:
+    """Returns all of `tensor`, or an empty slice along `dim` if `count` is 0 at run time.
 
-    `operands` are the arrays, the indices and a write's values, each with the batch first.
-    `refuse_bad_slots` takes the indices of all rows, and the number of slots.
+    Export assumes that a dynamic size is positive, but does not check it. It would therefore remove
+    a condition on `count`, whereas it keeps the bounds of a slice.
     """
-    arrays, indices, *values = operands
-    batch, rows = indices.shape[:2]
-    if batch * rows == 0 or 1 in (batch, rows) or arrays.stride(0) == rows * arrays.stride(1):
-        result = op(*(x.flatten(0, 1) for x in operands), dim - 1, **options)
-        return None if values else result.unflatten(0, (batch, rows))
-    if options.get("out_of_range") != "drop":
-        refuse_bad_slots(indices.flatten(0, 1), arrays.shape[dim])
-    # An earlier example's write must not change a later one's arguments.
-    examples = zip(arrays, *(x.clone() for x in (indices, *values)), strict=True)
-    results = [op(*each, dim - 1, **options) for each in examples]
-    return None if values else torch.ops.ext.stack(results)
-
-
-# Rules for DTensor. The array keeps its placements, and the other arguments are moved to suit.
-
-
-def local_index(index: Tensor, array: Any, placements: Sequence[Any], *, per_row: bool) -> Tensor:
-    from torch.distributed.tensor import Replicate
-
-    from torch_ext._core.rules import sharding
-
-    wanted = [each if per_row and each.is_shard(0) else Replicate() for each in placements]
-    return sharding.local_part(index, array, wanted)
-
-
-def check_written_dtensor(op: str, tensor: Tensor, dim: int) -> Any:
-    """The array as a DTensor, of which each rank holds every slot."""
-    from torch.distributed.tensor import Shard
-
-    from torch_ext._core.rules import sharding
-
-    array = sharding.check_is_distributed(op, "array", tensor)
-    if not all(x.is_replicate() or (type(x) is Shard and x.dim != dim) for x in array.placements):
-        raise RuntimeError(
-            f"{op}: array has placements {array.placements}; it is written, so each must be "
-            f"replicated, or sharded on another dim than {dim}"
-        )
-    return array
+    return torch.ops.aten.slice(tensor, dim, 0, tensor.shape[dim] * count)
