@@ -1,6 +1,9 @@
-"""Prepares a call that a direct entry has declined, so that it means the same under every tracer.
+"""Validates and converts the arguments of a call that goes through `torch.ops`.
 
-For an argument of the wrong type, `torch.ops` would print the schema and the whole value.
+A public function first tries its direct entry, a C++ binding that skips `torch.ops` and declines
+whatever it cannot handle. The helpers here then give the arguments the same meaning under every
+tracer. They also raise short errors for wrong types, where `torch.ops` would print the schema and
+the whole value.
 """
 
 import functools
@@ -20,7 +23,7 @@ _LONGEST_QUOTE = 40
 
 
 def describe(value: object) -> str:
-    """The value for an error message, in a few words however large it is."""
+    """Describes a value for an error message, in a few words however large the value is."""
     if isinstance(value, Tensor):
         return f"{checks.dtype_name(value.dtype)} with shape {list(value.shape)}"
     if value is None or isinstance(value, (numbers.Number, str)):
@@ -41,7 +44,7 @@ def check_tensor(op: str, name: str, value: object) -> None:
 
 
 def as_tensor_list(op: str, tensors: Any) -> Any:
-    """A list or a tuple of tensors, or a proxy for one. Any other sequence becomes a list."""
+    """Returns a list or tuple of tensors, or an FX proxy for one. Other sequences become lists."""
     kind = type(tensors)
     if not isinstance(tensors, (list, tuple)):
         if hasattr(kind, "__torch_function__") and not isinstance(tensors, Tensor):
@@ -58,7 +61,7 @@ def as_tensor_list(op: str, tensors: Any) -> Any:
 
 
 def check_option(op: str, name: str, value: Any, kind: type) -> None:
-    """For an optional dtype or memory format. The error names the one that seems to be meant."""
+    """Checks an optional dtype or memory format. The error suggests the one probably meant."""
     if value is None or isinstance(value, (kind, Proxy)):
         return
     spelled = (value.__name__ if isinstance(value, type) else str(value)).removeprefix("torch.")
@@ -80,7 +83,7 @@ def as_device(op: str, device: Any) -> Any:
 
 
 def is_numpy(value: object) -> bool:
-    """Dynamo sees NumPy's scalars as arrays, so no `numbers` class holds them there."""
+    """Checks the type's module, as Dynamo presents NumPy scalars as arrays, not as `numbers`."""
     return _is_numpy_type(type(value))
 
 
@@ -90,7 +93,7 @@ def _is_numpy_type(kind: type) -> bool:
 
 
 def as_int(op: str, name: str, value: Any) -> Any:
-    """An int, or what stands for one while tracing. A tensor of one integer is read."""
+    """Returns an int, or a tracer's stand-in for one. A tensor of one integer gives its value."""
     if isinstance(value, (int, torch.SymInt, Proxy)):
         if is_plain_number(value) and not -(2**63) <= value < 2**63:  # type: ignore[operator]
             raise RuntimeError(f"{op}: {name} is {describe(value)}, which does not fit int64")
@@ -108,13 +111,13 @@ def as_int(op: str, name: str, value: Any) -> Any:
 
 
 def as_fixed_int(op: str, name: str, value: Any) -> Any:
-    """For an argument that is no `SymInt` in the schema, so that a graph holds one value of it."""
+    """`as_int` for an `int` in the schema. A `SymInt` is specialized to its present value."""
     number = as_int(op, name, value)
     return guard_scalar(number) if isinstance(number, (int, torch.SymInt)) else number
 
 
 def as_dim(op: str, dim: Any, axis: Any) -> Any:
-    """`axis` is NumPy's name for `dim`, which the stock functions take too."""
+    """Returns `dim` or `axis`, which is NumPy's name for it and which PyTorch accepts too."""
     if axis is None:
         return as_fixed_int(op, "dim", dim)
     if dim != 0:
@@ -123,7 +126,7 @@ def as_dim(op: str, dim: Any, axis: Any) -> Any:
 
 
 def overrides_torch_function(value: object) -> bool:
-    """Whether it handles PyTorch's functions itself, and so knows the stock one and not ours."""
+    """Whether the type has its own `__torch_function__`, which knows only PyTorch's functions."""
     return _has_own_handler(type(value))
 
 
@@ -133,14 +136,18 @@ def _has_own_handler(kind: type) -> bool:
         handler = getattr(owner, "__torch_function__", None)
         return getattr(handler, "__func__", handler)
 
-    # Tensor's only keeps the subclass, and Parameter's is the one that switches handling off.
+    # These do not count: Tensor's handler only preserves the subclass, and Parameter's disables
+    # `__torch_function__`.
     usual = (None, handler_of(Tensor), handler_of(torch.nn.Parameter), handler_of(Proxy))
-    # A jagged tensor goes on to our checks, which refuse it as they do any nested one.
+    # A jagged tensor does not count either, so that our checks raise their error for nested ones.
     return handler_of(kind) not in usual and not kind.__module__.startswith("torch.nested")
 
 
 def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A node that calls `function`, if `fx.symbolic_trace` hides an argument's type. Else None."""
+    """Records a call of `function` if an argument is an FX proxy, and otherwise returns None.
+
+    Under `fx.symbolic_trace` a proxy hides the argument's type, so it cannot be converted yet.
+    """
     for value in (*args, *kwargs.values()):
         if isinstance(value, Proxy):
             return value.tracer.create_proxy("call_function", function, args, kwargs)
@@ -148,7 +155,7 @@ def record_in_fx(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
 
 def call(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """Calls `op`, keeping `jit.trace` from freezing a size that it holds as a tensor."""
+    """Calls `op`. Under `jit.trace`, a size that is traced as a tensor stays dynamic."""
     for name, value in kwargs.items():
         if name in checks.CHOICES and not isinstance(value, (str, Proxy)):
             raise RuntimeError(
@@ -163,7 +170,7 @@ def call(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def _scripted(op: Any, are_tensors: Sequence[bool]) -> Callable[..., Any]:
-    """`op` in TorchScript, which reads a tensor as an int each time that it runs."""
+    """Wraps `op` in TorchScript, which converts a tensor to an int on every run of the trace."""
     declared, passed = [], []
     for parameter, is_tensor in zip(op._schema.arguments, are_tensors, strict=True):
         name, kind = parameter.name, parameter.type.annotation_str

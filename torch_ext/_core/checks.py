@@ -1,4 +1,4 @@
-"""Checks that several meta kernels share, worded as in `csrc/ops/support/checks.h`."""
+"""Checks that operators share. The errors must equal those of `csrc/ops/support/checks.h`."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.types import IntLikeType
 
-from torch_ext._core.overlap import overlap_refusal
+from torch_ext._core.overlap import overlap_error
 
 OutOfRange = Literal["error", "drop"]
 
@@ -35,7 +35,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def check_dense(op: str, name: str, tensor: Tensor) -> None:
-    if tensor is None:  # which torch.ops lets through
+    if tensor is None:  # torch.ops accepts None for a Tensor
         raise RuntimeError(f"{op}: {name} is None; it must be a tensor")
     if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
         kind = (
@@ -61,7 +61,7 @@ def check_index_tensor(op: str, name: str, index: Tensor, data_name: str, data: 
 def check_shape(
     op: str, name: str, tensor: Tensor, shape: Sequence[IntLikeType], wanted: str
 ) -> None:
-    """`wanted` ends the message, with {} for the shape. Sizes may depend on data."""
+    """`wanted` ends the error, with {} in place of `shape`. The sizes may be unbacked symbols."""
 
     def message() -> str:
         return f"{op}: {name} has shape {list(tensor.shape)}; it must {wanted.format(list(shape))}"
@@ -73,8 +73,8 @@ def check_shape(
 
 def check_writable(op: str, name: str, tensor: Tensor) -> None:
     check_dense(op, name, tensor)
-    if refusal := overlap_refusal(tensor):
-        raise RuntimeError(f"{op}: {name} {refusal}")
+    if error := overlap_error(tensor):
+        raise RuntimeError(f"{op}: {name} {error}")
 
 
 def wrap_dim(op: str, dim: int, rank: int) -> int:

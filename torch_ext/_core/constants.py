@@ -1,6 +1,7 @@
-"""Runs real code while tracing, on values that the tracer knows.
+"""Runs real computations during tracing, on values that the tracer knows to be constant.
 
-A tracer that folds constants asks for the output's size, so that must not be left unknown.
+When all inputs are constants, a tracer may fold the call and ask for the size of its output. A meta
+kernel must then return the true size, and not an unbacked symbol.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def constant_while_tracing(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, which would take a second to import Dynamo."""
+    """Like `torch.compiler.assume_constant_result`, which spends a second importing Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

@@ -8,7 +8,7 @@ from torch_ext._core.symbols import statically_known_true
 
 
 def may_overlap_itself(tensor: Tensor) -> bool:
-    """Whether `check_writable` left the question to the kernel."""
+    """Whether the tensor's layout is symbolic and may overlap, so only the kernel can tell."""
     sizes, strides = tensor.shape, tensor.stride()
     reaches = [*(size * stride for size, stride in zip(sizes[1:], strides[1:], strict=True)), 1]
     return _has_symbolic_layout(tensor) and not all(
@@ -21,8 +21,11 @@ def _has_symbolic_layout(tensor: Tensor) -> bool:
     return any(isinstance(number, torch.SymInt) for number in (*tensor.shape, *tensor.stride()))
 
 
-def overlap_refusal(tensor: Tensor) -> str | None:
-    """Why it must not be written. Symbolic sizes are left to the kernel, which costs no guard."""
+def overlap_error(tensor: Tensor) -> str | None:
+    """Returns the end of the error if the tensor overlaps itself, and otherwise None.
+
+    A symbolic layout is left for the kernel to check, so that tracing adds no guard.
+    """
     if _has_symbolic_layout(tensor):
         return None
     return direct.overlap_refusal(tensor.shape, tensor.stride())

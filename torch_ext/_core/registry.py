@@ -1,7 +1,9 @@
-"""The registry: all that Python knows about each operator.
+"""The registry, which holds the Python functions that PyTorch needs for each operator.
 
-A family calls `register` once for each of its operators. Each module of `torch_ext._integrations`
-then loops over `OPERATORS`, and hands one or two fields to one part of PyTorch.
+A module in `torch_ext.ops` calls `register` once for each of its operators, with the meta kernel,
+the decomposition, the vmap rule and so on. Each module in `torch_ext._integrations` then loops over
+`OPERATORS`, and registers the fields that it needs with one part of PyTorch. A new operator
+therefore needs no change to any integration.
 """
 
 import dataclasses
@@ -13,48 +15,60 @@ from torch import Tensor
 
 
 class Kind(enum.Enum):
-    """What an operator does with memory, as its schema tells."""
+    """How an operator mutates or aliases its arguments, according to its schema."""
 
     FUNCTION = enum.auto()  # returns new tensors
     VIEW = enum.auto()  # returns views of an argument
-    WRITE = enum.auto()  # changes an argument, and returns nothing
-    OUT_FORM = enum.auto()  # changes `out`, and returns it
+    WRITE = enum.auto()  # mutates an argument, and returns nothing
+    OUT_FORM = enum.auto()  # an `out=` overload, which mutates `out` and returns it
 
 
 class Linear(NamedTuple):
-    """The derivatives of one call. Neither function may hold a tensor that needs a gradient."""
+    """The derivatives of one call to an operator that is linear in its first argument.
 
-    kept: Tensor  # saved for the backward pass
-    apply_to: Callable[[Tensor], Tensor]  # takes a tangent
-    transpose: Callable[[Tensor, Tensor], Tensor]  # takes a gradient, and the saved index
+    Neither function may capture a tensor that requires grad.
+    """
+
+    saved: Tensor  # the index or offsets, which autograd saves for the backward pass
+    jvp: Callable[[Tensor], Tensor]  # maps the input's tangent to the result's
+    vjp: Callable[[Tensor, Tensor], Tensor]  # maps the result's gradient and `saved` to the input's
 
 
 @dataclasses.dataclass(frozen=True)
 class Operator:
-    """Unless noted, each function takes the call's arguments, less any defaults left out.
+    """One overload, and the functions that implement it in Python.
+
+    Unless noted, each function takes the operator's own arguments. The dispatcher leaves out
+    trailing arguments that equal their defaults, so the function must have the same defaults.
 
     Attributes:
-        op: The overload, such as `torch.ops.ext.stack.default`. C++ defines its schema.
-        check: Refuses, in the kernel's words, whatever can be refused without reading data.
-        decomposition: The operator in stock operators, for export, fusion and devices without a
-            kernel. It may assume that `check` passed, and checks only values. That of an out form
-            checks for itself and calls a write, since no graph can hold a returned alias.
-        meta: Calls `check`, and returns empty results. Writes and out forms need none.
-        fuses: Takes an Inductor graph's node, and says whether to decompose it. An operator that
-            can refuse a value must keep its kernel, so that its error stays an exception.
-        write_fuses: The same for a write, from its arguments, since it is no node yet.
-        needs_host: Takes a node, and says whether the call waits for the GPU. If so it is kept out
-            of CUDA graphs, as is any call that reads a CPU tensor.
-        gradient: Stands in for `csrc/autograd/` where there is no native library. `None` refuses
-            gradients, and `"decomposition"` lets autograd follow that. An operator that is linear
-            in its first argument gives a function, which takes the results too, and first, and
-            returns a `Linear`.
-        reported_as: The operator that its errors name, if that is another.
+        op: The overload, such as `torch.ops.ext.stack.default`.
+        check: Raises every error that can be found without reading tensor data, with the same text
+            as the C++ kernel.
+        decomposition: The operator in terms of ATen operators, for export, for fusion, and as the
+            fallback on devices without a kernel. It may assume that `check` has passed, and checks
+            only the tensors' values. An `out=` overload's decomposition differs: it calls `check`
+            itself and then a write, because a graph cannot hold an operator that returns an alias.
+        meta: The fake kernel, which calls `check` and returns empty results. Writes and `out=`
+            overloads need none.
+        fuses: Takes a node of Inductor's graph, and returns whether to replace it with the
+            decomposition, which Inductor can fuse. A call that can raise on a tensor's values must
+            keep its kernel, so that the error remains an exception that the caller can catch.
+        write_fuses: Like `fuses`, for a write. It takes the arguments, because the decision is made
+            during functionalization, before there is a node.
+        needs_host: Takes a node, and returns whether the call synchronizes with the GPU. Such a
+            call is kept out of CUDA graphs, as is any call that reads a CPU tensor.
+        gradient: Replaces `csrc/autograd/` when the native library is not loaded. With `None`, an
+            input that requires grad raises an error. With `"decomposition"`, autograd
+            differentiates the decomposition. An operator that is linear in its first argument
+            gives a function that takes the results and then the arguments, and returns a `Linear`.
+        reported_as: The name that the operator's errors start with, if it is not its own.
         vmap: A rule for `torch.library.register_vmap`.
         sharding: A rule for DTensor's `register_sharding`.
-        on_dtensor: Runs a call on DTensors, where no such rule can describe it.
-        on_jagged: `"map"` applies the operator to a jagged tensor's values. `"map_rows"` first
-            zeroes those that lie between its rows, for an operator that validates them.
+        on_dtensor: Runs a call on DTensors, for an operator that a sharding rule cannot describe.
+        on_jagged: What happens to a jagged nested tensor. `"refuse"` raises, and `"map"` applies
+            the operator to its values. `"map_rows"` first zeroes the values that belong to no row,
+            so that an operator that validates its input does not raise on them.
     """
 
     op: Any

@@ -1,4 +1,4 @@
-"""The kernels' check that a tensor's storage holds it, for calls that reach no kernel."""
+"""Checks that a tensor fits its storage, as the C++ kernels do, for calls that bypass them."""
 
 import torch
 from torch import Tensor
@@ -6,9 +6,9 @@ from torch.nn import Parameter
 
 
 def check_storage(op: str, name: str, tensor: Tensor) -> None:
-    """A stock operator would read past a storage that has been freed, as FSDP's are."""
-    is_real = type(tensor) in (Tensor, Parameter) and not _is_wrapper(tensor)
-    if not is_real or not (tensor.is_cpu or tensor.is_cuda) or tensor.numel() == 0:
+    """Without this, an ATen operator would read a storage that was freed, as FSDP frees them."""
+    is_plain = type(tensor) in (Tensor, Parameter) and not _is_wrapper(tensor)
+    if not is_plain or not (tensor.is_cpu or tensor.is_cuda) or tensor.numel() == 0:
         return
     reach = sum(
         (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
@@ -21,7 +21,7 @@ def check_storage(op: str, name: str, tensor: Tensor) -> None:
 
 
 def _is_wrapper(tensor: Tensor) -> bool:
-    """Those of `torch.func` and of batched gradients have no storage of their own."""
+    """The wrapper tensors of `torch.func` and of batched gradients have no storage of their own."""
     transforms = torch._C._functorch
     return transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(
         tensor

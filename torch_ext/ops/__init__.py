@@ -1,1 +1,1 @@
-"""One module for each operator family: its functions, checks, decompositions and rules."""
+"""The operators: their public functions, checks, meta kernels, decompositions and rules."""

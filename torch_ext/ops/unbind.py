@@ -12,15 +12,16 @@ from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules import fusing
 
-# About what a slice costs apart from its data, and the size below which any call is taken to fit.
-_BYTES_PER_SLICE, _LEAST_BYTES_TO_ASK_FOR = 600, 16 << 20
+# The approximate memory that one result takes apart from its data, and the total below which a call
+# is assumed to fit in memory.
+_BYTES_PER_SLICE, _MIN_CHECKED_BYTES = 600, 16 << 20
 
 
 def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> list[Tensor]:
     """The slices of `input` along `dim`, as views: a write through one reaches `input`.
 
-    Autograd and inference mode treat them as they treat the views of `torch.unbind`, to which a
-    type with a `__torch_function__` of its own is handed. `axis` is another name for `dim`.
+    Autograd and inference mode treat them like the views of `torch.unbind`. A type with its own
+    `__torch_function__` is passed to `torch.unbind`. `axis` is another name for `dim`.
 
     Returns:
         A list with one view for each position along `dim`.
@@ -88,12 +89,16 @@ def _unbind_copy_meta(self: Tensor, dim: int = 0) -> list[Tensor]:
     return [self.new_empty(checks.without_dim(self.shape, dim)) for _ in range(self.shape[dim])]
 
 
-def _check_room(op: str, self: Tensor, dim: int, data_bytes: int = 0) -> None:
-    """Asks for the memory in one piece, which the system refuses at once, and leaves it unused."""
+def _check_fits_in_memory(op: str, self: Tensor, dim: int, data_bytes: int = 0) -> None:
+    """Raises a short error if the results cannot fit in memory.
+
+    Allocating them one by one could exhaust memory first. One untouched allocation of the total
+    size fails at once instead.
+    """
     count = self.shape[dim]
-    if type(self) is not Tensor or count * _BYTES_PER_SLICE + data_bytes < _LEAST_BYTES_TO_ASK_FOR:
+    if type(self) is not Tensor or count * _BYTES_PER_SLICE + data_bytes < _MIN_CHECKED_BYTES:
         return
-    for size, refusal in (
+    for size, error in (
         (
             count * _BYTES_PER_SLICE,
             f"dim {dim % self.dim()} has {count} slices, more than memory can list",
@@ -103,16 +108,16 @@ def _check_room(op: str, self: Tensor, dim: int, data_bytes: int = 0) -> None:
         try:
             torch.empty(min(size, 2**62), dtype=torch.uint8, device="cpu")
         except RuntimeError:
-            raise RuntimeError(f"{op}: {refusal}") from None
+            raise RuntimeError(f"{op}: {error}") from None
 
 
 def _decompose_unbind(self: Tensor, dim: int = 0) -> list[Tensor]:
-    _check_room("ext::unbind", self, dim)
+    _check_fits_in_memory("ext::unbind", self, dim)
     return list(self.unbind(dim))
 
 
 def _decompose_unbind_copy(self: Tensor, dim: int = 0) -> list[Tensor]:
-    _check_room(
+    _check_fits_in_memory(
         "ext::unbind_copy", self, dim, self.numel() * self.element_size() * int(self.is_cpu)
     )
     views = self.unbind(dim)
@@ -125,7 +130,7 @@ def _vmap_unbind(op: Any, info: Any, in_dims: Any, self: Tensor, dim: int = 0) -
 
 
 def _unbind_copy_dtensor(whole: Any, dim: int = 0) -> list[Tensor]:
-    """By hand, since a sharding rule has a fixed number of outputs."""
+    """A sharding rule cannot be used, because it has a fixed number of outputs."""
     from torch_ext._core.rules import sharding
 
     dim = checks.wrap_dim("ext::unbind_copy", dim, whole.dim())
@@ -135,7 +140,7 @@ def _unbind_copy_dtensor(whole: Any, dim: int = 0) -> list[Tensor]:
     return [sharding.from_local(part, whole, renumbered, shape) for part in parts]
 
 
-# On a DTensor, as on any subclass, unbind makes stock views, and so needs no rule.
+# On any tensor subclass, DTensor included, unbind calls ATen's view operators, so it needs no rule.
 register(
     torch.ops.ext.unbind.default,
     check=partial(_check_unbind, "ext::unbind"),

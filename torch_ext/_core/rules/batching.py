@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def batch_first(info: Any, tensor: Tensor, batch_dim: int | None) -> Tensor:
-    """A tensor that is not batched is expanded."""
+    """Moves the batch to dim 0. A tensor that is not batched is expanded to the batch size."""
     if batch_dim is None:
         return tensor.expand(info.batch_size, *tensor.shape)
     return tensor.movedim(batch_dim, 0)

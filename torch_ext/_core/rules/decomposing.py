@@ -1,4 +1,4 @@
-"""What the decompositions share."""
+"""Helpers that the decompositions share."""
 
 from collections.abc import Callable
 
@@ -9,17 +9,18 @@ from torch_ext._core.rules.primitives import replaceable
 
 _INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-# Other devices may lack the assertion, so there the host reads the answer.
+# The devices that have `_assert_async`. On any other, the host reads the condition.
 _ASSERTING_DEVICES = ("cpu", "cuda", "xpu")
 
 
 def require(
     condition: Tensor, message: str, explain: Callable[..., Exception] | None = None
 ) -> None:
-    """Stops the program unless `condition` holds everywhere.
+    """Fails with `message` unless every element of `condition` is true.
 
-    A device may go on for a while, so what follows must be safe either way. Where the host learns
-    of a failure at once, `explain` takes its first position and gives the kernel's own error.
+    The assertion is asynchronous on a GPU, so the code after it must be safe even if it fails. If
+    the failure raises at once, `explain` is called with the index of the first false element, and
+    returns the same exception as the C++ kernel.
     """
     holds = condition.all()
     try:
@@ -53,13 +54,13 @@ def number_text(element: Tensor) -> str:
 
 
 def outside(op: str, name: str, indices: Tensor, count: int) -> Callable[..., IndexError]:
-    """Explains an id or an index that is not in `[0, count)`."""
+    """Returns an `explain` function for `require`, for an index that is not in `[0, count)`."""
     return lambda *at: IndexError(f"{element_is(op, name, indices, *at)}, outside [0, {count})")
 
 
 @replaceable
 def select_bits(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    """`torch.where`, on signed integers where it would lose a NaN's payload or lacks the dtype."""
+    """`torch.where`, on integer views where it would lose a NaN's payload or lacks the dtype."""
     is_narrow_float = chosen.is_floating_point() and chosen.element_size() <= 2
     if not is_narrow_float and chosen.dtype not in (torch.uint16, torch.uint32, torch.uint64):
         return torch.where(condition, chosen, other)
@@ -75,18 +76,18 @@ def broadcast(*tensors: Tensor) -> list[Tensor]:
 
 
 def dense(tensor: Tensor) -> Tensor:
-    """A contiguous form with the very strides of a new tensor, also along dims of size 1."""
+    """Like `contiguous()`, but even dims of size 1 get the strides of a new tensor."""
     return tensor.reshape(-1).contiguous().view(tensor.shape)
 
 
 def read_size(count: Tensor) -> int:
-    """Waits for the device, and tells a tracer that the number can be a size."""
+    """Reads a count, which synchronizes, and tells a tracer that the result is a valid size."""
     size = count.item()
     torch._check(size >= 0)
     return size  # type: ignore[return-value]
 
 
 def offsets_reached(offsets: Tensor, size: int) -> Tensor:
-    """For each position below `size`, how many int64 offsets are at or before it. It is linear."""
+    """For each position below `size`, counts the int64 offsets at or before it, in linear time."""
     starting = offsets.new_zeros(size + 1)
     return starting.scatter_add(0, offsets.clamp(0, size), torch.ones_like(offsets))[:-1].cumsum(0)

@@ -1,7 +1,8 @@
-"""What the fusion rules ask about a node of Inductor's graph.
+"""Helpers for the registry's `fuses` rules, which decide whether Inductor gets a decomposition.
 
-A rule takes the node and `ask_consumers`. Without that, it says whether the node fuses whatever
-its consumers are, which is what their own rules need to know.
+A rule takes a node of Inductor's graph and `ask_consumers`. If that is false, the rule ignores the
+node's consumers and says whether the node fuses in any case. The consumers' own rules use that
+answer, so that two rules never depend on each other.
 """
 
 import operator
@@ -14,13 +15,14 @@ from torch.fx import Node
 
 from torch_ext._core.symbols import statically_known_true
 
-# Inductor makes a loop for each part, and on a GPU fuses no more than this many with a consumer.
+# Inductor generates a loop for each joined tensor, and on a GPU fuses at most this many of them
+# with a consumer.
 FEW_PARTS = 8
 
-# Below this, calling a kernel from compiled code costs more than even a poor loop.
+# Up to this size, calling our kernel from compiled code costs more than even a slow loop.
 SMALL_BYTES = 32 << 10
 
-# A key of `Node.meta`, for the answer of the node's rule without `ask_consumers`.
+# The key in `Node.meta` that holds the rule's answer for `ask_consumers=False`.
 FUSES_WITH_INPUTS = "ext_fuses_with_inputs"
 
 
@@ -28,11 +30,11 @@ def is_computed(node: Node) -> bool:
     """Whether Inductor generates the code that fills the node's memory."""
     while _is_view(node):
         node = node.all_input_nodes[0]
-    return _is_stock(node) or node.meta.get(FUSES_WITH_INPUTS, False)
+    return _is_aten_or_prim(node) or node.meta.get(FUSES_WITH_INPUTS, False)
 
 
 def feeds_only_generated_code(node: Node) -> bool:
-    return all(map(_is_stock, _consumers(node)))
+    return all(map(_is_aten_or_prim, _consumers(node)))
 
 
 def is_small(tensor: Tensor) -> bool:
@@ -67,7 +69,7 @@ def _is_view(node: Node) -> bool:
     return node.target is operator.getitem or getattr(node.target, "is_view", False)
 
 
-def _is_stock(node: Node) -> bool:
+def _is_aten_or_prim(node: Node) -> bool:
     return getattr(node.target, "namespace", None) in ("aten", "prims")
 
 

@@ -1,4 +1,8 @@
-"""Helpers of the decompositions that view a tensor's bits, for which ONNX needs another form."""
+"""Lets the ONNX exporter replace the helpers of a decomposition that ONNX cannot express.
+
+Some helpers view a tensor's bits as another dtype. They are marked `@replaceable`, and the exporter
+substitutes its own versions with `replaced_by`.
+"""
 
 import contextlib
 import contextvars
@@ -7,24 +11,24 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-StandIns = Mapping[Any, Callable[..., Any]]
+Replacements = Mapping[Any, Callable[..., Any]]
 
-_stand_ins: contextvars.ContextVar[StandIns] = contextvars.ContextVar("stand_ins")
+_replacements: contextvars.ContextVar[Replacements] = contextvars.ContextVar("replacements")
 
 
 def replaceable(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return _stand_ins.get({}).get(call, function)(*args)
+        return _replacements.get({}).get(call, function)(*args)
 
     return cast(Function, call)
 
 
 @contextlib.contextmanager
-def replaced_by(stand_ins: StandIns) -> Iterator[None]:
-    """In this thread, a replaceable function that is a key calls its value."""
-    token = _stand_ins.set(stand_ins)
+def replaced_by(replacements: Replacements) -> Iterator[None]:
+    """Within the block and in this thread, a call of each key goes to its value."""
+    token = _replacements.set(replacements)
     try:
         yield
     finally:
-        _stand_ins.reset(token)
+        _replacements.reset(token)

@@ -1,6 +1,6 @@
-"""What the DTensor rules share.
+"""Helpers that the DTensor rules share.
 
-A build of torch may lack DTensor, so a rule imports this module, and DTensor's, when it is called.
+A build of torch may lack DTensor, so each rule imports this module and DTensor's only when called.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def check_is_distributed(op: str, name: str, tensor: Tensor) -> DTensor:
 
 
 def to_local(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> Tensor:
-    """This rank's part of `tensor` under `placements`. A plain tensor counts as replicated."""
+    """Redistributes `tensor` and returns this rank's shard. A plain tensor counts as replicated."""
     if not isinstance(tensor, DTensor):
         if all(each.is_replicate() for each in placements):
             return tensor
@@ -28,8 +28,8 @@ def to_local(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> 
 def without_sharded_dim(
     placements: Sequence[Placement], dim: int
 ) -> tuple[list[Placement], list[Placement]]:
-    """The nearest placements that give a rank every slice along `dim`, and those of a slice."""
-    # Subclasses of Shard cannot be renumbered for a slice, so they are replicated too.
+    """Returns `placements` with `dim` unsharded, and the same for a tensor with `dim` removed."""
+    # A subclass of Shard cannot be rebuilt for another dim, so it is replicated too.
     kept = [
         each if each.is_partial() or (type(each) is Shard and each.dim != dim) else Replicate()
         for each in placements
@@ -38,9 +38,9 @@ def without_sharded_dim(
 
 
 def from_local(
-    part: Tensor, whole: DTensor, placements: Sequence[Placement], shape: Sequence[int]
+    part: Tensor, like: DTensor, placements: Sequence[Placement], shape: Sequence[int]
 ) -> DTensor:
-    """The contiguous slice of `whole` of which this rank holds `part`."""
+    """Wraps this rank's `part` as a contiguous DTensor of `shape`, on the mesh of `like`."""
     strides = torch.empty(shape, device="meta").stride()
-    mesh = whole.device_mesh
+    mesh = like.device_mesh
     return DTensor.from_local(part, mesh, placements, shape=torch.Size(shape), stride=strides)

@@ -1,4 +1,4 @@
-"""`cat` and its `out=` form."""
+"""`cat` and its `out=` variant."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,16 +21,16 @@ _OP = "ext::cat"
 def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int | None = None
 ) -> Tensor:
-    """Joins tensors along a dim that they have, with `torch.cat`'s values, promotion and strides.
+    """Joins tensors along an existing dim, with `torch.cat`'s values, promotion and strides.
 
     Types with a `__torch_function__` of their own, such as TensorDict, are handed to `torch.cat`.
 
     Args:
         tensors: One or more dense tensors on one device, with any strides, whose shapes differ
-            only along `dim`. One of shape `(0,)` counts for the dtype, and not for the shape.
+            only along `dim`. A tensor of shape `(0,)` affects only the result's dtype.
         dim: The dim to join along.
         out: Receives the result and is returned. It may be strided and may overlap an input.
-            It is resized only if it is empty, and gives no gradient.
+            It is resized only if it is empty, and is not differentiable.
         axis: Another name for `dim`.
 
     Returns:
@@ -56,18 +56,20 @@ def cat(
 # Checks and the meta kernel
 
 
-def _is_placeholder(shape: Sequence[int]) -> bool:
-    """`torch.cat` lets a tensor of shape `(0,)` stand beside those of any other shape."""
+def _is_legacy_empty(shape: Sequence[int]) -> bool:
+    """For legacy reasons, `torch.cat` skips a tensor of shape `(0,)` whatever the others' shape."""
     return len(shape) == 1 and guard_or_false(shape[0] == 0)
 
 
-def _check_like_model(tensors: Sequence[Tensor], position: int, model: int, dim: int) -> None:
-    shape, wanted = tensors[position].shape, tensors[model].shape
+def _check_like_reference(
+    tensors: Sequence[Tensor], position: int, reference: int, dim: int
+) -> None:
+    shape, wanted = tensors[position].shape, tensors[reference].shape
 
     def message() -> str:
         return (
             f"{_OP}: tensors[{position}] has shape {list(shape)}; apart from dim {dim} it must "
-            f"have shape {list(wanted)}, like tensors[{model}]"
+            f"have shape {list(wanted)}, like tensors[{reference}]"
         )
 
     torch._check(len(shape) == len(wanted), message)
@@ -79,21 +81,21 @@ def _check_like_model(tensors: Sequence[Tensor], position: int, model: int, dim:
 def _check_inputs(tensors: Sequence[Tensor], dim: int = 0) -> tuple[list[int], torch.dtype]:
     """Validates the inputs, and returns the result's shape and dtype."""
     joining.check_first_input(_OP, tensors)
-    model, lengths = None, []  # the model is the first input that is no placeholder
+    reference, lengths = None, []  # the reference is the first input that is not skipped
     for position, tensor in enumerate(tensors):
         joining.check_later_input(_OP, tensors, position)
-        if _is_placeholder(tensor.shape):
+        if _is_legacy_empty(tensor.shape):
             continue
         if tensor.dim() == 0:
             raise RuntimeError(f"{_OP}: tensors[{position}] has no dims; it must have at least one")
-        if model is None:
-            model, dim = position, checks.wrap_dim(_OP, dim, tensor.dim())
-        _check_like_model(tensors, position, model, dim)
+        if reference is None:
+            reference, dim = position, checks.wrap_dim(_OP, dim, tensor.dim())
+        _check_like_reference(tensors, position, reference, dim)
         lengths.append(tensor.shape[dim])
     dtype = joining.promote_inputs(_OP, tensors)
-    if model is None:
+    if reference is None:
         return [0], dtype
-    shape = list(tensors[model].shape)
+    shape = list(tensors[reference].shape)
     shape[dim] = torch.sym_sum(lengths)
     if isinstance(shape[dim], int) and shape[dim] >= 2**63:
         raise RuntimeError(
@@ -112,13 +114,13 @@ def _cat_meta(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _cat_as(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype) -> Tensor:
-    parts = [tensor for tensor in tensors if not _is_placeholder(tensor.shape)]
+    parts = [tensor for tensor in tensors if not _is_legacy_empty(tensor.shape)]
     if not parts:
         return joining.join_as(dtype, torch.cat, tensors, 0)
     no_data = list(parts[0].shape)
     no_data[dim] = 0
-    # A placeholder that needs a gradient must stay in the graph.
-    parts += [x.view(no_data) for x in tensors if x.requires_grad and _is_placeholder(x.shape)]
+    # An empty input that requires grad must stay in the autograd graph.
+    parts += [x.view(no_data) for x in tensors if x.requires_grad and _is_legacy_empty(x.shape)]
     return joining.join_as(dtype, torch.cat, parts, dim)
 
 
@@ -134,11 +136,11 @@ def _batched_inputs(
     info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int
 ) -> tuple[list[Tensor], int]:
     parts = [batch_first(info, *each) for each in zip(tensors, in_dims[0], strict=True)]
-    model = next((part for part in parts if not _is_placeholder(part.shape[1:])), None)
-    if model is None:
+    reference = next((part for part in parts if not _is_legacy_empty(part.shape[1:])), None)
+    if reference is None:
         return parts, 1
-    parts = [part.flatten() if _is_placeholder(part.shape[1:]) else part for part in parts]
-    return parts, 1 + checks.wrap_dim(_OP, dim, model.dim() - 1)
+    parts = [part.flatten() if _is_legacy_empty(part.shape[1:]) else part for part in parts]
+    return parts, 1 + checks.wrap_dim(_OP, dim, reference.dim() - 1)
 
 
 def _vmap_cat(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) -> Any:
@@ -146,7 +148,7 @@ def _vmap_cat(info: Any, in_dims: Any, tensors: Sequence[Tensor], dim: int = 0) 
 
 
 def _cat_sharding(tensors: Sequence[Any], dim: int = 0) -> list[Any]:
-    """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
+    """Lists, for one mesh dim, each placement of the result with the inputs' that produce it."""
     from torch.distributed.tensor import Replicate, Shard
 
     rank = max(spec.ndim for spec in tensors)

@@ -1,4 +1,4 @@
-"""What `stack` and `cat` share. The checks are worded as in `csrc/ops/support/joining.cpp`."""
+"""Code that `stack` and `cat` share. The errors must equal `csrc/ops/support/joining.cpp`'s."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from torch_ext._core import arguments, checks
 from torch_ext._core.rules.decomposing import dense
 from torch_ext._core.symbols import guard_or_false
 
-# The rank that each channels-last format is for.
+# The rank that each channels-last format requires.
 RANK_OF_FORMAT = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
@@ -64,7 +64,7 @@ def check_later_input(op: str, tensors: Sequence[Tensor], position: int) -> None
 def promote_inputs(
     op: str, tensors: Sequence[Tensor], counted: Sequence[bool] | None = None
 ) -> torch.dtype:
-    """`counted` says which inputs take part. By default all do."""
+    """Returns the promoted dtype of the inputs that `counted` marks, or by default of all."""
     inputs = [each for each in enumerate(tensors) if counted is None or counted[each[0]]]
     dtype = inputs[0][1].dtype
     for position, tensor in inputs:
@@ -82,7 +82,7 @@ def promote_inputs(
 
 
 def common_memory_format(tensors: Sequence[Tensor]) -> torch.memory_format:
-    """That of `torch.cat`'s result: a channels-last format if every input suggests it."""
+    """The format of `torch.cat`'s result, which is channels-last only if every input is."""
     for memory_format, rank in RANK_OF_FORMAT.items():
         if all(tensor.dim() == rank and _suggests_channels_last(tensor) for tensor in tensors):
             return memory_format
@@ -90,7 +90,7 @@ def common_memory_format(tensors: Sequence[Tensor]) -> torch.memory_format:
 
 
 def _suggests_channels_last(tensor: Tensor) -> bool:
-    """ATen's rule, which only C++ can ask for. Where a size is unknown, the usual case holds."""
+    """ATen's `suggest_memory_format`, which Python cannot call. Unbacked sizes add no guard."""
     sizes, strides = tensor.shape, tensor.stride()
     if guard_or_false(strides[1] == 0):
         return False
@@ -99,13 +99,13 @@ def _suggests_channels_last(tensor: Tensor) -> bool:
         if guard_or_false(sizes[dim] == 0) or not guard_or_false(strides[dim] >= least):
             return False
         if dim == 0 and guard_or_false(least == strides[1]):
-            return False  # one element to an image, which suits either format
+            return False  # each image has one element, which fits either format
         least = strides[dim] * sizes[dim]
     return True
 
 
 def in_format(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
-    """`dense`, in any format but `preserve_format`. Dims before those of the format stay first."""
+    """`dense` for any format but `preserve_format`. Extra leading dims stay outermost."""
     if memory_format not in RANK_OF_FORMAT:
         return dense(tensor)
     channels = 1 - RANK_OF_FORMAT[memory_format]
@@ -119,17 +119,17 @@ def common_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
     return functools.reduce(torch.promote_types, {tensor.dtype: None for tensor in tensors})
 
 
-def join_as(dtype: torch.dtype, stock: Any, tensors: Sequence[Tensor], dim: int) -> Tensor:
+def join_as(dtype: torch.dtype, join: Any, tensors: Sequence[Tensor], dim: int) -> Tensor:
     """Calls `torch.stack` or `torch.cat` on inputs that are cast straight to `dtype`."""
     kind = tensors[0].device.type
-    # Autocast would promote halves, or refuse them.
+    # Autocast would promote half-precision inputs, or raise on them.
     is_casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     with torch.autocast(kind, enabled=False) if is_casting else contextlib.nullcontext():
-        return stock([tensor.to(dtype) for tensor in tensors], dim)
+        return join([tensor.to(dtype) for tensor in tensors], dim)
 
 
 def unsharded_rules(specs: Sequence[Any], dtype: torch.dtype | None = None) -> list[Any]:
-    """For one dim of a mesh: the placements that DTensor's inputs and result can all have."""
+    """The sharding rules in which the result and all inputs are replicated, or all partial."""
     from torch.distributed.tensor import Partial, Replicate
 
     placements: list[Any] = [Replicate()]

@@ -1,4 +1,4 @@
-"""`stack`, with its `out=` form and the one that takes a dtype and a memory format."""
+"""`stack`, its `out=` variant, and the overload that takes a dtype and a memory format."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -35,8 +35,8 @@ def stack(
         tensors: One or more dense tensors on one device, with any strides.
         dim: Where the new dim goes in the result.
         out: Receives the result and is returned. It may be strided and may overlap an input.
-            It is resized only if it is empty, and gives no gradient. It must already have any
-            `dtype` and `memory_format` that are given.
+            It is resized only if it is empty, and is not differentiable. If `dtype` or
+            `memory_format` is given, `out` must already have it.
         dtype: Each input is cast to it as by `Tensor.to`, in place of promotion.
         memory_format: Contiguous by default. `torch.preserve_format` gives the strides of
             `torch.stack`, and a channels-last format needs a result of its rank.
@@ -80,7 +80,7 @@ def _stack_as(
 
     if out is not None:
         _check_out_has(out, dtype, memory_format)
-    if dtype is not None and (out is None or not _promote_to(tensors, dtype)):
+    if dtype is not None and (out is None or not _out_can_cast(tensors, dtype)):
         tensors = [tensor.to(dtype) for tensor in tensors]
     result = stack(tensors, dim, out=out)
     if out is not None or memory_format in (None, torch.preserve_format):
@@ -88,8 +88,8 @@ def _stack_as(
     return result.contiguous(memory_format=memory_format)
 
 
-def _promote_to(tensors: Sequence[Tensor], dtype: torch.dtype) -> bool:
-    """Whether the `out=` form takes these for an `out` of that dtype, and so casts them itself."""
+def _out_can_cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> bool:
+    """Whether the `out=` variant accepts these inputs for an `out` of `dtype`, and casts them."""
     return all(x.dtype == tensors[0].dtype and torch.can_cast(x.dtype, dtype) for x in tensors)
 
 
@@ -157,8 +157,8 @@ def _check_format(memory_format: torch.memory_format | None, rank: int) -> None:
         )
 
 
-def _as_stock_joins(tensors: Sequence[Tensor], dim: int) -> Sequence[Tensor]:
-    """What `torch.stack` concatenates along `dim`, before it splits that dim in two."""
+def _cat_inputs(tensors: Sequence[Tensor], dim: int) -> Sequence[Tensor]:
+    """The tensors that `torch.stack` passes to `cat`, before it splits `dim` in two."""
     return tensors if dim < tensors[0].dim() else [tensor.unsqueeze(-1) for tensor in tensors]
 
 
@@ -169,7 +169,7 @@ def _stack_meta(tensors: Sequence[Tensor], dim: int = 0, **options: Any) -> Tens
     if memory_format != torch.preserve_format:
         return empty(shape, memory_format=memory_format)
     dim %= len(shape)
-    parts = _as_stock_joins(tensors, dim)
+    parts = _cat_inputs(tensors, dim)
     memory_format = joining.common_memory_format(parts)
     if memory_format == torch.contiguous_format or dim == len(shape) - 1:
         return empty(shape, memory_format=memory_format)
@@ -193,7 +193,7 @@ def _decompose_stack(
     if memory_format != torch.preserve_format:
         return joining.in_format(stacked, memory_format or torch.contiguous_format)
     dim %= stacked.dim()
-    memory_format = joining.common_memory_format(_as_stock_joins(tensors, dim))
+    memory_format = joining.common_memory_format(_cat_inputs(tensors, dim))
     if memory_format == torch.contiguous_format or dim == stacked.dim() - 1:
         return joining.in_format(stacked, memory_format)
     return joining.in_format(stacked.flatten(dim, dim + 1), memory_format).view(stacked.shape)
@@ -231,7 +231,7 @@ def _vmap_stack_as(
 
 
 def _stack_sharding(tensors: Sequence[Any], dim: int = 0, **options: Any) -> list[Any]:
-    """For one dim of the mesh: each placement of the result, and the inputs' that give it."""
+    """Lists, for one mesh dim, each placement of the result with the inputs' that produce it."""
     from torch.distributed.tensor import Shard
 
     rank, count = tensors[0].ndim, len(tensors)

@@ -1,4 +1,8 @@
-"""`to_padded`, `to_packed` and `row_ids`: rows of unequal length, padded or end to end."""
+"""`to_padded`, `to_packed` and `row_ids`, for rows of unequal length.
+
+Packed rows lie end to end in `values`, of shape `[total, *item]`, and `offsets` marks where each
+starts. Padded rows have shape `[rows, length, *item]`. An item is one element of a row.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +48,7 @@ def to_padded(
         offsets: int32 or int64, on the CPU or the device of `values`. They never decrease, and lie
             within `values`, which they need not cover.
         fill: What the padding holds. It must fit the dtype, exactly for an integer one.
-        length: By default, that of the longest row. With it, the host does not wait for the GPU.
+        length: By default, that of the longest row. Giving it avoids a GPU synchronization.
         side: Where the padding goes.
         on_overflow: For a row longer than `length`, `"error"` raises, and `"drop"` keeps its first
             `length` elements.
@@ -85,8 +89,8 @@ def to_packed(
         padded: A dense tensor of shape `[rows, length, ...]`.
         lengths: One for each row, in `[0, length]`. They are int32 or int64, and on the CPU or the
             device of `padded`.
-        output_size: The length of `values`, whose tail is then zeros. With it, the host does not
-            wait for the GPU.
+        output_size: The length of `values`, whose tail is then zeros. Giving it avoids a GPU
+            synchronization.
         side: Where the padding is.
 
     Returns:
@@ -116,8 +120,8 @@ def row_ids(offsets: Tensor, *, output_size: int | None = None, fill: int = -1) 
 
     Args:
         offsets: int32 or int64. They are not negative, and never decrease.
-        output_size: The number of positions, by default the last offset. With it, the host does
-            not wait for the GPU.
+        output_size: The number of positions, by default the last offset. Giving it avoids a GPU
+            synchronization.
         fill: The id of a position that no row holds. It must fit the dtype.
 
     Returns:
@@ -243,7 +247,10 @@ def _given_or_measured(size: Any, measure: Callable[[Tensor], Tensor], vector: T
 
 
 def _each_previous(offsets: Tensor) -> Tensor:
-    """The first stands for its own. A shorter slice would guard on there being several rows."""
+    """Returns each offset's predecessor, and the first offset for itself.
+
+    Slicing off one element instead would add a guard that there are several rows.
+    """
     return offsets[(torch.arange(offsets.shape[0], device=offsets.device) - 1).clamp(min=0)]
 
 
@@ -334,7 +341,7 @@ def _decompose_from_padded(padded: Tensor, offsets: Tensor, size: int, side: str
     offsets = offsets.to(padded.device, torch.int64)
     length = padded.shape[1]
     positions = torch.arange(size, device=padded.device)
-    row = offsets_reached(offsets[1:], size)  # one past the rows for the tail
+    row = offsets_reached(offsets[1:], size)  # positions after the last row get `rows`
     kept = (torch.cat([offsets[1:], offsets[-1:]]) - offsets).clamp(max=length)[row]
     item = positions - offsets[row]
     index = row * length + (item + length - kept if side == "left" else item)
@@ -378,7 +385,7 @@ def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: in
     return row.masked_fill((row < 0) | (positions >= wide[-1]), fill).to(offsets.dtype)
 
 
-# The gradients that go with the decompositions. Padding and packing are each other's.
+# Gradients for use without the native library. Padding and packing are each other's gradient.
 
 
 def _pad(length: int, side: str, values: Tensor, offsets: Tensor) -> Tensor:
@@ -414,7 +421,7 @@ def _to_packed_gradient(
 def _vmap_each_example(
     op: Any, size_name: str | None, info: Any, in_dims: Any, *args: Any, **options: Any
 ) -> Any:
-    """For offsets or lengths that are batched. Each example is a call, and has its own errors."""
+    """Calls `op` once per example, which batched offsets or lengths require."""
     if size_name is not None and options.get(size_name) is None:
         raise RuntimeError(
             f"{op.name()}: {size_name} is None; it must be given if vmap batches the rows' bounds"
@@ -423,7 +430,7 @@ def _vmap_each_example(
         batch_first(info, arg, dim) if isinstance(arg, Tensor) else arg
         for arg, dim in zip(args, in_dims, strict=False)
     ]
-    if info.batch_size == 0:  # an example of empty rows gives the shapes
+    if info.batch_size == 0:  # run one example of empty rows, to get the results' shapes
         examples = [[x.new_zeros(x.shape[1:]) if isinstance(x, Tensor) else x for x in batched]]
     else:
         columns = [x.unbind() if isinstance(x, Tensor) else [x] * info.batch_size for x in batched]
@@ -448,9 +455,12 @@ def _vmap_items(
     *args: Any,
     **options: Any,
 ) -> Any:
-    """The batch joins the items, which start at `item_dims` in the data and in the result."""
+    """Makes one call, with the batch as an extra item dim, if all examples have the same rows.
+
+    `item_dims` holds the first item dim of the data, and that of the result.
+    """
     before, after = item_dims
-    if in_dims[1] is not None or data.dim() <= before:  # the latter is refused for one example
+    if in_dims[1] is not None or data.dim() <= before:  # too few dims: let one example raise
         return _vmap_each_example(op, size_name, info, in_dims, data, *args, **options)
     result = op(data.movedim(in_dims[0], before), *args, **options)
     return result, after if isinstance(result, Tensor) else (after, None)
@@ -459,26 +469,29 @@ def _vmap_items(
 def _on_dtensor(
     op: Any, item_dims: tuple[int, int], data: Any, vector: Any, *args: Any, **options: Any
 ) -> Any:
-    """Items stay sharded, and all else is replicated. By hand, as a size may depend on data."""
+    """Keeps the item dims sharded, and replicates the others.
+
+    A sharding rule cannot be used, because the result's size may depend on data.
+    """
     from torch.distributed.tensor import DTensor, Replicate
 
     from torch_ext._core.rules import sharding
 
     before, after = item_dims
-    leader = data if isinstance(data, DTensor) else vector
-    whole = [Replicate()] * leader.device_mesh.ndim
+    reference = data if isinstance(data, DTensor) else vector
+    whole = [Replicate()] * reference.device_mesh.ndim
     items = {dim: dim + after - before for dim in range(before, data.dim())}
-    kept, placements = ragged.renumbered(data.placements if data is leader else whole, items)
-    local = sharding.to_local(data, leader, kept), sharding.to_local(vector, leader, whole)
+    kept, placements = ragged.renumbered(data.placements if data is reference else whole, items)
+    local = sharding.to_local(data, reference, kept), sharding.to_local(vector, reference, whole)
     result = op(*local, *args, **options)
 
     def distributed(part: Tensor) -> Tensor:
         shape = (*part.shape[:after], *data.shape[before:])
-        return sharding.from_local(part, leader, placements, shape)
+        return sharding.from_local(part, reference, placements, shape)
 
     if isinstance(result, Tensor):
         return distributed(result)
-    return distributed(result[0]), DTensor.from_local(result[1], leader.device_mesh)
+    return distributed(result[0]), DTensor.from_local(result[1], reference.device_mesh)
 
 
 def _vmap_row_ids(

@@ -1,4 +1,4 @@
-"""What the operators of the padding family share."""
+"""Helpers that the padding operators share."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -16,13 +16,16 @@ def check_side(op: str, side: str) -> None:
 
 
 def data_mask(kept: Tensor, length: int, side: str) -> Tensor:
-    """For rows of `length` places, of which `kept` hold data."""
-    places = torch.arange(length, device=kept.device)
-    return places >= length - kept[:, None] if side == "left" else places < kept[:, None]
+    """Returns the `[rows, length]` mask of data, where row `r` has `kept[r]` elements."""
+    positions = torch.arange(length, device=kept.device)
+    return positions >= length - kept[:, None] if side == "left" else positions < kept[:, None]
 
 
 def take_or_fill(items: Tensor, index: Tensor, is_taken: Tensor, fill: Any) -> Tensor:
-    """`items[index]` where `is_taken`, with their very bits. No index can be out of bounds."""
+    """Returns `items[index]` bit for bit where `is_taken`, and `fill` elsewhere.
+
+    The fill is appended as one more item and the index is clamped, so no read is out of bounds.
+    """
     count = items.shape[0]
     one_more = [0, 0] * (items.dim() - 1) + [0, 1]
     extended = torch.constant_pad_nd(items, one_more, fills.as_element(fill, items.dtype))
@@ -30,9 +33,13 @@ def take_or_fill(items: Tensor, index: Tensor, is_taken: Tensor, fill: Any) -> T
 
 
 def renumbered(placements: Sequence[Any], new_dims: dict[int, int]) -> tuple[list[Any], list[Any]]:
-    """A DTensor's nearest placements that shard only the keys of `new_dims`, and a result's."""
+    """Returns the placements for an input and for the result.
+
+    `new_dims` maps each input dim that may stay sharded to its dim in the result. All else is
+    replicated.
+    """
     from torch.distributed.tensor import Replicate, Shard
 
-    # A fill would be summed once for each rank, so a partial tensor is reduced first.
+    # A partial tensor is reduced first, or else the fill would be summed once for each rank.
     kept = [x if type(x) is Shard and x.dim in new_dims else Replicate() for x in placements]
     return kept, [Shard(new_dims[x.dim]) if isinstance(x, Shard) else x for x in kept]

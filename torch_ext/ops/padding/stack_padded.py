@@ -1,4 +1,4 @@
-"""`stack_padded`, of the padding family: tensors of unequal sizes as one batch."""
+"""`stack_padded`, which pads tensors of unequal sizes and stacks them into one batch."""
 
 import functools
 from collections.abc import Sequence
@@ -83,7 +83,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _as_lengths(length: Any) -> Any:
-    """`jit.trace` holds a size as a tensor, and can follow a list of them only as one tensor."""
+    """`jit.trace` traces a size as a tensor, and a list of sizes only if they are stacked."""
     lengths = [arguments.as_int(_OP, "length", each) for each in _as_list(length)]
     if any(isinstance(each, Tensor) for each in lengths):
         return torch.stack(
@@ -125,8 +125,9 @@ def _padded_size(
     sizes = [tensor.shape[dim] for tensor in tensors]
 
     def largest() -> IntLikeType:
-        # A plain maximum gets a guard for its strides, which a second tracer would turn into a
-        # guard on which input is the longest.
+        # The maximum is taken relative to the first size. A plain maximum would get a guard for the
+        # strides, and tracing the graph again would turn that into a guard on which input is the
+        # longest.
         return sizes[0] + functools.reduce(torch.sym_max, [x - sizes[0] for x in sizes])
 
     def too_short() -> str:
@@ -147,9 +148,9 @@ def _padded_size(
 
 
 def _common_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
-    """Inputs without elements have no say, unless all are empty.
+    """Promotes the dtypes of the inputs that have elements, or of all if every one is empty.
 
-    A graph has one dtype for the result, so a tracer takes an input of unknown size to have some.
+    A graph has one dtype for the result, so an input of unknown size is assumed to have elements.
     """
     if all(tensor.dtype == tensors[0].dtype for tensor in tensors):
         return tensors[0].dtype
@@ -210,7 +211,7 @@ def _stack_padded_meta(tensors: Sequence[Tensor], *args: Any, **options: Any) ->
 
 
 def _require_same_dtype(tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
-    """Stops a graph where eager code would give another dtype, because some inputs are empty."""
+    """Asserts at run time that no input is empty where that would change eager's dtype."""
 
     def elements_of(*kinds: torch.dtype) -> Tensor:
         count = sum(tensor.numel() for tensor in tensors if tensor.dtype in kinds)
@@ -218,7 +219,8 @@ def _require_same_dtype(tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
 
     counted = {x.dtype: None for x in tensors if not guard_or_false(x.numel() == 0)}
     if len(counted) > 1:
-        # One input of the result's dtype settles it. If there is none, every dtype may matter.
+        # One non-empty input of the result's dtype is enough. If no input has that dtype, each of
+        # the others may be needed for the promotion.
         needed = [dtype] if dtype in counted else counted
         are_all_empty = elements_of(*counted) == 0
         require(
@@ -228,7 +230,10 @@ def _require_same_dtype(tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
 
 
 def _require_fixed_inputs_fit(tensors: Sequence[Tensor], dim: int, multiple: Any) -> None:
-    """Export takes a dynamic size to be at least 2, so it overlooks a fixed one of 1 or 2."""
+    """Asserts at run time that the inputs of static size fit in the padded size.
+
+    Export assumes that a dynamic size is at least 2, so it drops a static 1 or 2 from the maximum.
+    """
     sizes = [tensor.shape[dim] for tensor in tensors]
     fixed = max(filter(has_static_value, sizes), default=0)
     dynamic = [size for size in sizes if not has_static_value(size)]
@@ -243,13 +248,13 @@ def _pad_dim(tensor: Tensor, dim: int, wanted: Any, element: Any, side: str) -> 
     if has_static_value(missing):
         amounts = [missing, 0] if side == "left" else [0, missing]
         return torch.constant_pad_nd(tensor, later_dims + amounts, element) if missing else tensor
-    # Padding by a symbol would guard on which input is the longest. So one element of padding is
-    # added, and repeated by an index.
-    places = torch.arange(wanted, device=tensor.device)
+    # Padding by a symbolic amount would add a guard on which input is the longest. So this pads by
+    # one element, and repeats that element with an index.
+    positions = torch.arange(wanted, device=tensor.device)
     if side == "left":
-        amounts, index = [1, 0], (places - missing + 1).clamp(min=0)
+        amounts, index = [1, 0], (positions - missing + 1).clamp(min=0)
     else:
-        amounts, index = [0, 1], places.clamp(max=tensor.shape[dim])
+        amounts, index = [0, 1], positions.clamp(max=tensor.shape[dim])
     extended = torch.constant_pad_nd(tensor, later_dims + amounts, element)
     return torch.ops.aten.index(extended, [*[None] * dim, index])
 
@@ -269,7 +274,7 @@ def _decompose_stack_padded(
     stack = OPERATORS[torch.ops.ext.stack.default].decomposition
     if _dtype_depends_on_sizes(tensors):
         _require_same_dtype(tensors, dtype)
-    # Only an empty input can have a dtype that the result's does not hold.
+    # Only an empty input can have a dtype that cannot be cast to the result's.
     tensors = [
         x if torch.can_cast(x.dtype, dtype) else x.new_zeros(x.shape, dtype=dtype) for x in tensors
     ]
@@ -279,7 +284,7 @@ def _decompose_stack_padded(
             tensor = _pad_dim(tensor, dim, wanted, element, side)
         return tensor
 
-    def marks(tensor: Tensor) -> Tensor:
+    def all_true(tensor: Tensor) -> Tensor:
         shape = [tensor.shape[dim] for dim in sizes]
         return torch.ones(shape, dtype=torch.bool, device=tensor.device)
 
@@ -290,14 +295,15 @@ def _decompose_stack_padded(
         padded = stack([pad(tensor.to(dtype), shape, 0) for tensor in tensors])
         is_data = [pad(torch.ones_like(x, dtype=torch.bool), shape, 0) for x in tensors]
         padded = padded.masked_fill(~torch.stack(is_data), element)
-    return padded, dense(torch.stack([pad(marks(x), [*sizes.values()], 0) for x in tensors]))
+    return padded, dense(torch.stack([pad(all_true(x), [*sizes.values()], 0) for x in tensors]))
 
 
 def _fuses(node: Node, *, ask_consumers: bool) -> bool:
-    """Only where the kernel could return another dtype than generated code would read.
+    """Decomposes only if the kernel could return another dtype than the graph expects.
 
-    `torch.compile` has a graph of its own for an input of size 0, unless that size depends on data.
-    AOTInductor, which sets `cpp_wrapper`, has one graph for all sizes.
+    That takes inputs of mixed dtypes, one of which may be empty at run time. `torch.compile`
+    recompiles for a size of 0, unless the size is unbacked. AOTInductor, which sets `cpp_wrapper`,
+    has one graph for all sizes.
     """
     from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
@@ -322,22 +328,22 @@ def _vmap_stack_padded(
 
 
 def _stack_padded_dtensor(tensors: Sequence[Any], *args: Any, **options: Any) -> Any:
-    """By hand, since DTensor would cache a sharding rule's shapes whatever `dims` and `length`."""
+    """Not a sharding rule, as DTensor's cache of output shapes would ignore `dims` and `length`."""
     from torch.distributed.tensor import DTensor
 
     from torch_ext._core.rules import sharding
 
     sizes, dtype = _check_inputs(tensors, *args, **options)
-    leader = next(tensor for tensor in tensors if isinstance(tensor, DTensor))
-    others = {dim: dim + 1 for dim in range(leader.dim()) if dim not in sizes}
-    kept, placements = ragged.renumbered(leader.placements, others)
-    # They are cast first, because a rank's own parts may all be empty.
-    parts = [sharding.to_local(tensor, leader, kept).to(dtype) for tensor in tensors]
+    reference = next(tensor for tensor in tensors if isinstance(tensor, DTensor))
+    others = {dim: dim + 1 for dim in range(reference.dim()) if dim not in sizes}
+    kept, placements = ragged.renumbered(reference.placements, others)
+    # Cast first: this rank's shards may all be empty, and would then promote differently.
+    parts = [sharding.to_local(tensor, reference, kept).to(dtype) for tensor in tensors]
     padded, mask = torch.ops.ext.stack_padded.default(parts, *args, **options)
     shape = _padded_shape(tensors, sizes)
     return (
-        sharding.from_local(padded, leader, placements, shape),
-        DTensor.from_local(mask, leader.device_mesh),
+        sharding.from_local(padded, reference, placements, shape),
+        DTensor.from_local(mask, reference.device_mesh),
     )
 
 

@@ -36,19 +36,19 @@ def ranges(
 
     Args:
         starts, ends, steps: 1-D tensors of one length. A Python number or a tensor of one
-            element serves every row. `steps` defaults to 1.
-        output_size: The length of `values`. With it, the host does not wait for the GPU.
+            element applies to every row. `steps` defaults to 1.
+        output_size: The length of `values`. Giving it avoids a GPU synchronization.
         fill: What the rest of `values` holds. It must fit the dtype.
         dtype: As for `range`.
         on_overflow: If the rows need more than `output_size`, `"error"` raises, and `"drop"`
-            cuts `values` short while `offsets` stays true.
+            truncates `values`, while `offsets` still describes the full rows.
 
     Returns:
         `(values, offsets)`. Row `r` is `values[offsets[r]:offsets[r + 1]]`; `offsets` is int64.
 
     Raises:
-        RuntimeError: `range` would refuse a row, the bounds differ in length, `fill` does not fit
-            the dtype, or the rows need more than `output_size`.
+        RuntimeError: `range` would raise for a row, the bounds differ in length, `fill` does not
+            fit the dtype, or the rows need more than `output_size`.
         ValueError: `on_overflow` is neither of its two strings.
 
     Example:
@@ -73,7 +73,7 @@ def ranges(
         output_size = sized_range.known_length([bound.value for bound in given], dtype)
     else:
         output_size = arguments.as_int(_OP, "output_size", output_size)
-    # Compiled code makes its numbers on the GPU, since a CPU tensor would end a CUDA graph.
+    # In compiled code, numbers become GPU tensors, since a CPU tensor would split a CUDA graph.
     gpus = [x.device for x in (starts, ends, steps) if isinstance(x, Tensor) and x.is_cuda]
     device = gpus[0] if gpus and torch.compiler.is_compiling() else "cpu"
     return arguments.call(
@@ -88,10 +88,10 @@ def ranges(
     )
 
 
-def _check_rows(name: str, count: int, leader: str, rows: int) -> None:
+def _check_rows(name: str, count: int, reference: str, rows: int) -> None:
     torch._check(
         count == rows,
-        lambda: f"{_OP}: {name} has {count} elements; it must have 1, or {rows} like {leader}",
+        lambda: f"{_OP}: {name} has {count} elements; it must have 1, or {rows} like {reference}",
     )
 
 
@@ -108,15 +108,15 @@ def _check_ranges(
     """Validates the arguments, and returns the number of rows and the values' dtype and device."""
     checks.check_choice(_OP, "on_overflow", on_overflow)
     given = [starts, ends] if steps is None else [starts, ends, steps]
-    device, rows, leader = starts.device, 1, None
+    device, rows, reference = starts.device, 1, None
     for name, bound in zip(_NAMES, given, strict=False):
         bounds.check_bound(_OP, name, bound, per_row=True)
         device = bounds.common_device(_OP, name, bound, device)
         if guard_or_false(bound.numel() == 1):
             continue
-        if leader is None:
-            rows, leader = bound.numel(), name
-        _check_rows(name, bound.numel(), leader, rows)
+        if reference is None:
+            rows, reference = bound.numel(), name
+        _check_rows(name, bound.numel(), reference, rows)
     checks.check_size(_OP, "output_size", output_size)
     dtype = bounds.result_dtype(_OP, dtype, given)
     fills.check_fill(_OP, fill, dtype)
@@ -128,8 +128,8 @@ def _ranges_meta(starts: Tensor, *others: Any, **options: Any) -> tuple[Tensor, 
     given = [bound for bound in (starts, *others) if bound is not None]
     output_size: IntLikeType | None = options.get("output_size")
 
-    def total(*real: Tensor) -> int:
-        _, offsets = torch.ops.ext.ranges(*real, output_size=0, dtype=dtype, on_overflow="drop")
+    def total(*values: Tensor) -> int:
+        _, offsets = torch.ops.ext.ranges(*values, output_size=0, dtype=dtype, on_overflow="drop")
         return int(offsets[-1])
 
     if output_size is None:
@@ -162,7 +162,9 @@ def _decompose_ranges(
         require_room(_OP, offsets[-1], output_size)
 
     positions = torch.arange(output_size, device=rows.device)
-    row = offsets_reached(offsets[1:], output_size)  # one past the rows for the tail
+    row = offsets_reached(
+        offsets[1:], output_size
+    )  # positions after the last row get the row count
     firsts, strides = (torch.cat([x, x.new_zeros(1)])[row] for x in (rows.starts, rows.steps))
     values = rows.cast(elements(firsts, strides, positions - offsets[row]))
     element = fills.as_element(fill, rows.dtype)

@@ -19,7 +19,7 @@ class ParsedBound(NamedTuple):
     """A bound as the caller gave it."""
 
     value: Any  # a tensor, an int, a float, or a symbol for one
-    counts_as: torch.dtype  # in choosing the result's dtype
+    counts_as: torch.dtype  # the dtype that it contributes to type promotion
 
     def to_tensor(self, device: torch.device | str = "cpu") -> Tensor:
         if isinstance(self.value, Tensor):
@@ -38,9 +38,9 @@ def parse(op: str, name: str, bound: Any) -> ParsedBound:
     ):
         raise _not_a_bound(op, name, bound)
     if not isinstance(bound, (numbers.Integral, torch.SymInt)):
-        real = bound if isinstance(bound, (float, torch.SymFloat)) else float(bound)
-        return ParsedBound(real, torch.get_default_dtype())
-    # Dynamo shows a symbol as an int, and tracing must not guard on one that may depend on data.
+        number = bound if isinstance(bound, (float, torch.SymFloat)) else float(bound)
+        return ParsedBound(number, torch.get_default_dtype())
+    # Dynamo presents a `SymInt` as an int. It may be unbacked, so only static values are compared.
     integer = arguments.as_int(op, name, bound)
     if has_static_value(integer) and not -(2**63) <= integer < 2**63:
         raise RuntimeError(f"{op}: {name} is {bound}, which does not fit int64")
@@ -48,7 +48,7 @@ def parse(op: str, name: str, bound: Any) -> ParsedBound:
 
 
 def _parse_numpy(op: str, name: str, bound: Any) -> ParsedBound:
-    """A narrow float stays a tensor of its own dtype, whose rounding the length forgives."""
+    """A float16 or float32 keeps its dtype, which sets the rounding tolerance of the length."""
     if isinstance(bound, numbers.Integral):
         return parse(op, name, int(bound))
     if isinstance(bound, numbers.Real) and bound.itemsize >= 8:  # type: ignore[attr-defined]
@@ -71,7 +71,7 @@ def default_dtype(bounds: Sequence[torch.dtype]) -> torch.dtype:
     for bound in bounds:
         if bound.is_floating_point:
             if bound.itemsize == 1:
-                return bound  # float8 promotes with nothing, and is refused later
+                return bound  # float8 promotes with nothing, and `result_dtype` raises for it
             dtype = torch.promote_types(dtype, bound)
     return dtype
 
@@ -101,7 +101,7 @@ def check_bound(op: str, name: str, bound: Tensor, *, per_row: bool) -> None:
 
 
 def common_device(op: str, name: str, bound: Tensor, device: torch.device) -> torch.device:
-    """The device of `bound` and of the earlier bounds, which are on `device` or the CPU."""
+    """Returns the device for `bound` and the earlier bounds, which are on `device` or the CPU."""
     if device.type == "cpu":
         return bound.device
     if bound.device.type != "cpu" and bound.device != device:

@@ -1,21 +1,23 @@
-"""float64 arithmetic without rounding errors, from stock operators, which have no `fma`."""
+"""Error-free float64 arithmetic from ATen operators, which include no fused multiply-add."""
 
 import torch
 from torch import Tensor
 
-# A step above the first could overflow a product, so the work is scaled down by the second. Beside
-# such a product, a start below the third only breaks ties, and must not be scaled to zero.
+# A step above `_HUGE_STEP` could overflow a product, so the operands are divided by `_SCALE`.
+# Beside such a product, a start below `_TINY_START` only breaks ties. It is not scaled, because it
+# could underflow to zero.
 _HUGE_STEP, _SCALE, _TINY_START = 2.0**900, 2.0**128, 2.0**-800
 
 
 def exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The TwoSum algorithm: returns the rounded `a + b` and its rounding error."""
     total = a + b
     b_kept = total - a
     return total, (a - (total - b_kept)) + (b - b_kept)
 
 
 def exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Dekker's product, from halves of 26 bits."""
+    """Dekker's product: returns the rounded `a * b` and its error, from halves of 26 bits."""
 
     def halves(value: Tensor) -> tuple[Tensor, Tensor]:
         spread = value * 2**27 + value
@@ -37,7 +39,7 @@ def multiply_add(count: Tensor, step: Tensor, start: Tensor) -> Tensor:
     rests, lost = exact_sum(total_rest, product_rest)
     nearest, error = exact_sum(total, rests)
 
-    # What was lost matters only if that sum lay halfway between two floats.
+    # `lost` changes the result only if `total + rests` lies halfway between two floats.
     other = nearest + 2 * error
     is_past_half = (other - nearest == 2 * error) & (error.sign() * lost.sign() > 0)
     result = torch.where(is_past_half, other, nearest)

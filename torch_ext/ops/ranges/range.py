@@ -31,13 +31,14 @@ def range(
     """The values from `start` up to, and not including, `end`. `range(n)` starts at 0.
 
     Integer bounds give exactly Python's `range`. Otherwise element `i` is the float64
-    `fma(i, step, start)`, and the length forgives the rounding of the bounds, so float32
-    `(0, 0.3, 0.1)` has three elements. A range that runs the wrong way is empty.
+    `fma(i, step, start)`, and the length allows for the rounding error of the bounds, so float32
+    `(0, 0.3, 0.1)` has three elements. A range whose step points away from `end` is empty.
 
     Args:
-        start, end, step: Python numbers, or tensors of one integer or real element.
+        start, end, step: Python numbers, or tensors of one integer or floating-point element.
         dtype: int32, int64, float16, bfloat16, float32 or float64. By default int64, or the
-            promotion of the real bounds, where a Python float counts as torch's default dtype.
+            promoted dtype of the floating-point bounds, where a Python float counts as torch's
+            default dtype.
         device: Where the result goes. By default the bounds' device.
 
     Returns:
@@ -77,7 +78,7 @@ def range(
 def _range_of_known_length(
     given: Sequence[bounds.ParsedBound], length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """`ext::range` has no argument that could tell the tracer its length, and `ranges` has."""
+    """Uses arithmetic or `ext::ranges`, as `ext::range` cannot be told its output size."""
     values = sized_range.fusible_range([bound.value for bound in given], length, dtype, device)
     if values is not None:
         return values
@@ -104,7 +105,7 @@ def _check_range(
 def _range_meta(*given: Tensor, **options: Any) -> Tensor:
     dtype, device = _check_range(*given, **options)
     length = data_dependent_size(
-        lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), given
+        lambda *values: len(torch.ops.ext.range(*values, dtype=dtype, device="meta")), given
     )
     return given[0].new_empty((length,), dtype=dtype, device=device)
 

@@ -1,7 +1,9 @@
-"""The lengths of many ranges, by the rule of `csrc/common/range_length.h`, and as exactly.
+"""Computes the lengths of many ranges, with the same results as `csrc/common/range_length.h`.
 
-The kernel turns to exact arithmetic only near a tie. A graph cannot branch, so here it decides
-every row. Each product in it is exact, so a compiler that fuses one with a sum changes nothing.
+With floating-point bounds the length is `ceil((end - start) / step)`, except that a quotient within
+the bounds' rounding error of an integer counts as that integer. The kernel uses exact arithmetic
+only at the edge of that tolerance. A graph cannot branch, so this module uses it for every row.
+Every product here is exact, so a compiler that contracts one into an FMA changes no result.
 """
 
 import math
@@ -14,26 +16,27 @@ from torch_ext.ops.ranges.exact_floats import exact_product, exact_sum
 
 MAX_LENGTH = 2**53
 
-# Beside a step in [1, 2), all else that decides a length is a multiple of 2^-165. So a bound that
-# is smaller than this can only break a tie, and only its sign counts.
+# Once the step is scaled into [1, 2), every other term that decides a length is a multiple of
+# 2^-165. A bound below this constant can therefore only break a tie, and only its sign matters.
 _NEGLIGIBLE = 2.0**-170
 
-# The digits of an exact sum cover 2^68 down to 2^-300, the last bit of a product of such a bound.
+# `_is_sum_positive` splits each term into digits. They cover 2^68 down to 2^-300, which is the last
+# bit of a product with a bound of `_NEGLIGIBLE`.
 _DIGIT_BASE, _FIRST_DIGIT_UNIT, _DIGITS = 2.0**46, 2.0**22, 8
 _MAX_TERMS = 32
 
 
 def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    """For int64 bounds and steps other than 0. Any length past the limit is `MAX_LENGTH + 1`."""
-    # The distance may not fit int64, so the two bounds are divided instead.
-    backwards = step == -1  # whose quotient can overflow
+    """Takes int64 bounds and nonzero steps. A length above the limit is `MAX_LENGTH + 1`."""
+    # `end - start` may overflow int64, so each bound is divided by the step separately.
+    backwards = step == -1  # dividing by -1 can overflow
     divisor = step.masked_fill(backwards, 1)
     start_rest, end_rest = start.remainder(divisor), end.remainder(divisor)
     whole = end.div(divisor, rounding_mode="floor") - start.div(divisor, rounding_mode="floor")
     whole = torch.where(backwards, -whole, whole)
 
     def is_before(first: Tensor, second: Tensor) -> Tensor:
-        """In the direction of the step. ONNX Runtime has no `where` for bools."""
+        """Compares in the step's direction, without `where`, which ONNX Runtime lacks for bool."""
         return ((step > 0) & (first < second)) | ((step < 0) & (first > second))
 
     length = whole.clamp(max=MAX_LENGTH + 1) + is_before(start_rest, end_rest)
@@ -42,14 +45,14 @@ def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
 
 def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    """For finite bounds of one shape, each real or int64, and steps other than 0."""
-    # Dims: the three parts of `_as_real`, then the three bounds, then the rows.
-    bounds = torch.stack([_as_real(bound) for bound in (start, end, step)], 1)
+    """Takes finite floating-point or int64 bounds of one shape, and nonzero steps."""
+    # The shape is [3, 3, rows]: the parts from `_split_bound`, then start, end and step.
+    bounds = torch.stack([_split_bound(bound) for bound in (start, end, step)], 1)
     sign = bounds[0, 2].sign()
-    high, low = bounds[0] * sign, bounds[1] * sign  # every range now rises
+    high, low = bounds[0] * sign, bounds[1] * sign  # makes every step positive
     runs = (high[0] < high[1]) | ((high[0] == high[1]) & (low[0] < low[1]))
 
-    # With the step in [1, 2), only an impossible length overflows.
+    # Scale the step into [1, 2). After that, only a length far above the limit can overflow.
     scaled = _ldexp(torch.stack([high, low, bounds[2]]), -_ilogb(high[2]))
     is_negligible = scaled[0].abs() < _NEGLIGIBLE
     high = torch.where(is_negligible, high.sign() * _NEGLIGIBLE, scaled[0])
@@ -63,8 +66,8 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     def excess_over(whole: Tensor) -> list[Tensor]:
         return [*distance, *(x for part in step_parts for x in exact_product(-whole, part))]
 
-    # The tolerance is at most 1/4, so only the nearest whole number can claim the quotient. Past
-    # 2^50, the rounded quotient may have missed it.
+    # The tolerance is at most 1/4, so the quotient can only count as its nearest integer. Above
+    # 2^50 the rounded quotient may miss that integer, so the remainder corrects it.
     rough, rest = exact_sum(distance[0], distance[1] + (low[1] - low[0]))
     quotient = rough / high[2]
     possible = quotient < 2.0 * MAX_LENGTH
@@ -73,11 +76,12 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     missed = ((rough - product) - product_error) + (rest - nearest * low[2])
     nearest = nearest + (missed / high[2]).where(possible, 0).round()
 
-    # Is the quotient past `nearest` by more than 1/4, or by more than the rounding errors? Both
-    # questions are asked at once, along a new dim, and multiplied by step * high[2].
+    # The length is `nearest + 1` if the quotient exceeds `nearest` by more than 1/4, or by more
+    # than the rounding errors. Both tests run at once along a new dim, with both sides multiplied
+    # by step * high[2] to avoid a division.
     two_ulps = _power_of_two(_ilogb(nearest) - 51)
     fraction = torch.stack([torch.full_like(two_ulps, 0.25), two_ulps])
-    # An error of 2 outweighs 1/4 as well as any larger one does.
+    # Errors are capped at 2, which already exceeds the largest tolerance, 1/4.
     errors = torch.stack([torch.zeros_like(ulp), (ulp / 2).clamp(max=2)], 1)
     margin = [*excess_over(nearest), *(-fraction * x for x in step_parts), -errors[0], -errors[1]]
     terms = exact_product(torch.stack(broadcast(*margin)), high[2])
@@ -88,25 +92,25 @@ def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     return length.where(possible, MAX_LENGTH + 1) * runs
 
 
-def _as_real(bound: Tensor) -> Tensor:
-    """The nearest float64, the rest of an integer, and the ulp of a real that is not whole."""
+def _split_bound(bound: Tensor) -> Tensor:
+    """Stacks the nearest float64, an integer's remainder, and the ulp (0 for a whole number)."""
     if not bound.is_floating_point():
         low_bits = bound & 0xFFFFFFFF
         high, low = exact_sum((bound - low_bits).double(), low_bits.double())
         return torch.stack([high, low, torch.zeros_like(high)])
     limits, value = torch.finfo(bound.dtype), bound.double()
-    eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo has half of that
+    eps = 0.25 if bound.dtype == torch.float8_e5m2fnuz else limits.eps  # finfo reports 0.125
     binade = _ilogb(value).clamp(min=round(math.log2(limits.smallest_normal)))
     ulp = (_power_of_two(binade) * eps).masked_fill(value == value.floor(), 0)
     return torch.stack([value, torch.zeros_like(value), ulp])
 
 
 def _is_sum_positive(terms: Tensor) -> Tensor:
-    """Along dim 0, without rounding: adds one digit of every term at a time, highest first."""
+    """Whether the exact sum along dim 0 is positive. It adds digit by digit, highest first."""
     rest, total = terms / _FIRST_DIGIT_UNIT, terms.new_zeros(())
     for _ in range(_DIGITS):
         digits = rest.trunc()
-        # Later digits cannot outweigh a total this large, so it need not grow out of exactness.
+        # Later digits cannot change the sign of a total this large, and clamping keeps it exact.
         total = total.clamp(-2 * _MAX_TERMS, 2 * _MAX_TERMS) * _DIGIT_BASE + digits.sum(0)
         rest = (rest - digits) * _DIGIT_BASE
     return total > 0
@@ -114,14 +118,15 @@ def _is_sum_positive(terms: Tensor) -> Tensor:
 
 def _ilogb(value: Tensor) -> Tensor:
     size = value.abs()
-    is_small = size < 1  # and perhaps subnormal, with no exponent in its bits
+    is_small = size < 1  # it may be subnormal, so it is scaled up first
     return _exponent_of_normal(torch.where(is_small, size * 2.0**64, size)) - is_small * 64
 
 
 def _exponent_of_normal(size: Tensor) -> Tensor:
-    """Inductor cannot vectorise `frexp` of float64, and ONNX cannot view a float's bits.
+    """Returns `floor(log2(size))` exactly, for a normal float64.
 
-    The nearest power of two is on one side or the other, however the logarithm rounds.
+    Inductor cannot vectorise `frexp` of float64, and ONNX cannot view a float's bits. So this
+    rounds the logarithm, and subtracts 1 if that power of two is above `size`.
     """
     nearest = (size.log() / math.log(2)).clamp(-1022, 1023).round().long()
     return nearest - (size < _power_of_two(nearest)).long()
@@ -132,6 +137,6 @@ def _power_of_two(exponent: Tensor) -> Tensor:
 
 
 def _ldexp(value: Tensor, exponent: Tensor) -> Tensor:
-    """In two steps, because the power of two may itself not fit."""
+    """Returns `value * 2**exponent` in two steps, because the power alone may overflow."""
     half = exponent >> 1
     return value * _power_of_two(half) * _power_of_two(exponent - half)

@@ -14,14 +14,14 @@ from torch_ext.ops.ranges.range_lengths import MAX_LENGTH, integer_lengths, real
 
 
 def elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
-    """For int64 or float64 bounds. An integer product may wrap, but then so does the sum."""
+    """Returns `start + index * step`. An int64 product may wrap, but the sum then wraps back."""
     if start.is_floating_point():
         return multiply_add(index.double(), step, start)
     return start + index * step
 
 
 class CheckedRows:
-    """Checked rows: their lengths, and their starts and steps as int64 or float64."""
+    """Validates ranges, one per row, and holds their lengths and int64 or float64 bounds."""
 
     def __init__(
         self, op: str, names: Sequence[str], given: Sequence[Tensor], dtype: torch.dtype | None
@@ -51,10 +51,10 @@ class CheckedRows:
 
         last = elements(self.starts, self.steps, counts - 1)
         fit = (self._fits(self.starts) & self._fits(last)) | (counts == 0)
-        require(fit, f"{op}: an element does not fit the dtype", partial(self._misfit, last))
+        require(fit, f"{op}: an element does not fit the dtype", partial(self._does_not_fit, last))
 
     def cast(self, values: Tensor) -> Tensor:
-        """To a 16-bit float by way of float32, as the kernels do. torch 2.16 rounds just once."""
+        """Casts to 16 bits through float32, as our kernels do. torch 2.16 would round only once."""
         return (values.float() if self.dtype.itemsize == 2 else values).to(self.dtype)
 
     def _checked(self, which: int, column: Tensor) -> Tensor:
@@ -65,13 +65,13 @@ class CheckedRows:
                 explain = self._bound_is(which, ", which does not fit int64")
                 require(integers >= 0, f"{op}: a bound does not fit int64", explain)
             return integers
-        reals = column.double()
+        floats = column.double()
         explain = self._bound_is(which, "; it must be finite")
-        require(reals.isfinite(), f"{op}: a bound is not finite", explain)
+        require(floats.isfinite(), f"{op}: a bound is not finite", explain)
         if not self.dtype.is_floating_point:
             wanted = f"a whole number when dtype is {checks.dtype_name(self.dtype)}"
             explain = self._bound_is(which, f"; it must be {wanted}")
-            require(reals == reals.floor(), f"{op}: an integer dtype needs whole bounds", explain)
+            require(floats == floats.floor(), f"{op}: an integer dtype needs whole bounds", explain)
         return column
 
     def _fits(self, values: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class CheckedRows:
         below = values < -float(limits.min) if values.is_floating_point() else values <= limits.max
         return (values >= limits.min) & below
 
-    # The kernels' errors, for the first row that has the fault.
+    # These build the same errors as the C++ kernels, for the first row that fails a check.
 
     def _bound_is(self, which: int, complaint: str) -> Callable[[int], RuntimeError]:
         name, bound = self.named[which]
@@ -99,7 +99,7 @@ class CheckedRows:
             f"{step} give more than the {MAX_LENGTH} elements allowed"
         )
 
-    def _misfit(self, last: Tensor, row: int) -> RuntimeError:
+    def _does_not_fit(self, last: Tensor, row: int) -> RuntimeError:
         first = self.starts[row]
         at, value = (int(self.lengths[row]) - 1, last[row]) if self._fits(first) else (0, first)
         return RuntimeError(

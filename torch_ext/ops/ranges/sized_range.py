@@ -1,4 +1,4 @@
-"""Ranges of Python numbers and sizes while tracing, whose length need not wait for the data."""
+"""Traces a range of Python numbers and sizes, whose length is known without reading a tensor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_ext._core.constants import constant_while_tracing, evaluate_untraced
 from torch_ext._core.symbols import guard_or_false, guard_scalar, has_static_value
 
-# Every int64 fits these, so no element can be refused.
+# Every int64 is within the range of these dtypes, so the elements need no check.
 _HOLD_ANY_INTEGER = (torch.int64, torch.float, torch.double)
 
 # Generated code may index with 32 bits, so larger constants stay out of it.
@@ -17,7 +17,7 @@ _SMALL = 2**31
 
 
 def known_length(bounds: Sequence[Any], dtype: torch.dtype) -> Any:
-    """The length, if the call is being traced and follows from sizes and constants. Else None."""
+    """Returns the length if the call is traced and its bounds are sizes or constants, or None."""
     if not all(isinstance(bound, (int, float, torch.SymInt)) for bound in bounds):
         return None
     if not (torch.compiler.is_compiling() or any(isinstance(x, torch.SymInt) for x in bounds)):
@@ -37,7 +37,7 @@ def known_length(bounds: Sequence[Any], dtype: torch.dtype) -> Any:
 def fusible_range(
     bounds: Sequence[Any], length: Any, dtype: torch.dtype, device: torch.device
 ) -> Tensor | None:
-    """The elements as arithmetic that a compiler can fuse, where that is exact. Else None."""
+    """Returns the range as arithmetic that Inductor can fuse, or None if that is not exact."""
     start, _, step = bounds
     if dtype not in _HOLD_ANY_INTEGER or not all(
         isinstance(x, (int, torch.SymInt)) for x in bounds
@@ -51,7 +51,7 @@ def fusible_range(
 
 
 def _as_integer(bound: Any) -> Any:
-    """A whole float has no rounding error to forgive, so it gives an integer's length."""
+    """A whole float has no rounding error, so it gives the same length as the equal integer."""
     if not isinstance(bound, float):
         return bound
     return (
@@ -61,7 +61,7 @@ def _as_integer(bound: Any) -> Any:
 
 @constant_while_tracing
 def _constant_length(bounds: Sequence[float], dtype: torch.dtype) -> int | None:
-    """Bad bounds are left for the kernel to refuse, when the graph runs."""
+    """Returns None for bad bounds, so that the kernel raises the error when the graph runs."""
 
     def measure() -> int:
         with torch.DisableTorchFunction():

@@ -85,14 +85,15 @@ def _meta(input: Tensor, index_num: int, nshards: int, **options: str) -> Route:
 
 
 def _owners(ids: Tensor, index_num: int, nshards: int, split: Split) -> Tensor:
-    """For ids that have one."""
+    """Returns the shard that owns each id. Every id must have an owner."""
     size, left_over = index_num // nshards, index_num % nshards
     if split == "floor":
         return ids // size
     owners = ids // splits.largest_shard(index_num, nshards)
     if split == "ceil":
         return owners
-    # The first guess is right among the long shards and the second after them; neither is too high.
+    # With "balanced", the first `left_over` shards have one more id. `owners` is right for ids in
+    # those shards, and the second quotient is right for the rest. Neither is ever too high.
     return owners.maximum((ids - left_over) // torch.sym_max(size, 1))
 
 
@@ -115,10 +116,10 @@ def _decompose(
     local = (ids - splits.shard_start(index_num, nshards, owners, split)).where(has_owner, -1)
 
     counts = owners.new_zeros(nshards).scatter_add(0, owners, has_owner.long())
-    places = torch.arange(input.numel(), device=input.device)
-    # Distinct keys make the sort stable, which ONNX's exporter cannot be asked for.
-    order = (owners.where(has_owner, nshards) * input.numel() + places).sort().indices
-    inverse = torch.zeros_like(places).scatter(0, order, places)
+    positions = torch.arange(input.numel(), device=input.device)
+    # The ONNX exporter does not support `stable=True`, so distinct keys make the sort stable.
+    order = (owners.where(has_owner, nshards) * input.numel() + positions).sort().indices
+    inverse = torch.zeros_like(positions).scatter(0, order, positions)
     return local.gather(0, order).to(input.dtype), counts, dense(order), inverse.view(input.shape)
 
 
@@ -126,23 +127,23 @@ def _decompose(
 
 
 def _vmap(info: Any, in_dims: Any, input: Tensor, *args: int, **options: str) -> Any:
-    """Routes the whole batch by shard, and then that result by example, which is stable."""
+    """Sorts the whole batch by shard, and then stably by example, with two calls."""
     route = torch.ops.ext.shard_route.default
     batch = input.movedim(in_dims[0], 0)
     examples, each = info.batch_size, batch.shape[1:].numel()
     local, counts, order, inverse = route(batch, *args, **options)
     total, owners = (torch.sym_max(x, 1) for x in (examples * each, examples))
-    order, _, regrouped, places = route(order, total, owners)
+    order, _, regrouped, positions = route(order, total, owners)
 
     regrouped = regrouped.view(examples, each)
     ends = torch.searchsorted(regrouped, counts.cumsum(0).repeat(examples, 1))
     counts = ends.diff(prepend=ends.new_zeros(examples, 1))
-    inverse = places[inverse] % torch.sym_max(each, 1)
+    inverse = positions[inverse] % torch.sym_max(each, 1)
     return (local[regrouped], counts, order.view(examples, each), inverse), (0,) * 4
 
 
 def _sharding(*args: Any, **kwargs: Any) -> list[Any]:
-    """An id's place depends on all the others, as in a sort."""
+    """Everything is replicated, because an id's position depends on all the other ids."""
     from torch.distributed.tensor import Replicate
 
     return [([Replicate()] * 4, [Replicate()])]

@@ -51,7 +51,7 @@ def shard_index(
 
     Raises:
         IndexError: An id is outside `[0, index_num)`.
-        RuntimeError: `shard_bounds` would refuse the shard, or `ignore_value` does not fit.
+        RuntimeError: `shard_bounds` would raise, or `ignore_value` does not fit.
         ValueError: `split` is none of its three strings.
 
     Example:
@@ -72,13 +72,13 @@ def shard_range(input: Tensor, start: int, end: int, fill: int = 0) -> tuple[Ten
     """Maps ids to offsets into the shard `[start, end)`, and marks those outside it.
 
     Args:
-        input: int32 or int64 ids of any shape. No id is an error, so padding such as -100 is
-            merely foreign.
+        input: int32 or int64 ids of any shape. Any id outside the shard is called foreign and
+            raises no error, so padding such as -100 is allowed.
         start, end: The shard, as `shard_bounds` gives it. `0 <= start <= end`.
         fill: What `local` holds for a foreign id. It must fit the dtype of `input`.
 
     Returns:
-        `(local, foreign)`: the offsets, in the dtype of `input`, and a boolean mask of the others.
+        `(local, foreign)`: the offsets, in the dtype of `input`, and a mask of the foreign ids.
 
     Raises:
         RuntimeError: The bounds are negative or out of order, or `fill` does not fit.

@@ -1,4 +1,4 @@
-"""What the shard operators and `shard_route` share. The checks are worded as in `splits.cpp`."""
+"""Code that the shard operators share. The errors must equal `csrc/ops/support/splits.cpp`'s."""
 
 from typing import Any, Literal
 
@@ -38,7 +38,7 @@ def check_split(op: str, index_num: int, nshards: int, split: str) -> None:
 
 
 def check_counts(index_num: int, nshards: int, split: str) -> None:
-    """For decompositions, since a meta kernel cannot check counts that depend on data."""
+    """Adds run-time assertions to a decomposition, for unbacked counts that `check_split` skips."""
     torch._check(index_num > 0)
     torch._check(nshards > 0)
     if split == "floor":
@@ -52,21 +52,21 @@ def require_in_range(op: str, input: Tensor, index_num: int) -> None:
 
 
 def largest_shard(index_num: int, nshards: int) -> int:
-    """For the splits that leave no id over. No step of it overflows int64 in generated code."""
+    """The largest shard's size under `"ceil"` or `"balanced"`, computed without int64 overflow."""
     return (index_num - 1) // nshards + 1
 
 
 def shard_start(index_num: int, nshards: int, shard: Any, split: Split) -> Any:
-    """The first id of a shard, or of each in a tensor of shards."""
+    """Returns the first id of `shard`, which may be a number or a tensor of shards."""
     if split == "floor":
         return shard * (index_num // nshards)
     if split == "balanced":
-        return shard * (index_num // nshards) + _lesser(shard, index_num % nshards)
-    return _lesser(shard * largest_shard(index_num, nshards), index_num)
+        return shard * (index_num // nshards) + _minimum(shard, index_num % nshards)
+    return _minimum(shard * largest_shard(index_num, nshards), index_num)
 
 
-def _lesser(a: Any, b: Any) -> Any:
-    """Sizes are tensors under `jit.trace`, and symbols under the other tracers."""
+def _minimum(a: Any, b: Any) -> Any:
+    """`min`, for sizes that are tensors under `jit.trace` and symbols under the other tracers."""
     if isinstance(a, Tensor):
         return a.clamp(max=b)
     return b.clamp(max=a) if isinstance(b, Tensor) else torch.sym_min(a, b)
