@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.types import IntLikeType
 
-from torch_ext._core import arguments, checks
-from torch_ext._core.constants import evaluate_on_constants
+from torch_ext._core import arguments
+from torch_ext._core.constants import data_dependent_size
 from torch_ext._core.native import direct
 from torch_ext._core.registry import register
 from torch_ext._core.rules.decomposing import read_size
@@ -32,13 +31,14 @@ def range(
     """The values from `start` up to, and not including, `end`. `range(n)` starts at 0.
 
     Integer bounds give exactly Python's `range`. Otherwise element `i` is the float64
-    `fma(i, step, start)`, and the length forgives the rounding of the bounds, so float32
-    `(0, 0.3, 0.1)` has three elements. A range that runs the wrong way is empty.
+    `fma(i, step, start)`, and the length allows for the rounding error of the bounds, so float32
+    `(0, 0.3, 0.1)` has three elements. A range whose step points away from `end` is empty.
 
     Args:
-        start, end, step: Python numbers, or tensors of one integer or real element.
+        start, end, step: Python numbers, or tensors of one integer or floating-point element.
         dtype: int32, int64, float16, bfloat16, float32 or float64. By default int64, or the
-            promotion of the real bounds, where a Python float counts as torch's default dtype.
+            promoted dtype of the floating-point bounds, where a Python float counts as torch's
+            default dtype.
         device: Where the result goes. By default the bounds' device.
 
     Returns:
@@ -78,25 +78,12 @@ def range(
 def _range_of_known_length(
     given: Sequence[bounds.ParsedBound], length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """`ext::range` has no argument that could tell the tracer its length, and `ranges` has."""
+    """Uses arithmetic or `ext::ranges`, as `ext::range` cannot be told its output size."""
     values = sized_range.fusible_range([bound.value for bound in given], length, dtype, device)
     if values is not None:
         return values
     tensors = [bound.to_tensor(device if device.type == "cuda" else "cpu") for bound in given]
     return torch.ops.ext.ranges.default(*tensors, output_size=length, dtype=dtype)[0].to(device)
-
-
-def _check_bound(name: str, bound: Tensor) -> None:
-    checks.check_dense(_OP, name, bound)
-
-    def message() -> str:
-        return (
-            f"{_OP}: {name} is {checks.dtype_name(bound.dtype)} with shape {list(bound.shape)}; "
-            "it must hold one integer or real element"
-        )
-
-    torch._check(checks.holds_numbers(bound.dtype), message)
-    torch._check(bound.numel() == 1, message)
 
 
 def _check_range(
@@ -110,18 +97,16 @@ def _check_range(
     """Validates the arguments, and returns the result's dtype and device."""
     given, common = (start, end, step), start.device
     for name, bound in zip(_NAMES, given, strict=True):
-        _check_bound(name, bound)
+        bounds.check_bound(_OP, name, bound, per_row=False)
         common = bounds.common_device(_OP, name, bound, common)
     return bounds.result_dtype(_OP, dtype, given), device or common
 
 
 def _range_meta(*given: Tensor, **options: Any) -> Tensor:
     dtype, device = _check_range(*given, **options)
-    length: IntLikeType | None = evaluate_on_constants(
-        lambda *real: len(torch.ops.ext.range(*real, dtype=dtype, device="meta")), given
+    length = data_dependent_size(
+        lambda *values: len(torch.ops.ext.range(*values, dtype=dtype, device="meta")), given
     )
-    if length is None:
-        length = torch.library.get_ctx().new_dynamic_size()
     return given[0].new_empty((length,), dtype=dtype, device=device)
 
 
