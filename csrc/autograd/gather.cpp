@@ -1,6 +1,6 @@
-// The gradients and tangents of the operators that read slots. Each is linear, so its tangent is
-// the operator itself. A gather and _array_gather_backward are each other's gradient, and a read is
-// a gather of one slot.
+// Backward and forward-mode gradients of the operators that read slots. Each is linear, so its
+// output's tangent is the operator applied to the input's tangent. array_gather and
+// _array_gather_backward are each other's backward, and array_read is a gather of one slot.
 #include "autograd/rule_node.h"
 #include "autograd/rules.h"
 #include "ops/support/registration.h"

@@ -1,4 +1,4 @@
-// The serial loops of array_gather and array_scatter.
+// The single-threaded loops of array_gather and array_scatter, compiled for each instruction set.
 #pragma once
 
 #include <cstdint>
@@ -7,19 +7,20 @@
 
 namespace ext::cpu {
 
-// What one step of shuffle_window reads, and the most that it writes.
+// One step of shuffle_window reads this many bytes, and writes at most as many.
 inline constexpr int kWindowBytes = 2 * kLaneBytes;
 
 struct GatherLoops {
-  // Copies a run of a cache line or more for each entry of `list`, in order.
+  // Copies `run` bytes for each entry of `list`, in order. `run` is at least a cache line.
   void (*copy_lines)(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run,
                      bool prefetches);
-  // At each step, packs the words of 1, 2, 4 or 8 bytes at `offsets` side by side, and prefetches
-  // the first `prefetched` bytes of the next step's source.
+  // At each step, loads `width` bytes (1, 2, 4 or 8) from each of `offsets` and stores them
+  // contiguously. It also prefetches the first `prefetched` bytes of the next step's source.
   void (*pack_words)(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
                      int64_t width, int64_t prefetched);
-  // At each step, byte i of the destination is byte `picks[i]` of a window of the source. It writes
-  // whole lanes, and so may reach into the next step. Null without a byte shuffle.
+  // At each step, sets byte i of the destination to byte `picks[i]` of the source. It stores whole
+  // 16-byte vectors, which may reach into the next step's destination. This pointer is null if the
+  // instruction set has no byte shuffle.
   void (*shuffle_window)(char* dst, const char* src, Axis steps, const uint8_t* picks);
 
   static const GatherLoops baseline, avx2, avx512;

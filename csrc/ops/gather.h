@@ -1,4 +1,5 @@
-// Reads and writes many slots of an array: those that a 1-D index names, or a 2-D one in each row.
+// Reads and writes many slots of an array, a slot being one position along a dim. A 1-D index
+// applies to the whole array, and a 2-D index has a row for each position along dim 0.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -12,7 +13,8 @@ at::Tensor gather(const at::Tensor& array, const at::Tensor& index, int64_t dim,
 void scatter(at::Tensor& array, const at::Tensor& index, const at::Tensor& values, int64_t dim,
              std::string_view out_of_range, bool assume_unique);
 
-// The gradient of a gather from `slots` slots: each gets the sum of the places that name it.
+// The gradient of a gather from an array with `slots` slots. Each slot gets the sum of the slices
+// of `grad` that were read from it.
 at::Tensor backward(const at::Tensor& grad, const at::Tensor& index, c10::SymInt slots, int64_t dim,
                     bool assume_unique);
 

@@ -1,6 +1,7 @@
-// The table of operators. Typed dispatcher handles, the direct entries from Python
-// (python/module.cpp) and the gradient refusals and version bumps (autograd/non_differentiable.cpp)
-// all follow from a row, and from the type of the function that it names.
+// The table of operators, with one row for each. Templates generate three things from a row and the
+// type of its function: the typed dispatcher handle, the direct entry that Python calls without
+// torch.ops (python/module.cpp), and the autograd kernels of an operator that has no derivative
+// (autograd/non_differentiable.cpp).
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -19,14 +20,15 @@
 #include "ops/route.h"
 #include "ops/shard.h"
 #include "ops/stack.h"
+#include "ops/tensor_array.h"
 #include "ops/unbind.h"
 
 namespace ext::ops {
 
 enum AutogradRule {
-  // An argument that needs a gradient is an error. Each `Tensor&` argument has its version bumped.
+  // Raises if an argument requires grad, and bumps the version of each `Tensor&` argument.
   kRefusesGradients,
-  // Autograd is skipped: the operator writes to no argument, and refuses all but integer tensors.
+  // Autograd is skipped, because the operator mutates nothing and accepts only integer tensors.
   kIntegersOnly,
   // autograd/<family>.cpp registers the operator's autograd kernels.
   kOwnAutograd,
@@ -37,12 +39,12 @@ template <auto kFunction>
 struct Operator {
   const char* name;  // qualified, and with the overload's name if it has one
   AutogradRule autograd = kRefusesGradients;
-  // A tensor argument that is refused for its dtype, and not for needing a gradient.
+  // An argument that must be an integer tensor. If it requires grad, the error is about its dtype.
   std::string_view integer_argument = "";
-  // The operator that this is the `out=` form of, whose name then starts the errors.
+  // For an `out=` overload, the name of the functional operator. Its errors start with that name.
   const char* out_form_of = nullptr;
   bool has_direct_entry = true;
-  // Small tensors can ask for a large output, so the direct entry always releases the GIL.
+  // Set if small inputs can give a large output. The direct entry then always releases the GIL.
   bool always_releases_gil = false;
 };
 
@@ -74,8 +76,9 @@ inline constexpr std::tuple kTable{
     Operator<array::read>{"ext::array_read", kOwnAutograd},
     Operator<array::write_rows>{.name = "ext::array_write_rows", .integer_argument = "index"},
     Operator<array::read_rows>{"ext::array_read_rows", kOwnAutograd},
-    Operator<array::record>{"ext::_array_record", kOwnAutograd},
-    Operator<array::splice>{.name = "ext::_array_splice", .integer_argument = "keep"},
+
+    Operator<tensor_array::record>{"ext::_array_record", kOwnAutograd},
+    Operator<tensor_array::splice>{.name = "ext::_array_splice", .integer_argument = "keep"},
 
     Operator<gather::gather>{"ext::array_gather", kOwnAutograd},
     Operator<gather::scatter>{.name = "ext::array_scatter", .integer_argument = "index"},

@@ -1,7 +1,8 @@
-// The plans and the kernels of array_gather, array_scatter and the gradient of the first.
+// The plans and the kernels of the operators that read and write slots, and of their gradient.
 //
-// Both copies are segment copies. The result, or the values, are the grid, and the partner of each
-// place is the slot that its index names.
+// A gather or scatter is a segment copy (see plans/segments.h). Its grid is the gather's result or
+// the scatter's values, with one place for each element of the index. The partner of a place is the
+// slot of the array that its index selects. array_read and array_write have one place in each row.
 #pragma once
 
 #include <bit>
@@ -13,13 +14,20 @@
 
 namespace ext {
 
-// An index of shape [rows, places]. One that serves the whole array has a single row.
+// An index of shape [rows, places]. An index that applies to the whole array has a single row.
 struct SlotIndices {
   Integers first_row;
   int64_t row_stride;
+  // Only in a one-slot plan: the index itself, if `first_row.data` is null. Passing a CPU index by
+  // value saves uploading it to a GPU.
+  int64_t host_slot;
 
   EXT_PORTABLE Integers of_row(int64_t row) const {
     return {first_row.data + row * row_stride, first_row.stride, first_row.is_int32};
+  }
+
+  EXT_PORTABLE int64_t at(int64_t row, int64_t place) const {
+    return first_row.data == nullptr ? host_slot : of_row(row)[place];
   }
 };
 
@@ -27,7 +35,7 @@ EXT_PORTABLE bool is_slot(int64_t slot, int64_t slots) {
   return static_cast<uint64_t>(slot) < static_cast<uint64_t>(slots);
 }
 
-// Spreads numbers, and neighbours most evenly, over the top bits: Fibonacci hashing.
+// Fibonacci hashing. Use the top bits of the result, over which consecutive numbers spread evenly.
 EXT_PORTABLE uint64_t spread(uint64_t number) {
   return number * 0x9E3779B97F4A7C15;
 }
@@ -49,25 +57,27 @@ struct SlotMap {
   }
 };
 
-// What is written overlaps neither the index nor what is read.
+// The destination overlaps neither the index nor the source.
 struct GatherPlan {
-  SegmentPlan copy;  // a gather if `copy.to_grid`, and else a scatter
+  SegmentPlan copy;  // a gather if `copy.to_grid`, and otherwise a scatter
   SlotMap map;
-  bool per_row;  // whether the operator's index is 2-D
-  bool drop;     // an index outside the array is no error
-  // Only for a scatter on a GPU. Unless `unique`, `table` is cuda::table_size(places) words of
-  // scratch memory for each row.
+  bool one_slot;  // the operator is array_read, array_write or a _rows form of them
+  bool per_row;   // each row of the array has its own indices
+  bool drop;      // an index outside the array is not an error
+  // Only for a scatter on a GPU. Unless `unique` rules out duplicate indices, `table` is scratch
+  // memory for finding them, with cuda::table_size(places) words for each row.
   bool unique;
   uint64_t* table;
 };
 
-// Adds each place of `terms` to the slot of `sums` that it names, if any, in the order of places.
+// Adds each place of `terms` to the slot of `sums` that its index selects, and skips an index that
+// is out of range. Terms are added in the order of their places, so the result is deterministic.
 struct SlotSumPlan {
-  char* sums;  // zeros, contiguous, with the shape of `terms` but for `slots` in place of `places`
+  char* sums;  // contiguous zeros of shape [rows, planes, slots, elements]
   int64_t slots;
   const char* terms;
   Extent rows, planes, places, elements;  // the dims of `terms`, none of them empty
-  bool is_double;                         // or else float
+  bool is_double;                         // otherwise float
   SlotIndices index;
   const int64_t* order;  // only on a GPU: for each row, its places, sorted stably by their index
 };
@@ -78,29 +88,34 @@ struct BadIndex {
   int64_t row, place, value;
 };
 
-// The first index outside [0, slots).
+// Returns the first index outside [0, slots), if there is one. It ignores `host_slot`.
 std::optional<BadIndex> find_bad_index(const SlotIndices& index, int64_t rows, int64_t places,
                                        int64_t slots);
 
 // For an index outside the array, a gather gives zeros and returns false; a scatter does nothing.
 bool array_gather(const GatherPlan& plan);
 void array_scatter(const GatherPlan& plan);
+
+// The same for a one-slot plan, for which these are quicker; see cpu/array.cpp.
+bool array_read(const GatherPlan& plan);
+void array_write(const GatherPlan& plan);
+
 void sum_slots(const SlotSumPlan& plan);
 
 }  // namespace cpu
 
 namespace cuda {
 
-// With up to this many places in a row, each looks through the later ones for its slot. That saves
-// the two launches that fill a table, but costs every thread of the copy a load for each.
+// With up to this many places in a row, a scatter finds duplicates by searching the rest of the
+// row. That saves the two launches that fill a hash table, but each thread loads every later index.
 inline constexpr int64_t kMostPlacesToSearch = 32;
 
-// A power of two, so that a table is at most half full.
+// The entries in one row's hash table: a power of two that leaves it at most half full.
 inline int64_t table_size(int64_t places) {
   return places <= kMostPlacesToSearch ? 0 : 2 * std::bit_ceil<uint64_t>(places);
 }
 
-// An item may have no elements: the index is checked all the same.
+// These also run one-slot plans. They check the index even if the items are empty.
 void array_gather(const GatherPlan& plan, Queue queue);
 void array_scatter(const GatherPlan& plan, Queue queue);
 void sum_slots(const SlotSumPlan& plan, Queue queue);

@@ -1,4 +1,4 @@
-// TensorArray's shortcuts for storing a small element on the CPU, where the dispatcher, an index
+// TensorArray's fast paths for storing a small element on the CPU, where the dispatcher, an index
 // tensor or an autograd node would cost several times what the copy does.
 #pragma once
 
@@ -18,14 +18,14 @@
 namespace ext::python {
 namespace array {
 
-// Whether no mode, tracer, transform or profiler would have seen the call.
+// True unless a mode, tracer, transform or profiler is active, which must see the operator's call.
 inline bool is_unobserved() {
   return !has_added_dispatch_keys() && !at::impl::torch_function_mode_enabled() &&
          !at::hasCallbacks();
 }
 
-// The tensor, or null unless it is no more than bytes on the CPU and perhaps a gradient edge. It
-// needs no reference of its own, since the GIL is kept and no Python runs: see held_tensors.h.
+// Returns the tensor if it is an ordinary one on the CPU, which may require grad, or else null.
+// No C++ reference is needed, because the GIL stays held and no Python runs: see held_tensors.h.
 inline const at::Tensor* borrow(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return nullptr;
   const at::Tensor& tensor = THPVariable_Unpack(object);
@@ -64,7 +64,7 @@ inline bool try_write(PyObject* array_object, PyObject* length_object, PyObject*
     return false;
   }
 
-  if (!ops::array::write_if_ordinary(*array, slot, *value)) return false;
+  if (!ops::tensor_array::try_write_slot(*array, slot, *value)) return false;
   autograd::bump_version(*array);
   if (count) {
     *count = std::max(*count, slot + 1);
@@ -76,22 +76,22 @@ inline bool try_write(PyObject* array_object, PyObject* length_object, PyObject*
 }  // namespace array
 
 // Takes (array, length, index, value) as _array_record does, but `index` is an int or `length`
-// itself, and `length` may be None. Returns False, with nothing done, for a call that the operator
-// must make or refuse.
+// itself, and `length` may be None. Returns False and changes nothing if the fast path does not
+// apply. The caller then calls the operator, which also raises any error.
 inline PyObject* try_array_write(Objects objects) {
   return PyBool_FromLong(objects.size() == 4 &&
                          array::try_write(objects[0], objects[1], objects[2], objects[3]));
 }
 
-// Takes a tensor, and returns a contiguous copy, or None for a call that `clone` must make.
+// Returns a contiguous copy of a tensor, or None if the caller must use `clone` instead.
 //
-// The copy has no autograd node of its own, but shares the tensor's gradient edge. So the graph is
-// the one that a list of the tensors would give, whatever is done to them in place afterwards. It
-// would share their hooks too, and so must never reach the user.
+// The copy gets no autograd node of its own, but shares the tensor's gradient edge. Gradients thus
+// flow as if the tensor itself had been stored, even if it is later modified in place. A hook on
+// the copy would also be a hook on the tensor, so the copy must never be returned to the user.
 inline PyObject* try_snapshot(Objects objects) {
-  constexpr const char* kName = "ext::snapshot";  // TensorArray puts its member's name here
+  constexpr const char* kName = "ext::snapshot";  // TensorArray replaces this name in errors
   if (objects.size() != 1 || !THPVariable_CheckExact(objects[0])) Py_RETURN_NONE;
-  // `clone` would crash on a storage that was freed under its tensor.
+  // Raise here if the tensor's storage was freed or shrunk, because `clone` would crash on it.
   if (const at::Tensor& given = THPVariable_Unpack(objects[0]);
       is_plain(given) && !fits_its_storage(*given.unsafeGetTensorImpl())) {
     check_readable(kName, "value", given);
@@ -100,7 +100,7 @@ inline PyObject* try_snapshot(Objects objects) {
   if (!value || value->numel() == 0 || !value->is_contiguous() || !array::is_unobserved()) {
     Py_RETURN_NONE;
   }
-  // A leaf has no node to share, and finding a view's can run Python.
+  // A leaf has no grad_fn to share, and computing a view's grad_fn can run Python.
   const bool needs_grad = autograd::needs_grad(*value);
   if (needs_grad && (value->is_view() || !value->grad_fn())) Py_RETURN_NONE;
 

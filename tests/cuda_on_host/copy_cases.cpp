@@ -3,7 +3,7 @@
 
 #include "cases.h"
 #include "cuda/copy/tiling.cuh"
-#include "plans/array.h"
+#include "plans/gather.h"
 #include "plans/stack.h"
 #include "plans/unbind.h"
 
@@ -16,7 +16,7 @@ int64_t draw_bytes(World& world) {
   return world.one_in(2) ? world.magnitude(32 << 10) : world.between(66 << 10, 160 << 10);
 }
 
-// Pointers are mostly as an allocator gives them, else at any element, and rarely at any byte.
+// Pointers are usually aligned to 16 bytes or to the element size, and sometimes to 1, 2, 4 or 8.
 int64_t draw_alignment(World& world, int64_t width) {
   return world.one_in(2) ? 16 : (world.one_in(6) ? world.pick({1, 2, 4, 8}) : width);
 }
@@ -64,7 +64,8 @@ void slices_case(World& world, bool to_whole) {
            : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
 }
 
-// Runs stack or unbind_copy, which must take tiles with this many adjacent bytes on both sides.
+// Runs stack or unbind_copy, and checks that it uses the tiled copy, with at least
+// `least_segment_bytes` contiguous bytes of a tile in both the source and the destination.
 void run_in_tiles(World& world, const SlicePlan& plan, bool to_whole, int least_segment_bytes) {
   to_whole ? world.run(cpu::stack, cuda::stack, plan)
            : world.run(cpu::unbind_copy, cuda::unbind_copy, plan);
@@ -89,7 +90,7 @@ void unbind_copy_case(World& world) {
   slices_case(world, /*to_whole=*/false);
 }
 
-// The aligned weaves that have a kernel for each count and width.
+// Interleaves 2 to 8 aligned parts, for which few_parts.cuh has a kernel per count and width.
 void few_parts_case(World& world) {
   const int64_t width = world.pick({1, 2, 4, 8}), count = world.between(2, 8);
   const int64_t rows = world.between(66 << 10, 80 << 10) / (width * count);
@@ -138,7 +139,7 @@ void transposed_case(World& world) {
   run_in_tiles(world, plan, to_whole, /*least_segment_bytes=*/2 * cuda::kSectorBytes);
 }
 
-// Runs that are no power of two, and so end at another byte of each vector.
+// The length of a run is not a power of two, so runs end at varying positions within a vector.
 void odd_runs_case(World& world) {
   const int64_t width = world.pick({1, 1, 2, 4}), length = world.pick({3, 3, 5, 6, 7, 15, 17});
   const int64_t count = world.between(2, 9), run = length * width;
@@ -196,25 +197,30 @@ void array_case(World& world) {
                                std::to_string(slots) + ")";
   }
 
-  const Sizes array_strides = without(array.strides, dim);
-  const Sizes& dst = writes ? array_strides : other.strides;
-  const Sizes& src = writes ? other.strides : array_strides;
-  SlotPlan plan{
-      .copy = {.shape = to_shape(slot),
-               .width = width,
-               .dst = writes ? array_data : other_data,
-               .src = writes ? other_data : array_data},
-      .rows = {rows, dst[0], src[0]},
-      .index = {index, !per_row && world.one_in(3) ? nullptr : indices, index_stride, is_int32},
-      .slots = slots,
-      .slot_stride = array.strides[dim],
-      .per_row = per_row,
-      .drop = drop};
-  std::ranges::copy(without(dst, 0), plan.copy.dst_strides);
-  std::ranges::copy(without(src, 0), plan.copy.src_strides);
+  const bool is_host_index = !per_row && world.one_in(3);
+  GatherPlan plan{.copy = {.item = {.shape = to_shape(slot),
+                                    .width = width,
+                                    .dst = writes ? array_data : other_data,
+                                    .src = writes ? other_data : array_data},
+                           .rows = {rows, other.strides[0]},
+                           .places = {1, 0},
+                           .to_grid = !writes},
+                  .map = {is_host_index ? SlotIndices{.host_slot = index}
+                                        : SlotIndices{{indices, 0, is_int32}, index_stride},
+                          array_data,
+                          array.strides[0],
+                          {slots, array.strides[dim]}},
+                  .one_slot = true,
+                  .per_row = per_row,
+                  .drop = drop,
+                  .unique = true};
+  CopyPlan& item = plan.copy.item;
+  std::ranges::copy(without(without(array.strides, dim), 0),
+                    writes ? item.dst_strides : item.src_strides);
+  std::ranges::copy(without(other.strides, 0), writes ? item.src_strides : item.dst_strides);
   if (empty && !world.on_gpu()) return;
-  writes ? world.run(cpu::array_write, cuda::array_write, plan)
-         : world.run(cpu::array_read, cuda::array_read, plan);
+  writes ? world.run(cpu::array_write, cuda::array_scatter, plan)
+         : world.run(cpu::array_read, cuda::array_gather, plan);
 }
 
 void upload_case(World& world) {
