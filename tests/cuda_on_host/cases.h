@@ -1,4 +1,4 @@
-// A case draws one plan from its world, and runs it on that world's device.
+// A case generates one random plan from a World, and runs it on that world's device.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 
 struct Case {
   void (*run)(World&);
-  int seeds;  // enough to launch every kernel that the case is for
+  int seeds;  // how many it takes to launch every kernel that the case covers
 };
 
 inline std::map<std::string, Case>& all_cases() {

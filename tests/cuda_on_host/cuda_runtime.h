@@ -27,7 +27,7 @@ struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
 };
 
-// UBSan holds every access through these to the alignment that a GPU demands.
+// UBSan checks that every access through these types has the alignment that a GPU requires.
 struct alignas(8) uint2 {
   uint32_t x, y;
 };
@@ -69,7 +69,7 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
 
 void __syncthreads();
 
-// Needs every thread of the block, where a GPU needs only the warp.
+// Here every thread of the block must make this call. On a GPU, only those of the warp must.
 uint64_t __shfl_up_sync(unsigned mask, uint64_t value, int distance);
 
 inline void __threadfence_system() {}

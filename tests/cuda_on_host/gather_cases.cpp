@@ -9,7 +9,7 @@ using namespace ext;
 
 namespace {
 
-// An index in any layout, with duplicates. `spoil(row, place)` may give a value of its own.
+// An index in any layout, with duplicates. `spoil(row, place)` may override an element.
 template <class Spoil>
 SlotIndices draw_index(World& world, int64_t rows, int64_t places, int64_t slots,
                        const Spoil& spoil) {
@@ -51,14 +51,14 @@ void copy_case(World& world) {
       world.allocate(sizes_with(slots), width, array, width * world.pick({0, 0, 1}));
   char* const grid_data = world.allocate(sizes_with(places), width, grid, 0);
 
-  const int64_t refused = !drop && world.one_in(4) ? world.between(0, rows * places - 1) : -1;
+  const int64_t bad_position = !drop && world.one_in(4) ? world.between(0, rows * places - 1) : -1;
   const auto spoil = [&](int64_t row, int64_t place) -> std::optional<int64_t> {
-    if (drop ? !world.one_in(5) : row * places + place != refused) return std::nullopt;
+    if (drop ? !world.one_in(5) : row * places + place != bad_position) return std::nullopt;
     const int64_t slot = bad_slot(world, slots);
     if (drop) return slot;
     world.expected_assertion = std::string(kWrites ? "ext::array_scatter" : "ext::array_gather") +
                                (per_row ? ": index.flatten()[" : ": index[") +
-                               std::to_string(refused) + "] is " + std::to_string(slot) +
+                               std::to_string(bad_position) + "] is " + std::to_string(slot) +
                                ", outside [0, " + std::to_string(slots) + ")";
     return slot;
   };
@@ -82,7 +82,7 @@ void copy_case(World& world) {
   std::ranges::copy(without(without(grid.strides, dim), 0),
                     kWrites ? copy.src_strides : copy.dst_strides);
 
-  // Outside the world, since what a table holds depends on the order of the threads.
+  // The world must not allocate and compare the table, whose contents depend on the thread order.
   std::vector<uint64_t> table(plan.unique ? 0 : rows * cuda::table_size(places), ~uint64_t{0});
   if (!table.empty()) plan.table = table.data(), world.most_launches = 3;
   if (is_empty && !world.on_gpu()) return;
@@ -90,22 +90,22 @@ void copy_case(World& world) {
           : world.run(cpu::array_gather, cuda::array_gather, plan);
 }
 
-template <class Real>
+template <class Float>
 void sum_case(World& world) {
   const int64_t rows = world.magnitude(4), planes = world.magnitude(4);
   const int64_t places = world.magnitude(100), elements = world.magnitude(70);
   const int64_t slots = world.magnitude(2 * places);
   const Sizes sizes{rows, planes, places, elements};
-  const Layout layout = world.any_layout(sizes, sizeof(Real), /*written=*/false);
-  char* const terms = world.allocate(sizes, sizeof(Real), layout, 0);
+  const Layout layout = world.any_layout(sizes, sizeof(Float), /*written=*/false);
+  char* const terms = world.allocate(sizes, sizeof(Float), layout, 0);
   for (int64_t number = 0; number < product(sizes); ++number) {
     int64_t offset = 0;
     for (int64_t d = 3, rest = number; d >= 0; rest /= sizes[d--]) {
       offset += rest % sizes[d] * layout.strides[d];
     }
-    // Of unlike sizes, so that another order gives another sum.
-    const Real term = static_cast<Real>(world.between(-999, 999)) / world.magnitude(1 << 20);
-    std::memcpy(terms + offset, &term, sizeof(Real));
+    // The terms differ in magnitude, so adding them in another order would change the sum.
+    const Float term = static_cast<Float>(world.between(-999, 999)) / world.magnitude(1 << 20);
+    std::memcpy(terms + offset, &term, sizeof(Float));
   }
   const SlotIndices index = draw_index(world, rows, places, slots, [&](int64_t, int64_t) {
     return world.one_in(5) ? std::optional(bad_slot(world, slots)) : std::nullopt;
@@ -118,7 +118,7 @@ void sum_case(World& world) {
                              [&](int64_t place) { return index.of_row(row)[place]; });
   }
 
-  const int64_t bytes = rows * planes * slots * elements * sizeof(Real);
+  const int64_t bytes = rows * planes * slots * elements * sizeof(Float);
   const SlotSumPlan plan{.sums = static_cast<char*>(std::memset(world.allocate(bytes), 0, bytes)),
                          .slots = slots,
                          .terms = terms,
@@ -126,7 +126,7 @@ void sum_case(World& world) {
                          .planes = {planes, layout.strides[1]},
                          .places = {places, layout.strides[2]},
                          .elements = {elements, layout.strides[3]},
-                         .is_double = sizeof(Real) == 8,
+                         .is_double = sizeof(Float) == 8,
                          .index = index,
                          .order = order.data()};
   world.run(cpu::sum_slots, cuda::sum_slots, plan);

@@ -1,6 +1,6 @@
-// Usage: cuda_on_host CASE FIRST_SEED END_SEED. Holds the CUDA kernels to the CPU kernels' bits,
-// and prints the address of each kernel that it launched. Without arguments, lists the cases and
-// how many seeds each needs.
+// Usage: cuda_on_host CASE FIRST_SEED END_SEED. Checks that the CUDA kernels write the same bytes
+// as the CPU kernels, and prints the address of each kernel that it launched. Without arguments,
+// lists the cases and how many seeds each needs.
 #include <cuda_runtime.h>
 
 #include <cstdio>
@@ -17,7 +17,7 @@ void ext::cpu::split_among_threads(int64_t count, int64_t, RangeTask task) {
 
 namespace {
 
-// What went wrong, if anything.
+// Runs a case on both devices. Returns a description of the failure, or an empty string.
 std::string check(void (*run_case)(World&), uint64_t seed) {
   World cpu(seed, /*on_gpu=*/false), gpu(seed, /*on_gpu=*/true);
   shim::launches.clear();

@@ -10,7 +10,7 @@ using std::to_string;
 
 namespace {
 
-// More rows than one round of each chunk takes.
+// So many rows that each block of the scan loops more than once over its chunk.
 constexpr int64_t kManyRows = (1 << 20) + 77;
 
 Integers draw_vector(World& world, const Sizes& values, int64_t width) {
@@ -35,7 +35,7 @@ Sizes draw_offsets(World& world, int64_t rows, int64_t longest) {
   return offsets;
 }
 
-// If `spoils`, some offsets are anything, as they may be until a device assertion stops the GPU.
+// If `spoils`, some offsets are invalid. Kernels can see those before a device assertion fires.
 PackedRows draw_rows(World& world, int64_t rows, int64_t longest, bool spoils) {
   Sizes offsets = draw_offsets(world, rows, longest);
   const int64_t size = std::max<int64_t>(offsets.back() + world.pick({0, 0, 1, 9}), 1);
@@ -60,13 +60,13 @@ Sizes with_leading(Sizes leading, const Sizes& item) {
   return leading;
 }
 
-// With bad offsets the two devices may differ, so only the sanitizers judge, and this clears the
-// result.
+// Clears a result to exclude it from the comparison. With bad offsets the two devices may write
+// different bytes, and the only requirement is that the sanitizers find no bad access.
 void forget(char* data, int64_t bytes) {
   std::memset(data, 0, bytes);
 }
 
-// to_padded if `kPads`, and else the way back.
+// Tests to_padded if `kPads`, and otherwise the copy from padded to packed.
 template <bool kPads>
 void copy_case(World& world) {
   const bool spoils = world.one_in(6);
@@ -125,7 +125,7 @@ void ids_case(World& world) {
   if (spoils) forget(plan.ids, bytes);
 }
 
-// Makes just one offset bad, and returns what the GPU must say of it, after the operator's name.
+// Makes one offset invalid, and returns the expected assertion text without the operator's name.
 std::string spoil_an_offset(World& world, Sizes& offsets, OffsetsCheck& check, bool is_for_ids) {
   const int64_t rows = check.rows.count, at = world.between(0, rows);
   const int kind = world.between(0, is_for_ids ? 1 : 3);
@@ -152,21 +152,21 @@ std::string spoil_an_offset(World& world, Sizes& offsets, OffsetsCheck& check, b
   return is(at) + "; it must not be negative";
 }
 
-void check_rows(World& world, int64_t rows, bool waits, bool spoils) {
+void check_rows(World& world, int64_t rows, bool synchronizes, bool spoils) {
   const bool is_for_ids = world.one_in(3);
   Sizes offsets = draw_offsets(world, rows, world.between(1, 9));
   OffsetsCheck check{{.count = rows, .size = is_for_ids ? INT64_MAX : offsets.back()},
                      is_for_ids || world.one_in(2) ? INT64_MAX : 9};
   if (spoils) {
     const std::string fault = spoil_an_offset(world, offsets, check, is_for_ids);
-    if (!waits)
+    if (!synchronizes)
       world.expected_assertion = (is_for_ids ? "ext::row_ids: " : "ext::to_padded: ") + fault;
   }
   check.rows.offsets = draw_vector(world, offsets, world.pick({4, 8}));
 
   // The longest row and the last offset.
   int64_t* const measures = reinterpret_cast<int64_t*>(world.allocate(2 * sizeof(int64_t)));
-  if (!waits) {
+  if (!synchronizes) {
     if (world.on_gpu()) cuda::check_offsets(check, nullptr, is_for_ids, world.queue());
   } else if (world.on_gpu()) {
     Sizes summary(cuda::count_row_chunks(rows) + 1, INT64_MAX);
@@ -183,8 +183,8 @@ void check_rows(World& world, int64_t rows, bool waits, bool spoils) {
 
 void offsets_case(World& world) {
   const int64_t rows = world.magnitude(5000) - 1;
-  const bool waits = world.one_in(2);
-  check_rows(world, rows, waits, /*spoils=*/world.one_in(2));
+  const bool synchronizes = world.one_in(2);
+  check_rows(world, rows, synchronizes, /*spoils=*/world.one_in(2));
 }
 
 enum class LengthsFault { kNone, kBadLength, kSmallOutput, kPastInt32 };
@@ -234,7 +234,7 @@ void lengths_case(World& world) {
 }
 
 void many_offsets_case(World& world) {
-  check_rows(world, kManyRows, /*waits=*/true, /*spoils=*/false);
+  check_rows(world, kManyRows, /*synchronizes=*/true, /*spoils=*/false);
 }
 
 void many_lengths_case(World& world) {

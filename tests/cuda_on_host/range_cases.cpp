@@ -20,7 +20,7 @@ int64_t width_of(RangeType type) {
   return width;
 }
 
-// Elements up to this size fit the type.
+// A magnitude up to which every element fits in the type.
 int64_t reach_of(RangeType type) {
   return type == RangeType::kHalf ? 60'000 : int64_t{1} << (type == RangeType::kInt32 ? 30 : 61);
 }
@@ -31,7 +31,7 @@ void put(char* address, double value) {
   std::memcpy(address, &element, sizeof(T));
 }
 
-// Constant or broadcast if there is one value.
+// A single value becomes either a constant in the plan or a column with stride 0.
 BoundColumn draw_column(World& world, const std::vector<double>& values, bool real) {
   BoundColumn column = {};
   column.type = real ? world.pick({BoundType::kFloat, BoundType::kDouble})

@@ -75,7 +75,8 @@ Sizes any_sizes(World& world) {
   return world.one_in(20) ? Sizes{0} : world.sizes(world.magnitude(4000), world.pick({1, 3, 9}));
 }
 
-// Each bucket takes a block and each shard of several passes a thread, which are slow on the host.
+// Shard counts stay small where possible. The kernels use a block for each bucket and, with several
+// passes, a thread for each shard, and both are slow to emulate.
 void one_pass_case(World& world) {
   const Sizes sizes = any_sizes(world);
   route_ids(world, sizes, world.magnitude(20));
@@ -86,7 +87,7 @@ void many_shards_case(World& world) {
   route_ids(world, sizes, world.pick<int64_t>({255, 1023, 1024, 5000, 70'000, 1 << 20}));
 }
 
-// More tiles than one scan takes.
+// So many ids that the scan over their tiles needs more than one round.
 void long_case(World& world) {
   route_ids(world, {(1 << 2 * cuda::kTileBits) + 1500}, 2);
 }

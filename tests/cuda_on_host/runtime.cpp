@@ -38,7 +38,7 @@ void fiber_main() {
   yield();
 }
 
-// Runs a thread up to its next barrier. True if it finished instead.
+// Runs a thread up to its next barrier. Returns true if the thread finished instead.
 bool advance(unsigned thread, bool from_start) {
   Fiber& fiber = fibers[thread];
   if (from_start) {
@@ -75,7 +75,7 @@ void run_block(const std::vector<unsigned>& threads) {
   }
 }
 
-// A GPU promises no order, so a kernel that relies on one must fail here.
+// A GPU runs blocks and threads in any order. Varying it here exposes a kernel that relies on one.
 std::vector<unsigned> in_any_order(unsigned count) {
   static std::mt19937 random;
   std::vector<unsigned> order(count);
@@ -102,7 +102,7 @@ void __syncthreads() {
 }
 
 uint64_t __shfl_up_sync(unsigned, uint64_t value, int distance) {
-  // Two sets in turn, so that one barrier is enough for each call.
+  // Calls alternate between two buffers, so that each call needs only one barrier.
   static uint64_t offered[2][kMostThreads];
   static bool turn[kMostThreads];
   const int thread = threadIdx.x;

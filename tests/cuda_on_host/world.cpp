@@ -16,8 +16,8 @@ constexpr int64_t kFarStride = int64_t{1} << 32, kPage = 1 << 16;
 }  // namespace
 
 World::~World() {
-  for (const Region& window : windows_) {
-    ASAN_UNPOISON_MEMORY_REGION(window.data + window.bytes, window.is_mapped * kPage);
+  for (const Region& region : filled_) {
+    ASAN_UNPOISON_MEMORY_REGION(region.data + region.bytes, region.is_mapped * kPage);
   }
   for (const Region& region : owned_) {
     region.is_mapped ? void(munmap(region.data, region.bytes)) : std::free(region.data);
@@ -97,19 +97,19 @@ char* World::allocate(const Sizes& sizes, int64_t width, const Layout& layout, i
   return data;
 }
 
-void World::fill(Region window) {
-  windows_.push_back(window);
+void World::fill(Region region) {
+  filled_.push_back(region);
   uint64_t state = random_();
-  for (size_t i = 0; i < window.bytes; i += 4) {
+  for (size_t i = 0; i < region.bytes; i += 4) {
     state = state * 6364136223846793005 + 1442695040888963407;
     const uint32_t word = state >> 32;
-    i + 4 <= window.bytes ? std::memcpy(window.data + i, &word, 4)
-                          : std::memcpy(window.data + i, &word, window.bytes - i);
+    i + 4 <= region.bytes ? std::memcpy(region.data + i, &word, 4)
+                          : std::memcpy(region.data + i, &word, region.bytes - i);
   }
 }
 
 bool World::has_same_bytes_as(const World& other) const {
-  return std::ranges::equal(windows_, other.windows_, [](const Region& a, const Region& b) {
+  return std::ranges::equal(filled_, other.filled_, [](const Region& a, const Region& b) {
     return a.bytes == b.bytes && std::memcmp(a.data, b.data, a.bytes) == 0;
   });
 }

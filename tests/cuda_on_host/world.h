@@ -1,4 +1,5 @@
-// Seeded random tensors. Two worlds of one seed hold the same bytes at different addresses.
+// A World generates random sizes, layouts and memory from a seed. Each case runs in two worlds with
+// the same seed, one for each device, which hold the same bytes at different addresses.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +26,7 @@ class World {
   World(const World&) = delete;
   ~World();
 
-  // Far dims reserve many GiB of addresses, for which an emulator takes seconds.
+  // Cleared under an emulator, which takes seconds to reserve the GiB of addresses of a `far_dim`.
   static inline bool has_far_dims = true;
 
   int64_t between(int64_t low, int64_t high) {
@@ -36,19 +37,19 @@ class World {
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[between(0, choices.size() - 1)];
   }
-  // Each power of two up to `most` is about as likely.
+  // A number in [1, most], distributed about evenly on a logarithmic scale.
   int64_t magnitude(int64_t most);
 
-  // No dim has size 1, as in a plan.
+  // A shape with about `elements` elements. As in a plan, no dim has size 1.
   Sizes sizes(int64_t elements, int most_dims);
   Layout dense_layout(const Sizes& sizes, int64_t width) const;
   Layout any_layout(const Sizes& sizes, int64_t width, bool written);
 
-  // Random bytes, `shift` past a 256-byte boundary, with nothing readable after them.
+  // Random bytes that start `shift` past a 256-byte boundary. ASan reports any access beyond them.
   char* allocate(const Sizes& sizes, int64_t width, const Layout& layout, int64_t shift);
   char* allocate(int64_t bytes) { return allocate({bytes}, 1, {{1}}, 0); }
 
-  // Runs one of the two kernels.
+  // Runs the kernel of this world's device.
   template <class Plan>
   void run(const auto& cpu_kernel, const auto& cuda_kernel, const Plan& plan) {
     if (on_gpu_) return cuda_kernel(plan, queue());
@@ -61,15 +62,15 @@ class World {
   bool on_gpu() const { return on_gpu_; }
   ext::cuda::Queue queue() { return {"ext::test", this}; }
 
-  // Gaps between elements count too.
+  // Compares all allocated memory, including the gaps between elements.
   bool has_same_bytes_as(const World& other) const;
 
-  // What the CUDA kernels must do besides. If they must assert, the bytes are not compared.
+  // Further expectations of the CUDA kernels. If an assertion is expected, bytes are not compared.
   std::string expected_assertion;
   int64_t most_launches = 1;
-  // Set by a case whose CUDA side did not choose the plan that the case is for.
+  // A case sets this to a message if the launcher did not choose the kernel that it means to test.
   std::string wrong_plan;
-  // For the CPU kernels that say so, and for tests/aarch64's oracles of them.
+  // Set if a CPU kernel returns false for a bad input. The oracles in tests/aarch64 set it too.
   bool found_bad_input = false;
 
  private:
@@ -79,11 +80,11 @@ class World {
     bool is_mapped;
   };
 
-  void fill(Region window);
+  void fill(Region region);
 
   std::mt19937_64 random_;
   bool on_gpu_;
-  std::vector<Region> owned_, windows_;
+  std::vector<Region> owned_, filled_;
 };
 
 ext::Shape to_shape(const Sizes& sizes);
