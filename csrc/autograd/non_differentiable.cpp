@@ -49,7 +49,9 @@ class Kernels<kFunction, Result(Parameters...)> {
  private:
   static constexpr ops::Operator<kFunction> kRow = ops::kOperator<kFunction>;
 
-  static const char* name_in_errors() { return kRow.out_form_of ? kRow.out_form_of : kRow.name; }
+  static const char* name_in_errors() {
+    return kRow.out_variant_of ? kRow.out_variant_of : kRow.name;
+  }
 
   static const char* argument_name(int index) {
     return ops::handle<kFunction>().schema().arguments()[index].name().c_str();
@@ -65,7 +67,7 @@ class Kernels<kFunction, Result(Parameters...)> {
   static void check_tensor(ArgName arg, const at::Tensor& tensor) {
     if (arg.name == kRow.integer_argument) return;
     check_no_gradient(name_in_errors(), arg, tensor,
-                      kRow.out_form_of ? "the out= form" : "the operator");
+                      kRow.out_variant_of ? "the out= form" : "the operator");
   }
 
   template <class Parameter>
@@ -91,7 +93,7 @@ void register_kernels(torch::Library& library, const ops::Operator<kFunction>& r
     for (const auto key : {Autograd, AutogradNestedTensor}) {
       ops::fall_through(library, row.name, key);
     }
-  } else if constexpr (kRule == ops::kRefusesGradients) {
+  } else if constexpr (kRule == ops::kNonDifferentiable) {
     ops::implement_at<kFunction, Kernels<kFunction>::raise_if_gradient_needed>(library, Autograd);
     if constexpr (has_written_parameter(kFunction)) {
       ops::implement_at<kFunction, Kernels<kFunction>::track_writes>(library, ADInplaceOrView);

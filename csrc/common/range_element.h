@@ -86,7 +86,7 @@ EXT_PORTABLE int64_t integer_element(int64_t start, int64_t step, int64_t index)
   return static_cast<int64_t>(start + static_cast<uint64_t>(index) * static_cast<uint64_t>(step));
 }
 
-EXT_PORTABLE double real_element(double start, double step, double index) {
+EXT_PORTABLE double float_element(double start, double step, double index) {
   return std::fma(index, step, start);
 }
 

@@ -30,39 +30,39 @@ EXT_PORTABLE uint64_t integer_range_length(int64_t start, int64_t end, int64_t s
 
 // A bound of a floating-point range. Its exact value is `high + low`, and `ulp` is the distance
 // between neighbouring values of its original dtype at that magnitude.
-struct RealBound {
+struct FloatBound {
   double high;  // the nearest double
   double low;   // nonzero only for an integer that a double cannot hold
   double ulp;   // 0 for a whole number, which is taken to be exact
 };
 
 // The TwoSum algorithm: `high` is a + b rounded, and `low` is the rounding error.
-EXT_PORTABLE RealBound exact_sum(double a, double b) {
+EXT_PORTABLE FloatBound exact_sum(double a, double b) {
   const double sum = a + b;
   const double b_kept = sum - a;
   return {sum, (a - (sum - b_kept)) + (b - b_kept), 0};
 }
 
-EXT_PORTABLE RealBound integer_bound(int64_t value) {
+EXT_PORTABLE FloatBound integer_bound(int64_t value) {
   const int64_t low_bits = value & 0xFFFFFFFF;
   return exact_sum(static_cast<double>(value - low_bits), static_cast<double>(low_bits));
 }
 
 // `digits` and `min_exponent` are those of std::numeric_limits for the bound's original dtype.
-EXT_PORTABLE RealBound floating_bound(double value, int digits, int min_exponent) {
+EXT_PORTABLE FloatBound floating_bound(double value, int digits, int min_exponent) {
   if (value == std::floor(value)) return {value, 0, 0};
   const int exponent = std::ilogb(value) + 1;
   return {value, 0, std::ldexp(1.0, (exponent > min_exponent ? exponent : min_exponent) - digits)};
 }
 
-EXT_PORTABLE bool is_less(const RealBound& a, const RealBound& b) {
+EXT_PORTABLE bool is_less(const FloatBound& a, const FloatBound& b) {
   return a.high < b.high || (a.high == b.high && a.low < b.low);
 }
 
 // Multiplies a bound by sign * 2^exponent, which the caller chooses to bring the step into [1, 2).
 // A nonzero result smaller than kTiny can then only break a tie, so only its sign matters. It is
 // replaced by +-kTiny, because it might otherwise underflow to 0.
-EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent) {
+EXT_PORTABLE FloatBound scaled(const FloatBound& bound, double sign, int exponent) {
   constexpr double kTiny = 0x1p-400;
   const double high = sign * std::ldexp(bound.high, exponent);
   if (std::fabs(high) < kTiny && bound.high != 0) return {std::copysign(kTiny, high), 0, 0};
@@ -73,10 +73,10 @@ EXT_PORTABLE RealBound scaled(const RealBound& bound, double sign, int exponent)
 // error that the bounds' rounding may cause in the quotient is added to the right side. To avoid
 // division, both sides are multiplied by step * step.high. This relies on `step.low` being 0
 // whenever `step.ulp` is not.
-EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
-                                   const RealBound& step, double integer, double fraction,
+EXT_PORTABLE bool quotient_exceeds(const FloatBound& start, const FloatBound& end,
+                                   const FloatBound& step, double integer, double fraction,
                                    bool allows_ulps) {
-  const RealBound rough = exact_sum(end.high, -start.high);
+  const FloatBound rough = exact_sum(end.high, -start.high);
   const double half = allows_ulps ? 0.5 : 0;
   return SumDigit::is_sum_positive([&](SumDigit& sum) EXT_INLINED {
     const auto add_distance = [&](double term) EXT_INLINED {
@@ -103,7 +103,7 @@ EXT_PORTABLE bool quotient_exceeds(const RealBound& start, const RealBound& end,
 // The length of a floating-point range, as the top of this file defines it. The bounds must be
 // finite, and the step must not be 0. Returns kMaxRangeLength + 1 for any length above
 // kMaxRangeLength.
-EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBound step) {
+EXT_PORTABLE uint64_t float_range_length(FloatBound start, FloatBound end, FloatBound step) {
   if (!(step.high > 0 ? is_less(start, end) : is_less(end, start))) return 0;
 
   // Scale the bounds so that the step is in [1, 2). The arithmetic below can then overflow only if
@@ -114,8 +114,8 @@ EXT_PORTABLE uint64_t real_range_length(RealBound start, RealBound end, RealBoun
   end = scaled(end, sign, exponent);
   step = scaled(step, sign, exponent);
 
-  const RealBound rough = exact_sum(end.high, -start.high);
-  const RealBound distance = exact_sum(rough.high, rough.low + (end.low - start.low));
+  const FloatBound rough = exact_sum(end.high, -start.high);
+  const FloatBound distance = exact_sum(rough.high, rough.low + (end.low - start.low));
   const double quotient = distance.high / step.high;
   if (!(quotient < 2.0 * kMaxRangeLength)) return kMaxRangeLength + 1;
   const auto excess_over = [&](double integer) EXT_INLINED {

@@ -27,16 +27,16 @@ EXT_PORTABLE int64_t load_integer(const BoundColumn& column, int64_t row) {
                                           : load_element<int64_t>(address);
 }
 
-EXT_PORTABLE double load_real(const BoundColumn& column, int64_t row) {
+EXT_PORTABLE double load_float(const BoundColumn& column, int64_t row) {
   if (column.type == BoundType::kFloat) return load_element<float>(bound_address(column, row));
   if (column.type == BoundType::kDouble) return load_element<double>(bound_address(column, row));
   return static_cast<double>(load_integer(column, row));
 }
 
 // Returns false if the bound is not finite, or is a uint64 that does not fit int64.
-EXT_PORTABLE bool load_bound(const BoundColumn& column, int64_t row, RealBound& bound) {
+EXT_PORTABLE bool load_bound(const BoundColumn& column, int64_t row, FloatBound& bound) {
   if (column.type == BoundType::kFloat || column.type == BoundType::kDouble) {
-    const double value = load_real(column, row);
+    const double value = load_float(column, row);
     if (!is_finite(value)) return false;
     bound = floating_bound(value, column.digits, column.min_exponent);
     return true;
@@ -79,8 +79,8 @@ EXT_PORTABLE RowLength integer_row_length(const RangesPlan& plan, int64_t row) {
   return checked_length(length, start, integer_element(start, step, length - 1), plan.type);
 }
 
-EXT_PORTABLE RowLength real_row_length(const RangesPlan& plan, int64_t row) {
-  RealBound start, end, step;
+EXT_PORTABLE RowLength float_row_length(const RangesPlan& plan, int64_t row) {
+  FloatBound start, end, step;
   if (!load_bound(plan.starts, row, start) || !load_bound(plan.ends, row, end) ||
       !load_bound(plan.steps, row, step)) {
     return faulty(RowFault::kBadBound);
@@ -90,14 +90,14 @@ EXT_PORTABLE RowLength real_row_length(const RangesPlan& plan, int64_t row) {
   if (wants_integers && (start.ulp != 0 || end.ulp != 0 || step.ulp != 0)) {
     return faulty(RowFault::kFraction);
   }
-  const uint64_t length = real_range_length(start, end, step);
-  const double last = real_element(start.high, step.high, static_cast<double>(length) - 1);
+  const uint64_t length = float_range_length(start, end, step);
+  const double last = float_element(start.high, step.high, static_cast<double>(length) - 1);
   return checked_length(length, start.high, last, plan.type);
 }
 
 template <bool kIntegral>
 EXT_PORTABLE RowLength row_length(const RangesPlan& plan, int64_t row) {
-  return kIntegral ? integer_row_length(plan, row) : real_row_length(plan, row);
+  return kIntegral ? integer_row_length(plan, row) : float_row_length(plan, row);
 }
 
 }  // namespace ext

@@ -77,7 +77,7 @@ struct PartsInRow {
 
   Segment segment_at(int64_t row, int64_t place, int64_t& hint) const {
     const auto end_of = [ends = plan.ends](int64_t part) { return ends[part]; };
-    const int64_t part = find_stretch(end_of, plan.count, place, hint);
+    const int64_t part = find_interval(end_of, plan.count, place, hint);
     const int64_t offset =
         row * plan.strides_of(part)[0] + (place - plan.start_of(part)) * plan.width;
     return {plan.parts[part] + offset, end_of(part) - place, plan.width};

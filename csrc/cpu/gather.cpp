@@ -12,7 +12,7 @@
 
 #include "cpu/copy/segments.h"
 #include "cpu/gather_runs.h"
-#include "cpu/gather_share.h"
+#include "cpu/owned_slots.h"
 
 namespace ext::cpu {
 namespace {
@@ -38,7 +38,7 @@ void scatter_segments(const GatherPlan& plan) {
     for_each_line(places, begin, end, [&](int64_t number, int64_t first, int64_t last) {
       const SegmentCopier::Line line = copier.line(number);
       const Integers index = map.index.of_row(line.row);
-      const SlotShare share(first, last, places);
+      const OwnedSlots share(first, last, places);
       for (int64_t place = 0; place < places; ++place) {
         const int64_t slot = index[place];
         if (is_slot(slot, map.slots.size) && share.holds(slot * map.slots.stride)) {

@@ -16,7 +16,7 @@
 // index is read, or listed a batch at a time so that they can be prefetched. See LineLoop.
 //
 // Each thread gets a chunk of the places. In a scatter the last write to a slot must win, so
-// threads that split a line divide its slots instead: see gather_share.h.
+// threads that split a line divide its slots instead: see owned_slots.h.
 #include "cpu/gather_runs.h"
 
 #include <algorithm>
@@ -27,7 +27,7 @@
 #include "cpu/copy/segments.h"
 #include "cpu/gather.h"
 #include "cpu/gather_pattern.h"
-#include "cpu/gather_share.h"
+#include "cpu/owned_slots.h"
 
 namespace ext::cpu {
 namespace {
@@ -290,7 +290,7 @@ class RunCopier {
 
   // Appends a line's offsets to the list. A full list is flushed to `planes` planes.
   EXT_INLINED void list_offsets(const Line& line, int64_t first, int64_t end, int64_t planes) {
-    const SlotShare own_slots(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
+    const OwnedSlots own_slots(kGathers ? 0 : first, kGathers ? places_.size : end, places_.size);
     if (!kGathers) first = 0, end = places_.size;
     const Integers index = index_of(line);
     const Extent slots = plan_.map.slots;

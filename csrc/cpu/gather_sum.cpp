@@ -1,10 +1,10 @@
 // The gradient of array_gather: `sums[index[place]] += terms[place]` for every place.
 //
 // This is done for each line, which is one row of the index in one plane (one position of the dims
-// before the indexed dim). Threads that split a line divide its slots, as in gather_share.h. So
+// before the indexed dim). Threads that split a line divide its slots, as in owned_slots.h. So
 // each slot's terms are added by one thread in index order, which is deterministic.
 #include "cpu/copy/segments.h"
-#include "cpu/gather_share.h"
+#include "cpu/owned_slots.h"
 #include "plans/gather.h"
 
 namespace ext::cpu {
@@ -39,7 +39,7 @@ void sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end)
   const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Float);
   const bool splits_line = slot_bytes >= kLeastSlotBytesToSplit;
   if (!splits_line && first > 0) return;
-  const SlotShare own_slots(first, end, places.size);
+  const OwnedSlots own_slots(first, end, places.size);
   const int64_t row = line / plan.planes.size, plane = line % plan.planes.size;
   const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
   Float* const sums = reinterpret_cast<Float*>(plan.sums) + line * slots * elements.size;

@@ -32,7 +32,7 @@ struct PartBatch {
   int64_t words[kWords];  // the end of each part, in places; then each part's address and strides
 
   __device__ __forceinline__ Segment segment_at(int64_t row, int64_t place, int64_t& hint) const {
-    const int part = find_stretch([this](int64_t i) { return words[i]; }, count, place, hint);
+    const int part = find_interval([this](int64_t i) { return words[i]; }, count, place, hint);
     const int strides = count + part * (1 + rank) + 1;
     int64_t address = words[strides - 1];
     uint64_t rest = place - (part == 0 ? 0 : words[part - 1]);

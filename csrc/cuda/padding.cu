@@ -60,7 +60,7 @@ __device__ __forceinline__ void fail_at_offset(const OffsetsCheck& check, int64_
               : "ext::to_padded: offsets[$0] is $1; it must be at least $2, the offset before it",
           index, offset, before);
     default:
-      return fail("ext::to_padded: length is $0, but row $1 has $2 elements", check.most_length,
+      return fail("ext::to_padded: length is $0, but row $1 has $2 elements", check.max_length,
                   index - 1, offset - before);
   }
 }
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) totals[blockIdx.x] = total;
   if (asserts && bad_row >= 0) {
     fail("ext::to_packed: lengths[$0] is $1, outside [0, $2]", bad_row, plan.lengths[bad_row],
-         plan.most_length);
+         plan.max_length);
   }
 }
 

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads) fill_range(const __grid_constant__ R
         // Converts `first`, not `first + i`, so that a vector needs only one conversion from int64
         // to double, which is expected to cost more than an addition.
         const double index = static_cast<double>(first) + i;
-        return cast_element<Out>(real_element(plan.real_start, plan.real_step, index));
+        return cast_element<Out>(float_element(plan.float_start, plan.float_step, index));
       }
     };
     if (first + kLanes > plan.length) {

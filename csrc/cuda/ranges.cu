@@ -186,14 +186,14 @@ __global__ void __launch_bounds__(kThreads)
           start = load_integer(plan.starts, finder.row),
           step = load_integer(plan.steps, finder.row);
         } else {
-          start = load_real(plan.starts, finder.row), step = load_real(plan.steps, finder.row);
+          start = load_float(plan.starts, finder.row), step = load_float(plan.steps, finder.row);
         }
       }
       const int64_t index = element - finder.begin;
       if constexpr (kIntegral) {
         vector.lanes[i] = cast_element<Out>(integer_element(start, step, index));
       } else {
-        vector.lanes[i] = cast_element<Out>(real_element(start, step, static_cast<double>(index)));
+        vector.lanes[i] = cast_element<Out>(float_element(start, step, static_cast<double>(index)));
       }
     }
     if (first + kLanes <= end) {

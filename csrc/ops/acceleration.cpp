@@ -33,8 +33,8 @@ std::array<Counts, 4> all_counts = {{{"stack"}, {"cat"}, {"index_select"}, {"clo
 // Stock has special rules for empty tensors. It also turns a bool's byte into 0 or 1 in some of its
 // loops, and has no kernel for some rare dtypes.
 [[gnu::flatten]] bool is_ordinary(const at::Tensor& tensor) {
-  return is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) && tensor.numel() > 0 &&
-         tensor.dim() <= kMostDims && tensor.scalar_type() != at::kBool &&
+  return is_plain(tensor) && tensor.is_cpu() && !has_conj_or_neg_bit(tensor) &&
+         tensor.numel() > 0 && tensor.dim() <= kMostDims && tensor.scalar_type() != at::kBool &&
          element_type(tensor.scalar_type());
 }
 

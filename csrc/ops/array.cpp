@@ -33,7 +33,7 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<read>(library);
   implement<write_rows>(library);
   implement<read_rows>(library);
-  pass_lazy_bits_through<write, read, write_rows, read_rows>(library);
+  fall_through_conj_and_neg<write, read, write_rows, read_rows>(library);
 }
 
 }  // namespace ext::ops::array

@@ -163,8 +163,8 @@ at::Tensor& cat_out(at::TensorList tensors, int64_t dim, at::Tensor& out) {
 TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<cat>(library);
   implement<cat_into>(library);
-  implement_out_form<cat_out>(library);
-  pass_lazy_bits_through<cat, cat_out, cat_into>(library);
+  implement_out_variant<cat_out>(library);
+  fall_through_conj_and_neg<cat, cat_out, cat_into>(library);
 }
 
 }  // namespace ext::ops::cat

@@ -1,6 +1,6 @@
 // `ext_aoti::call` calls an operator whose arguments Inductor's generated C++ cannot pass, such as
 // a fill of -inf. They arrive as tensors and 64-bit words, which it can pass.
-// torch_ext/_compat/generated_cpp/encoded_calls.py writes the words. Packages store them, so the
+// torch_ext/_compiler/aoti/encoded_calls.py writes the words. Packages store them, so the
 // format is fixed.
 #include <torch/library.h>
 
@@ -100,7 +100,7 @@ class Decoder {
   // Copies the next tensor and returns a view of the copy, as a write's functional variant does.
   // The words are the view's offset, the copy's strides, and the view's sizes and strides. With no
   // words, the view is the whole copy.
-  // As `Twin.run` in torch_ext/_compat/twins.py.
+  // As `FunctionalVariant.run` in torch_ext/_compiler/writes/variants.py.
   at::Tensor written_view() {
     const at::IntArrayRef packed = ints();
     const at::Tensor& base = tensor();

@@ -103,7 +103,7 @@ at::Tensor backward(const at::Tensor& grad, const at::Tensor& index, c10::SymInt
 TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<gather>(library);
   implement<scatter>(library);
-  pass_lazy_bits_through<gather, scatter>(library);
+  fall_through_conj_and_neg<gather, scatter>(library);
 
   implement<backward>(library);
 }

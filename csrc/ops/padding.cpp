@@ -1,4 +1,4 @@
-// to_padded, to_packed and row_ids. stack_padded is in padded_stack.cpp.
+// to_padded, to_packed and row_ids. stack_padded is in stack_padded.cpp.
 #include "ops/padding.h"
 
 #include <algorithm>
@@ -73,9 +73,9 @@ std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
 // two functions find the first bad one and raise its error.
 
 [[noreturn]] void raise_first_bad_offset(const char* op, const at::Tensor& given, int64_t size,
-                                         int64_t most_length) {
+                                         int64_t max_length) {
   const at::Tensor offsets = given.cpu();
-  const OffsetsCheck check{rows_of(offsets, size), most_length};
+  const OffsetsCheck check{rows_of(offsets, size), max_length};
   for (int64_t i = 0; i <= check.rows.count; ++i) {
     const int64_t before = check.before(i), offset = check.rows.offsets[i];
     const OffsetFault fault = check.fault(before, offset);
@@ -86,9 +86,8 @@ std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
                 "; it must be at most ", size, ", the length of values");
     TORCH_CHECK(fault != OffsetFault::kDecreasing, op, ": ", arg, " is ", offset,
                 "; it must be at least ", before, ", the offset before it");
-    TORCH_CHECK(fault != OffsetFault::kTooLong, op, ": length is ", most_length, ", but row ",
-                i - 1, " has ", offset - before,
-                " elements; on_overflow='drop' would cut it short");
+    TORCH_CHECK(fault != OffsetFault::kTooLong, op, ": length is ", max_length, ", but row ", i - 1,
+                " has ", offset - before, " elements; on_overflow='drop' would cut it short");
   }
   TORCH_CHECK(false, op, ": offsets changed during the call");
 }
@@ -100,7 +99,7 @@ std::vector<int64_t> read_back_words(const char* op, const at::Tensor& words) {
   for (int64_t row = 0; row < plan.rows; ++row) {
     const int64_t length = lengths[row];
     TORCH_CHECK(plan.is_valid(length), op, ": ", ArgName("lengths", row), " is ", length,
-                ", outside [0, ", plan.most_length, "]");
+                ", outside [0, ", plan.max_length, "]");
   }
   TORCH_CHECK(false, op, ": lengths changed during the call");
 }
@@ -113,8 +112,8 @@ struct Measures {
 // read back only if `synchronizes` is set. Otherwise a device-side assertion checks them, and the
 // result is zeros.
 Measures check_offset_values(const char* op, const at::Tensor& offsets, int64_t size,
-                             int64_t most_length, bool synchronizes) {
-  const OffsetsCheck check{rows_of(offsets, size), most_length};
+                             int64_t max_length, bool synchronizes) {
+  const OffsetsCheck check{rows_of(offsets, size), max_length};
   const bool is_for_ids = std::string_view(op) == kOperator<row_ids>.name;
   Measures measures = {};
   if (offsets.is_cpu()) {
@@ -130,15 +129,15 @@ Measures check_offset_values(const char* op, const at::Tensor& offsets, int64_t 
     const auto [least, most] = std::minmax_element(words.begin(), words.end() - 1);
     measures = {*least == kBadRows ? kBadRows : *most, words.back()};
   }
-  if (measures.longest_row == kBadRows) raise_first_bad_offset(op, offsets, size, most_length);
+  if (measures.longest_row == kBadRows) raise_first_bad_offset(op, offsets, size, max_length);
   return measures;
 }
 
 // Writes the cumulative sum of `lengths` to `offsets`, which is on the same device. Returns the
 // size of the packed values: `output_size` if it is given, or else the sum.
-int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t most_length,
+int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t max_length,
                     std::optional<int64_t> output_size, const at::Tensor& offsets) {
-  const LengthsPlan plan{integers_of(lengths), lengths.numel(), most_length, output_bytes(offsets),
+  const LengthsPlan plan{integers_of(lengths), lengths.numel(), max_length, output_bytes(offsets),
                          output_size.value_or(INT64_MAX)};
   const auto check_total = [&](int64_t total) {
     if (total == kBadRows) raise_first_bad_length(op, lengths, plan);

@@ -141,8 +141,8 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<stack>(library);
   implement<stack_as>(library);
   implement<stack_into>(library);
-  implement_out_form<stack_out>(library);
-  pass_lazy_bits_through<stack, stack_as, stack_out, stack_into>(library);
+  implement_out_variant<stack_out>(library);
+  fall_through_conj_and_neg<stack, stack_as, stack_out, stack_into>(library);
 }
 
 }  // namespace ext::ops::stack

@@ -27,7 +27,7 @@ namespace ext::ops {
 
 enum AutogradRule {
   // Raises if an argument requires grad, and bumps the version of each `Tensor&` argument.
-  kRefusesGradients,
+  kNonDifferentiable,
   // Autograd is skipped, because the operator mutates nothing and accepts only integer tensors.
   kIntegersOnly,
   // autograd/<family>.cpp registers the operator's autograd kernels.
@@ -38,11 +38,11 @@ enum AutogradRule {
 template <auto kFunction>
 struct Operator {
   const char* name;  // qualified, and with the overload's name if it has one
-  AutogradRule autograd = kRefusesGradients;
+  AutogradRule autograd = kNonDifferentiable;
   // An argument that must be an integer tensor. If it requires grad, the error is about its dtype.
   std::string_view integer_argument = "";
   // For an `out=` overload, the name of the functional operator. Its errors start with that name.
-  const char* out_form_of = nullptr;
+  const char* out_variant_of = nullptr;
   bool has_direct_entry = true;
   // Set if small inputs can give a large output. The direct entry then always releases the GIL.
   bool always_releases_gil = false;
@@ -51,14 +51,14 @@ struct Operator {
 inline constexpr std::tuple kTable{
     Operator<stack::stack>{"ext::stack", kOwnAutograd},
     Operator<stack::stack_as>{"ext::stack.dtype_format", kOwnAutograd},
-    Operator<stack::stack_out>{.name = "ext::stack.out", .out_form_of = "ext::stack"},
+    Operator<stack::stack_out>{.name = "ext::stack.out", .out_variant_of = "ext::stack"},
     Operator<stack::stack_into>{
-        .name = "ext::_stack_into", .out_form_of = "ext::stack", .has_direct_entry = false},
+        .name = "ext::_stack_into", .out_variant_of = "ext::stack", .has_direct_entry = false},
 
     Operator<cat::cat>{"ext::cat", kOwnAutograd},
-    Operator<cat::cat_out>{.name = "ext::cat.out", .out_form_of = "ext::cat"},
+    Operator<cat::cat_out>{.name = "ext::cat.out", .out_variant_of = "ext::cat"},
     Operator<cat::cat_into>{
-        .name = "ext::_cat_into", .out_form_of = "ext::cat", .has_direct_entry = false},
+        .name = "ext::_cat_into", .out_variant_of = "ext::cat", .has_direct_entry = false},
 
     Operator<unbind::unbind>{"ext::unbind", kOwnAutograd},
     Operator<unbind::unbind_copy>{"ext::unbind_copy", kOwnAutograd},

@@ -83,7 +83,7 @@ std::vector<at::Tensor> unbind_copy(const at::Tensor& self, int64_t dim) {
     if (self.numel() == 0) return parts;
     const PlannedSlices slices(self, dim, parts, Direction::kWholeToParts);
     run_kernel<cpu::unbind_copy, cuda::unbind_copy>(kCopyOp, self.device(), slices.plan());
-    for (const at::Tensor& part : parts) apply_lazy_bits(self, part);
+    for (const at::Tensor& part : parts) apply_conj_and_neg_bits(self, part);
     return parts;
   });
 }
@@ -99,7 +99,7 @@ TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<unbind>(library);
   implement_at<unbind, unbind_decomposed>(library, c10::DispatchKey::Functionalize);
   implement<unbind_copy>(library);
-  pass_lazy_bits_through<unbind, unbind_copy>(library);
+  fall_through_conj_and_neg<unbind, unbind_copy>(library);
 }
 
 }  // namespace ext::ops::unbind

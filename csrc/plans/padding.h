@@ -33,10 +33,10 @@ struct PackedRows {
   }
 
   // The first row that ends after `position`, or `count` if there is none. For `hint`, see
-  // find_stretch.
+  // find_interval.
   EXT_PORTABLE int64_t find(int64_t position, int64_t& hint) const {
     const auto end_of = [this](int64_t row) { return offsets[row + 1]; };
-    return find_stretch(end_of, count, position, hint);
+    return find_interval(end_of, count, position, hint);
   }
 };
 
@@ -125,10 +125,10 @@ struct RowIdsPlan {
 
 enum class OffsetFault { kNone, kNegative, kPastTheEnd, kDecreasing, kTooLong };
 
-// Valid offsets never decrease, lie in [0, rows.size], and are at most `most_length` apart.
+// Valid offsets never decrease, lie in [0, rows.size], and are at most `max_length` apart.
 struct OffsetsCheck {
   PackedRows rows;
-  int64_t most_length;
+  int64_t max_length;
 
   // The offset before the one at `index`, or the first offset itself if `index` is 0.
   EXT_PORTABLE int64_t before(int64_t index) const { return rows.offsets[index - (index > 0)]; }
@@ -140,19 +140,19 @@ struct OffsetsCheck {
     if (offset > rows.size) return OffsetFault::kPastTheEnd;
     if (before < 0 || before > rows.size) return OffsetFault::kNone;
     if (offset < before) return OffsetFault::kDecreasing;
-    return offset - before > most_length ? OffsetFault::kTooLong : OffsetFault::kNone;
+    return offset - before > max_length ? OffsetFault::kTooLong : OffsetFault::kNone;
   }
 };
 
 // Computes offsets as the prefix sums of lengths, in the lengths' dtype. Each length must be in
-// [0, most_length].
+// [0, max_length].
 struct LengthsPlan {
   Integers lengths;
-  int64_t rows, most_length;  // their product fits int64
-  char* offsets;              // `rows + 1` of them
-  int64_t output_size;        // the total must be at most this, and fit the dtype
+  int64_t rows, max_length;  // their product fits int64
+  char* offsets;             // `rows + 1` of them
+  int64_t output_size;       // the total must be at most this, and fit the dtype
 
-  EXT_PORTABLE bool is_valid(int64_t length) const { return 0 <= length && length <= most_length; }
+  EXT_PORTABLE bool is_valid(int64_t length) const { return 0 <= length && length <= max_length; }
 };
 
 // A kernel gives this instead of the longest row's length, or of a total, if an offset or a length

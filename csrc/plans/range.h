@@ -16,7 +16,7 @@ struct RangePlan {
   RangeType type;
   bool integral;  // whether to use the integer start and step, or the floating-point ones
   int64_t integer_start, integer_step;
-  double real_start, real_step;
+  double float_start, float_step;
 };
 
 namespace cpu {

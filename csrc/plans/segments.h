@@ -74,8 +74,8 @@ struct SegmentPlan {
 // tries `hint` and the next interval before a binary search, because callers mostly visit positions
 // in order.
 template <class EndOf>
-EXT_PORTABLE int64_t find_stretch(const EndOf& end_of, int64_t count, int64_t position,
-                                  int64_t& hint) {
+EXT_PORTABLE int64_t find_interval(const EndOf& end_of, int64_t count, int64_t position,
+                                   int64_t& hint) {
   int64_t low = 0, high = count;
   if (hint < count && end_of(hint) <= position) {
     low = hint + 1;

@@ -29,7 +29,7 @@ inline bool is_unobserved() {
 inline const at::Tensor* borrow(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return nullptr;
   const at::Tensor& tensor = THPVariable_Unpack(object);
-  const bool is_ordinary = is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) &&
+  const bool is_ordinary = is_plain(tensor) && tensor.is_cpu() && !has_conj_or_neg_bit(tensor) &&
                            !autograd::has_tangent(tensor);
   return is_ordinary ? &tensor : nullptr;
 }

@@ -54,7 +54,7 @@ struct Batch {
   }
 
   void write(const at::Tensor& out) {
-    PaddedStackPlan plan;
+    StackPaddedPlan plan;
     samples.plan_parts(plan, out.sizes().slice(1));
     plan.whole = output_bytes(out);
     plan.part_types = nullptr;

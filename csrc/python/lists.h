@@ -76,7 +76,7 @@ class BorrowedTensors {
   static bool is_plain_on_cpu(PyObject* object) {
     if (!THPVariable_CheckExact(object)) return false;
     const at::Tensor& tensor = THPVariable_Unpack(object);
-    return is_plain(tensor) && tensor.is_cpu() && !has_lazy_bits(tensor) &&
+    return is_plain(tensor) && tensor.is_cpu() && !has_conj_or_neg_bit(tensor) &&
            !needs_grad(*tensor.unsafeGetTensorImpl());
   }
 

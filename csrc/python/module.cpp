@@ -23,12 +23,12 @@ namespace ext::python {
 namespace {
 
 // The meta kernels call this, so that the overlap search and its error text exist only once.
-PyObject* overlap_refusal_entry(Objects objects) {
+PyObject* overlap_error_entry(Objects objects) {
   at::DimVector sizes, strides;
   TORCH_CHECK_TYPE(objects.size() == 2 && parse(objects[0], sizes) && parse(objects[1], strides) &&
                        sizes.size() == strides.size(),
-                   "overlap_refusal takes sizes and strides, as two tuples of as many ints");
-  const std::optional<std::string> reason = overlap_refusal(sizes, strides);
+                   "overlap_error takes sizes and strides, as two tuples of as many ints");
+  const std::optional<std::string> reason = overlap_error(sizes, strides);
   if (!reason) Py_RETURN_NONE;
   return PyUnicode_FromString(reason->c_str());
 }
@@ -104,7 +104,7 @@ void add_entry(std::vector<PyMethodDef>& methods, const ops::Operator<kFunction>
 
 std::vector<PyMethodDef> list_methods() {
   std::vector<PyMethodDef> methods = {
-      fastcall<overlap_refusal_entry>("overlap_refusal"),
+      fastcall<overlap_error_entry>("overlap_error"),
       fastcall<make_operator_call>("operator_call"),
       fastcall<set_accelerated>("set_accelerated"),
       fastcall<acceleration_counts>("acceleration_counts"),

@@ -10,7 +10,7 @@
 
 #include "ops/support/checks.h"
 #include "ops/support/memory.h"
-#include "plans/padded_stack.h"
+#include "plans/stack_padded.h"
 #include "python/entry.h"
 
 namespace ext::python::collation {
@@ -37,7 +37,7 @@ class Samples {
   }
 
   // Plans the copy into a contiguous, non-empty batch, in which one sample has `slice_sizes`.
-  void plan_parts(PaddedStackPlan& plan, at::IntArrayRef slice_sizes) {
+  void plan_parts(StackPaddedPlan& plan, at::IntArrayRef slice_sizes) {
     plan.width = width_;
     plan.count = count;
     plan.part_words = words_.data();
@@ -121,7 +121,7 @@ class Samples {
   [[gnu::flatten]] bool read_tensors(Objects samples) {
     if (!tensors_.hold(samples)) return false;
     for (const at::Tensor& tensor : tensors_.get()) {
-      if (!is_plain(tensor) || !tensor.is_cpu() || has_lazy_bits(tensor)) return false;
+      if (!is_plain(tensor) || !tensor.is_cpu() || has_conj_or_neg_bit(tensor)) return false;
       // Tensors with gradients or tangents must go through the operators, which record them.
       if (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined()) return false;
       if (words_.empty()) begin(tensor.scalar_type(), tensor.sizes());

@@ -1,5 +1,7 @@
 """Our hooks into the compiler leave other graphs alone, and fail safely if torch changes."""
 
+import dataclasses
+import re
 import shutil
 
 import pytest
@@ -8,7 +10,7 @@ from torch import tensor as t
 
 import torch_ext
 from tests.support.helpers import LOOPS_CAN_WRITE, ROOT, run_python
-from torch_ext._compiler import cache_key
+from torch_ext._compiler import cache_key, patch_table
 from torch_ext._compiler.patches import while_loop
 from torch_ext._core import private
 
@@ -119,9 +121,13 @@ for name, run in {
     ("name", "refused"),
     [
         ("post_grad", ["inductor", "loop", "cpp_wrapper", "package"]),
-        ("ir", ["loop"]),
-        ("UniformValueConstantFolder", ["package"]),
-        ("CppWrapperCpu", ["cpp_wrapper", "package"]),
+        ("ir", ["loop"] * patch_table.WHILE_LOOP.is_needed),
+        ("UniformValueConstantFolder", ["package"] * patch_table.WRITTEN_BUFFERS.is_needed),
+        (
+            "CppWrapperCpu",
+            ["cpp_wrapper"] * patch_table.LIST_OF_ONE.is_needed
+            + ["package"] * patch_table.CHECKED_CALLS.is_needed,
+        ),
     ],
 )
 @pytest.mark.slow
@@ -171,6 +177,51 @@ print(repr(torch.compiler.config.cache_key_tag), post_grad.reinplace_inplaceable
     ]
 
 
+def test_every_row_of_the_table_is_used_and_names_its_tests():
+    rows = {name: x for name, x in vars(patch_table).items() if isinstance(x, patch_table.Patch)}
+    code = "".join(path.read_text() for path in (ROOT / "torch_ext").rglob("*.py"))
+    assert set(re.findall(r"\b([A-Z_]+)\.(?:installer|guard|is_needed)\b", code)) == set(rows)
+    assert [x.tests for x in rows.values() if not (ROOT / "tests" / x.tests).is_file()] == []
+
+
+@pytest.mark.parametrize(("fixed_in", "is_needed"), [(None, True), ("99.0", True), ("2.9", False)])
+def test_patch_is_installed_only_on_a_torch_without_the_fix(fixed_in, is_needed):
+    installed = []
+    patch = dataclasses.replace(patch_table.LOOP_FUSION, fixed_in=fixed_in)
+    patch.installer()(lambda: installed.append(True))()
+    assert installed == [True] * is_needed
+
+
+STOCK_CODE = r"""
+import re, torch, torch_ext
+from torch._inductor.utils import run_and_get_code
+
+def mutate(cache, index, backup):
+    backup[:] = cache[:]
+    cache[index] = 1.0
+    cache.copy_(cache.flip(0))
+    return torch.stack(torch.linalg.qr(cache)).unbind()
+
+def generated():
+    for cpp_wrapper in (False, True):
+        torch.compiler.reset()
+        function = torch.compile(mutate, options={"cpp_wrapper": cpp_wrapper})
+        _, code = run_and_get_code(function, torch.ones(4, 4), torch.tensor([1]), torch.ones(4, 4))
+        yield re.sub(r"(#|//) .*", "", "".join(code))
+
+before = list(generated())
+torch.compile(torch_ext.array_write)(torch.ones(2), torch.tensor(0), torch.tensor(0.0))
+print(torch._inductor.fx_passes.post_grad.reinplace_inplaceable_ops.__module__)
+print(all(before), list(generated()) == before)
+"""
+
+
+@pytest.mark.slow
+def test_patches_leave_the_code_of_a_stock_graph_as_it_was():
+    printed = run_python("-c", STOCK_CODE, **UNCACHED).stdout
+    assert printed.split() == ["torch_ext._compiler.writes.reinplacing", "True", "True"]
+
+
 @pytest.mark.slow
 def test_lowering_that_torch_provides_is_kept():
     program = """
@@ -185,6 +236,7 @@ print(lowering.lowerings[variant] is theirs)
 
 
 @pytest.mark.skipif(not LOOPS_CAN_WRITE, reason="this torch lets no loop body write a tensor")
+@pytest.mark.skipif(not patch_table.WHILE_LOOP.is_needed, reason="this torch has the fix")
 @pytest.mark.usefixtures("no_cached_graphs")
 @pytest.mark.slow
 def test_only_loops_that_hold_our_writes_are_patched(monkeypatch):

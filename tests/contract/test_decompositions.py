@@ -19,7 +19,7 @@ from tests.support.opinfos import (
     each_op,
     each_op_and_dtype,
     entry_for,
-    with_lazy_bits,
+    with_conj_and_neg_bits,
 )
 from tests.support.without_kernels import without_a_kernel
 from torch_ext._integrations import other_devices
@@ -50,7 +50,9 @@ def test_honours_lazy_bits_on_every_device(info):
     for key, bit in zip(
         other_devices.DISPATCH_KEYS, [torch.conj, torch._neg_view] * 3, strict=False
     ):
-        assert_matches_oracle(info, functools.partial(with_lazy_bits, info, "all", bit), key)
+        assert_matches_oracle(
+            info, functools.partial(with_conj_and_neg_bits, info, "all", bit), key
+        )
 
 
 def test_table_has_every_operator_that_a_program_can_name():

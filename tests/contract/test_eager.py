@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from tests.support.helpers import LAYOUTS, assert_same_bits, random_values, tensors_in
-from tests.support.opinfos import each_op, each_op_and_dtype, each_op_where, with_lazy_bits
+from tests.support.opinfos import each_op, each_op_and_dtype, each_op_where, with_conj_and_neg_bits
 
 
 def assert_matches_reference(info, operator, samples):
@@ -37,7 +37,7 @@ def test_matches_reference_in_inference_mode(info):
 @pytest.mark.parametrize("which", ["first", "others", "all"])
 @pytest.mark.parametrize("bit", [torch.conj, torch._neg_view], ids=["conj", "neg"])
 def test_honours_lazy_bits(info, which, bit):
-    assert_matches_reference(info, info.function, lambda: with_lazy_bits(info, which, bit))
+    assert_matches_reference(info, info.function, lambda: with_conj_and_neg_bits(info, which, bit))
 
 
 @each_op_where(lambda info: info.returns_new_tensors)

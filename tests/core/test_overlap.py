@@ -30,7 +30,7 @@ def distinct_subset_sums(count):
 
 def verdict(shape, strides):
     """The end of the refusal, if any."""
-    words = direct.overlap_refusal(tuple(shape), tuple(strides))
+    words = direct.overlap_error(tuple(shape), tuple(strides))
     return words and words[words.index(";") :]
 
 

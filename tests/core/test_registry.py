@@ -62,7 +62,7 @@ def test_kind_follows_from_the_schema():
         Kind.FUNCTION,
         Kind.VIEW,
         Kind.WRITE,
-        Kind.OUT_FORM,
+        Kind.OUT_VARIANT,
     ]
 
 

@@ -21,7 +21,7 @@ from tests.support.opinfos import (
     each_op_and_dtype,
     each_op_where,
     entry_for,
-    with_lazy_bits,
+    with_conj_and_neg_bits,
 )
 
 
@@ -42,7 +42,7 @@ def test_matches_reference_in_every_layout(info, dtype):
 @pytest.mark.parametrize("which", ["first", "others", "all"])
 @pytest.mark.parametrize("bit", [torch.conj, torch._neg_view], ids=["conj", "neg"])
 def test_honours_lazy_bits(info, which, bit):
-    assert_matches_reference(info, with_lazy_bits(info, which, bit))
+    assert_matches_reference(info, with_conj_and_neg_bits(info, which, bit))
 
 
 @each_op_where(lambda info: info.may_stay_on_cpu)

@@ -52,7 +52,7 @@ NEON = {
     },
     "range": {
         "fill_range": "add st[rp]",
-        **{f"fill_reals<{x}>": "fmla" for x in ("HalfBits", "BFloat16Bits", "float", "double")},
+        **{f"fill_floats<{x}>": "fmla" for x in ("HalfBits", "BFloat16Bits", "float", "double")},
     },
     "ranges": {
         "fill_short_rows<int, ": "st[rp]",

@@ -1,4 +1,4 @@
-"""Fills, empty rows, each of the kernels' routes on any threads, gradients and traced sizes."""
+"""Fills, empty rows, each of the kernels' loops on any threads, gradients and traced sizes."""
 
 import contextlib
 import itertools

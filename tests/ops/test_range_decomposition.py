@@ -47,7 +47,7 @@ def double(value):
 def assert_one_length(rows):
     """Each row is a start, an end and a step, with the dtypes of the first row's."""
     expected = [min(range_length(*row), lengths.MAX_LENGTH + 1) for row in rows]
-    decomposed = lengths.real_lengths(*map(torch.stack, zip(*rows, strict=True))).tolist()
+    decomposed = lengths.float_lengths(*map(torch.stack, zip(*rows, strict=True))).tolist()
     for row, length, ours in zip(rows, expected, decomposed, strict=True):
         assert (kernel_length(*row), ours) == (length, length), [x.item() for x in row]
 
@@ -118,11 +118,11 @@ def test_every_float8_bound_has_the_kernels_rounding_error(dtype):
     for scale in (1 / 64, 1 / 24, 1 / 12, 1 / 6, 1 / 3):
         ends = starts.double() + 4 + starts.double().abs() * scale
         expected = [kernel_length(*row) for row in zip(starts, ends, steps, strict=True)]
-        assert lengths.real_lengths(starts, ends, steps).tolist() == expected
+        assert lengths.float_lengths(starts, ends, steps).tolist() == expected
 
 
 def test_traced_graph_stays_small():
-    graph = make_fx(lengths.real_lengths)(t([0]), t([0.3]), t([0.1])).graph
+    graph = make_fx(lengths.float_lengths)(t([0]), t([0.3]), t([0.1])).graph
     assert len(graph.nodes) < 350
 
 
@@ -135,7 +135,7 @@ def test_integer_lengths_over_all_of_int64(start, end, step):
 @given(FINITE | INT64, FINITE | INT64, FINITE.filter(bool))
 def test_real_lengths_at_any_magnitude(start, end, step):
     bounds = [t(x, dtype=torch.double if type(x) is float else None) for x in (start, end, step)]
-    assert lengths.real_lengths(*bounds) == kernel_length(*bounds)
+    assert lengths.float_lengths(*bounds) == kernel_length(*bounds)
 
 
 @pytest.mark.parametrize("dtype", REALS, ids=name_of)
@@ -148,7 +148,7 @@ def test_real_lengths_at_the_edge_of_the_tolerance(dtype):
     options = {"output_size": 0, "on_overflow": "drop", "dtype": torch.double}
     for _ in range(6):
         expected = torch_ext.ranges(starts, ends, steps, **options)[1].diff()
-        assert torch.equal(lengths.real_lengths(starts, ends, steps), expected)
+        assert torch.equal(lengths.float_lengths(starts, ends, steps), expected)
         ends = torch.nextafter(ends, steps * torch.inf)
 
 

@@ -179,7 +179,7 @@ class Family:
     impossible_sizes: Callable  # (vast) -> calls that no memory holds; `vast` has 2^58 int64s
     too_large: Callable  # (n) -> pairs of a call that needs 8n bytes or more, and its error
     long_calls: Callable  # (n) -> calls on about n elements, with no views among the arguments
-    other_calls: Callable = list  # () -> calls by routes that the samples miss, to look for leaks
+    other_calls: Callable = list  # () -> calls on paths that the samples miss, to look for leaks
 
     def decomposed_ops(self):
         """Those with a decomposition of their own. A variant's is that of its write."""

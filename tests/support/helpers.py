@@ -93,7 +93,7 @@ def _copies_on(device, memories):
 
 
 def moved(tree, device):
-    """The same bytes on `device`, with the same offsets, strides, lazy bits and aliasing."""
+    """The same bytes on `device`, with the same offsets, strides, aliasing and math bits."""
     memories = {x.untyped_storage()._cdata: storage_bytes(x) for x in tensors_in(tree)}
     copies = _copies_on(device, memories)
 

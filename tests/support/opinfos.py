@@ -33,7 +33,7 @@ def entry_for(call):
     return next(iter(chosen or overloads), None)
 
 
-def with_lazy_bits(info, which, bit):
+def with_conj_and_neg_bits(info, which, bit):
     """Samples whose `which` tensors hold the same values in other bytes."""
     dtype = torch.cfloat if torch.cfloat in info.dtypes else info.typical_dtype
     samples = info.samples(dtype, "contiguous", random_values)

@@ -49,7 +49,7 @@ def find_or_build() -> Path:
 def load() -> ModuleType:
     """Registers the C++ operators and returns the module of direct entry points."""
     folder = find_or_build()
-    _refuse_another_library(folder / recipe.OPERATORS_LIBRARY)
+    _check_no_other_library(folder / recipe.OPERATORS_LIBRARY)
     spec = importlib.util.spec_from_file_location("torch_ext._C", folder / recipe.LIBRARY)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
@@ -59,7 +59,7 @@ def load() -> ModuleType:
     return module
 
 
-def _refuse_another_library(ours: Path) -> None:
+def _check_no_other_library(ours: Path) -> None:
     """The module would bind to any loaded library of that name, whatever it was built from."""
     for path in map(Path, torch.ops.loaded_libraries):
         if path.name == ours.name and not filecmp.cmp(path, ours, shallow=False):

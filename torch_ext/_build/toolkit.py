@@ -95,7 +95,7 @@ def probe(nvcc: str) -> Toolkit:
     """Asks nvcc itself where its toolkit is: the one on the PATH may be a wrapper outside it."""
     command = (nvcc, "-ccbin", _host_compiler_program())
     try:
-        # Preprocessing is enough for CUDA's headers to refuse a host compiler.
+        # Preprocessing is enough for CUDA's headers to reject a host compiler.
         trial = [*command, "-v", "-E", "-x", "cu", os.devnull, "-o", os.devnull]
         finished = subprocess.run(trial, capture_output=True, text=True, check=False)
     except OSError as error:

@@ -43,7 +43,7 @@ class NoEntries:
     def acceleration_counts(self) -> list[Any]:
         return []
 
-    def overlap_refusal(self, sizes: Sequence[int], strides: Sequence[int]) -> str | None:
+    def overlap_error(self, sizes: Sequence[int], strides: Sequence[int]) -> str | None:
         """Returns the error text for a self-overlapping layout, or None.
 
         The text matches `csrc/ops/support/overlap.cpp`.

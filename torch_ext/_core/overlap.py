@@ -28,4 +28,4 @@ def overlap_error(tensor: Tensor) -> str | None:
     """
     if _has_symbolic_layout(tensor):
         return None
-    return direct.overlap_refusal(tensor.shape, tensor.stride())
+    return direct.overlap_error(tensor.shape, tensor.stride())

@@ -20,7 +20,7 @@ class Kind(enum.Enum):
     FUNCTION = enum.auto()  # returns new tensors
     VIEW = enum.auto()  # returns views of an argument
     WRITE = enum.auto()  # mutates an argument, and returns nothing
-    OUT_FORM = enum.auto()  # an `out=` overload, which mutates `out` and returns it
+    OUT_VARIANT = enum.auto()  # an `out=` overload, which mutates `out` and returns it
 
 
 class Linear(NamedTuple):
@@ -66,7 +66,7 @@ class Operator:
         vmap: A rule for `torch.library.register_vmap`.
         sharding: A rule for DTensor's `register_sharding`.
         on_dtensor: Runs a call on DTensors, for an operator that a sharding rule cannot describe.
-        on_jagged: What happens to a jagged nested tensor. `"refuse"` raises, and `"map"` applies
+        on_jagged: What happens to a jagged nested tensor. `"raise"` raises, and `"map"` applies
             the operator to its values. `"map_rows"` first zeroes the values that belong to no row,
             so that an operator that validates its input does not raise on them.
     """
@@ -84,7 +84,7 @@ class Operator:
     vmap: Callable[..., Any] | None = None
     sharding: Callable[..., Any] | None = None
     on_dtensor: Callable[..., Any] | None = None
-    on_jagged: Literal["refuse", "map", "map_rows"] = "refuse"
+    on_jagged: Literal["raise", "map", "map_rows"] = "raise"
 
     @property
     def name_in_errors(self) -> str:
@@ -94,7 +94,7 @@ class Operator:
     def kind(self) -> Kind:
         schema = self.op._schema
         if schema.is_mutable:
-            return Kind.OUT_FORM if schema.returns else Kind.WRITE
+            return Kind.OUT_VARIANT if schema.returns else Kind.WRITE
         return Kind.VIEW if any(each.alias_info for each in schema.returns) else Kind.FUNCTION
 
 

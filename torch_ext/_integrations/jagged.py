@@ -49,7 +49,7 @@ def _raise_for_jagged(cls: type, func: Any, types: Any, args: Any, kwargs: Any) 
 def _register(module: ModuleType) -> None:
     with private.or_warn(_UNSUPPORTED):
         for operator in operators_of(Kind.FUNCTION, Kind.WRITE):
-            rule = _raise_for_jagged if operator.on_jagged == "refuse" else _map_values
+            rule = _raise_for_jagged if operator.on_jagged == "raise" else _map_values
             torch.library.register_torch_dispatch(operator.op, module.NestedTensor, rule)
 
 

@@ -23,7 +23,7 @@ def _meta_kernel_of_write(operator: Operator) -> Callable[..., None]:
 
 def _register(operator: Operator) -> None:
     op, kind = operator.op, operator.kind
-    if kind is Kind.OUT_FORM:
+    if kind is Kind.OUT_VARIANT:
         torch.library.impl(op.name(), "CompositeImplicitAutograd", operator.decomposition)
         functionalization.decompose_under_transforms(op, operator.decomposition)
     elif kind is Kind.WRITE:

@@ -19,5 +19,5 @@ def empty_cache() -> None:
     direct.empty_pool()
 
 
-# Left to itself, the library would read the setting, and refuse a bad one, at the first call.
+# Otherwise the library would read the setting, and raise for a bad one, only at its first use.
 direct.set_pool_bound(direct.pool_bound_from_environment())

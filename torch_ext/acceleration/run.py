@@ -40,9 +40,9 @@ def run(command: list[str]) -> None:
     if first.startswith("-m") and first != "-m":
         command[:1], first = ["-m", first[2:]], "-m"
     if first in ("-m", "-c") and len(command) < 2:
-        _refuse("a script, a module or code is required")
+        _exit_with_usage("a script, a module or code is required")
     if first not in ("-m", "-c") and not os.path.exists(first):
-        _refuse(f"script is {first!r}; it must be a file, or a folder with a __main__.py")
+        _exit_with_usage(f"script is {first!r}; it must be a file, or a folder with a __main__.py")
 
     # A fresh module that stays `__main__`, so that pickles find its classes even at exit.
     main: Any = ModuleType("__main__")
@@ -64,7 +64,7 @@ def run(command: list[str]) -> None:
         exec(_read_code(main), vars(main))
 
 
-def _refuse(problem: str) -> NoReturn:
+def _exit_with_usage(problem: str) -> NoReturn:
     print(f"usage: {USAGE}\npython -m torch_ext run: error: {problem}", file=sys.stderr)
     sys.exit(2)
 

@@ -114,7 +114,7 @@ void copy_tile(const CatPlan& plan, const Shape& box, int64_t index, int64_t& hi
   const int64_t begin = origin[dim], end = begin + sizes[dim];
   const int64_t step = plan.whole_strides[dim], job_bytes = plan.shape.numel() * plan.width;
   char* const tile = plan.whole + offset_in(plan.whole_strides);
-  int64_t part = find_stretch([&](int64_t i) { return plan.ends[i]; }, plan.count, begin, hint);
+  int64_t part = find_interval([&](int64_t i) { return plan.ends[i]; }, plan.count, begin, hint);
   for (int64_t at = begin; at < end; at += sizes[dim], ++part) {
     origin[dim] = at - plan.start_of(part);
     sizes[dim] = lesser(plan.ends[part], end) - at;

@@ -91,7 +91,7 @@ int64_t find_longest_row(const OffsetsCheck& check, int64_t begin, int64_t end) 
     if (offsets.stride != kWidth) return longest_among(offsets, begin, end);
     return longest_among(decltype(offsets){offsets.data, kWidth}, begin, end);  // vectorises
   });
-  const bool is_valid = longest <= check.most_length && check.rows.offsets[end] <= check.rows.size;
+  const bool is_valid = longest <= check.max_length && check.rows.offsets[end] <= check.rows.size;
   return is_valid ? longest : kBadRows;
 }
 

@@ -45,20 +45,20 @@ void fill_integers(Out* out, int64_t start, int64_t step, int64_t begin, int64_t
 }
 
 template <class Out>
-void fill_reals(Out* out, double start, double step, int64_t begin, int64_t end) {
+void fill_floats(Out* out, double start, double step, int64_t begin, int64_t end) {
   // Only AVX-512 converts int64 to double in vectors, so indices are a base plus a small table.
   static constexpr BlockOffsets kOffsets;
   in_blocks(out, begin, end, [&](int64_t first, int count) EXT_INLINED {
     const double base = static_cast<double>(first);
     for (int i = 0; i < count; ++i) {
       out[first - begin + i] =
-          cast_element<Out>(real_element(start, step, base + kOffsets.values[i]));
+          cast_element<Out>(float_element(start, step, base + kOffsets.values[i]));
     }
   });
 }
 
-// Whether fill_reals gives the same bits as fill_integers for this integer range, and is faster.
-bool is_quicker_as_reals(const RangePlan& plan) {
+// Whether fill_floats gives the same bits as fill_integers for this integer range, and is faster.
+bool is_quicker_as_floats(const RangePlan& plan) {
 #if (defined(__FMA__) && !defined(__AVX512DQ__)) || defined(__aarch64__)
   constexpr int64_t kExact = int64_t{1} << 53;
   const auto is_exact = [](int64_t value) { return -kExact <= value && value <= kExact; };
@@ -74,9 +74,9 @@ void fill_range(const RangePlan& plan, char* destination, int64_t begin, int64_t
   visit_range_type(plan.type, [&](auto type) {
     auto* out = reinterpret_cast<decltype(type)*>(destination);
     if (!plan.integral) {
-      fill_reals(out, plan.real_start, plan.real_step, begin, end);
-    } else if (is_quicker_as_reals(plan)) {
-      fill_reals(out, plan.integer_start, plan.integer_step, begin, end);
+      fill_floats(out, plan.float_start, plan.float_step, begin, end);
+    } else if (is_quicker_as_floats(plan)) {
+      fill_floats(out, plan.integer_start, plan.integer_step, begin, end);
     } else {
       fill_integers(out, plan.integer_start, plan.integer_step, begin, end);
     }

@@ -124,8 +124,8 @@ void fill_rows_of(const RangesPlan& plan, int64_t row, int64_t begin, int64_t en
       fill_integers(out + offset + from, load_integer(plan.starts, row),
                     load_integer(plan.steps, row), from, to);
     } else if (from < to) {
-      fill_reals(out + offset + from, load_real(plan.starts, row), load_real(plan.steps, row), from,
-                 to);
+      fill_floats(out + offset + from, load_float(plan.starts, row), load_float(plan.steps, row),
+                  from, to);
     }
     ++row;
     if (!plan.integral) continue;

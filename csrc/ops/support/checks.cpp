@@ -39,7 +39,7 @@ std::string dtype_name(at::ScalarType dtype) {
 void check_writable(const char* op, ArgName arg, const at::Tensor& tensor) {
   check_readable(op, arg, tensor);
   if (tensor.is_non_overlapping_and_dense()) return;
-  const auto reason = overlap_refusal(tensor.sizes(), tensor.strides());
+  const auto reason = overlap_error(tensor.sizes(), tensor.strides());
   TORCH_CHECK(!reason, op, ": ", arg, " ", *reason);
 }
 

@@ -23,7 +23,7 @@ constexpr int64_t kMinElementsToCastAlone = 16 << 10;
 // promotion itself.
 [[gnu::flatten]] bool suits_kernel(const at::Tensor& part, const at::Tensor& out) {
   if (same_encoding(part, out)) return true;
-  if (!out.is_cpu() || has_lazy_bits(part) || has_lazy_bits(out)) return false;
+  if (!out.is_cpu() || has_conj_or_neg_bit(part) || has_conj_or_neg_bit(out)) return false;
   const auto from = element_type(part.scalar_type()), to = element_type(out.scalar_type());
   return from && to && promotes(*from, *to);
 }

@@ -82,7 +82,7 @@ at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at:
   return copy;
 }
 
-void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied) {
+void apply_conj_and_neg_bits(const at::Tensor& source, const at::Tensor& copied) {
   if (source.is_conj()) copied.conj_physical_();
   if (source.is_neg()) copied.neg_();
 }

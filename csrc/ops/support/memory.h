@@ -53,7 +53,7 @@ struct AddressRange {
 
 // Whether the conjugate or the negative bit is set. The tensor's values are then the conjugates or
 // the negatives of what its memory holds.
-inline bool has_lazy_bits(const at::Tensor& tensor) {
+inline bool has_conj_or_neg_bit(const at::Tensor& tensor) {
   return tensor.is_conj() || tensor.is_neg();
 }
 
@@ -72,6 +72,6 @@ at::Tensor copy_encoded_like(const char* op, const at::Tensor& source, const at:
 
 // Conjugates or negates `copied` in place, as the bits of `source` say. Call it after a copy of raw
 // bytes from `source`.
-void apply_lazy_bits(const at::Tensor& source, const at::Tensor& copied);
+void apply_conj_and_neg_bits(const at::Tensor& source, const at::Tensor& copied);
 
 }  // namespace ext

@@ -199,7 +199,7 @@ Overlap find_overlap(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
 
 }  // namespace
 
-std::optional<std::string> overlap_refusal(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+std::optional<std::string> overlap_error(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   const Overlap found = find_overlap(sizes, strides);
   if (found == Overlap::kNo) return std::nullopt;
   const std::string rule = c10::str("has shape ", sizes, " and strides ", strides,

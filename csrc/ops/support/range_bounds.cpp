@@ -12,7 +12,7 @@ namespace ext {
 namespace {
 
 std::string bound_text(const Bound& bound) {
-  return bound.integral ? std::to_string(bound.integer) : format_double(bound.real.high);
+  return bound.integral ? std::to_string(bound.integer) : format_double(bound.floating.high);
 }
 
 template <class T>
@@ -34,7 +34,7 @@ Bound read_bound_as(const char* op, ArgName arg, const char* address) {
 void check_elements_fit(const char* op, const RangePlan& plan, at::ScalarType dtype, int64_t row) {
   for (const int64_t i : {int64_t{0}, plan.length - 1}) {
     const int64_t integer = integer_element(plan.integer_start, plan.integer_step, i);
-    const double real = real_element(plan.real_start, plan.real_step, i);
+    const double real = float_element(plan.float_start, plan.float_step, i);
     TORCH_CHECK(plan.integral ? fits(integer, plan.type) : fits(real, plan.type), op, ": element ",
                 i, row < 0 ? "" : c10::str(" of row ", row), " is ",
                 plan.integral ? std::to_string(integer) : format_double(real),
@@ -103,15 +103,17 @@ RangePlan plan_range(const char* op, const std::array<Bound, 3>& bounds, at::Sca
                      int64_t row) {
   const auto& [start, end, step] = bounds;
   const RangeType type = range_type(op, dtype);
-  TORCH_CHECK(step.real.high != 0, op, ": ", step.arg, " is 0; it must be positive or negative");
+  TORCH_CHECK(step.floating.high != 0, op, ": ", step.arg,
+              " is 0; it must be positive or negative");
   for (const Bound* bound : {&start, &end, &step}) {
-    TORCH_CHECK(at::isFloatingType(dtype) || bound->real.ulp == 0, op, ": ", bound->arg, " is ",
+    TORCH_CHECK(at::isFloatingType(dtype) || bound->floating.ulp == 0, op, ": ", bound->arg, " is ",
                 bound_text(*bound), "; it must be a whole number when dtype is ",
                 dtype_name(dtype));
   }
   const bool integral = start.integral && end.integral && step.integral;
-  const uint64_t length = integral ? integer_range_length(start.integer, end.integer, step.integer)
-                                   : real_range_length(start.real, end.real, step.real);
+  const uint64_t length = integral
+                              ? integer_range_length(start.integer, end.integer, step.integer)
+                              : float_range_length(start.floating, end.floating, step.floating);
   TORCH_CHECK(length <= kMaxRangeLength, op, ": ", row < 0 ? "" : c10::str("in row ", row, ", "),
               "start ", bound_text(start), ", end ", bound_text(end), " and step ",
               bound_text(step), " give more than the ", kMaxRangeLength, " elements allowed");
@@ -122,8 +124,8 @@ RangePlan plan_range(const char* op, const std::array<Bound, 3>& bounds, at::Sca
                        .integral = integral,
                        .integer_start = start.integer,
                        .integer_step = step.integer,
-                       .real_start = start.real.high,
-                       .real_step = step.real.high};
+                       .float_start = start.floating.high,
+                       .float_step = step.floating.high};
   if (length > 0) check_elements_fit(op, plan, dtype, row);
   return plan;
 }

@@ -16,7 +16,7 @@ struct Bound {
   ArgName arg;
   bool integral;
   int64_t integer;  // only if `integral`
-  RealBound real;
+  FloatBound floating;
 };
 
 bool is_bound_dtype(at::ScalarType dtype);

@@ -32,7 +32,7 @@ void implement(torch::Library& library) {
 
 // On other backends an `out=` overload is decomposed into a private in-place operator.
 template <auto kFunction>
-void implement_out_form(torch::Library& library) {
+void implement_out_variant(torch::Library& library) {
   implement_at<kFunction>(library, c10::DispatchKey::CPU);
   if (kHasCuda) implement_at<kFunction>(library, c10::DispatchKey::CUDA);
 }
@@ -40,7 +40,7 @@ void implement_out_form(torch::Library& library) {
 // For operators that handle the conjugate and negative bits themselves. By default the
 // dispatcher would resolve the bits first, with a copy of the whole tensor.
 template <auto... kFunctions>
-void pass_lazy_bits_through(torch::Library& library) {
+void fall_through_conj_and_neg(torch::Library& library) {
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     (fall_through(library, kOperator<kFunctions>.name, key), ...);
   }

@@ -218,8 +218,8 @@ at::Tensor read_slots(const char* op, Indexing indexing, const at::Tensor& array
   } else {
     enqueue<cuda::array_gather>(op, array.device(), plan);
   }
-  if (has_lazy_bits(array)) {
-    apply_lazy_bits(array, out);
+  if (has_conj_or_neg_bit(array)) {
+    apply_conj_and_neg_bits(array, out);
     slots.zero_dropped(out);
   }
   return out;

@@ -1,5 +1,5 @@
 // Usage: plans CASE SEEDS. Holds the CPU kernels to oracles.cpp, on the random plans of
-// tests/cuda_on_host. Without arguments, lists the cases and how many seeds each has.
+// tests/kernels/cuda_on_host. Without arguments, lists the cases and how many seeds each has.
 #include <cuda_runtime.h>
 
 #include <cstdio>

@@ -1,5 +1,5 @@
 // Each kernel as a plain loop over its elements. They take the place of the CUDA kernels, so that
-// the cases in tests/cuda_on_host serve as they are.
+// the cases in tests/kernels/cuda_on_host serve as they are.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -9,10 +9,10 @@
 #include "plans/array.h"
 #include "plans/cat.h"
 #include "plans/gather.h"
-#include "plans/padded_stack.h"
 #include "plans/route.h"
 #include "plans/shard.h"
 #include "plans/stack.h"
+#include "plans/stack_padded.h"
 #include "plans/unbind.h"
 #include "world.h"
 
@@ -216,7 +216,7 @@ void check_offsets(const OffsetsCheck& check, int64_t* summary, bool, Queue) {
     longest = std::max(longest, offsets[row + 1] - offsets[row]);
     least = std::min(least, offsets[row + 1] - offsets[row]);
   }
-  const bool is_valid = least >= 0 && longest <= check.most_length && offsets[rows] <= size;
+  const bool is_valid = least >= 0 && longest <= check.max_length && offsets[rows] <= size;
   *std::fill_n(summary, count_row_chunks(rows), is_valid ? longest : kBadRows) = offsets[rows];
 }
 
@@ -230,7 +230,7 @@ void write_offsets(const LengthsPlan& plan, const int64_t*, Queue) {
   }
 }
 
-void stack_padded(const PaddedStackPlan& plan, Queue) {
+void stack_padded(const StackPaddedPlan& plan, Queue) {
   const int64_t count = plan.shape.numel();
   for (int64_t i = 0; i < plan.count * count; ++i) {
     const PaddedPart part = plan.part(i / count);
@@ -244,7 +244,7 @@ void stack_padded(const PaddedStackPlan& plan, Queue) {
   }
 }
 
-void mark_parts(const PaddedStackPlan& plan, Queue queue) {
+void mark_parts(const StackPaddedPlan& plan, Queue queue) {
   stack_padded(plan, queue);
 }
 
@@ -252,7 +252,7 @@ void range(const RangePlan& plan, Queue) {
   for (int64_t i = 0; i < plan.length; ++i) {
     plan.integral
         ? put_number(plan.out, i, plan.type, plan.integer_start + i * plan.integer_step)
-        : put_number(plan.out, i, plan.type, std::fma(i, plan.real_step, plan.real_start));
+        : put_number(plan.out, i, plan.type, std::fma(i, plan.float_step, plan.float_start));
   }
 }
 
@@ -277,8 +277,8 @@ void fill_ranges(const RangesPlan& plan, uint64_t*, Queue queue) {
     if (length <= 0) continue;
     range({values + first * width, length, plan.type, plan.integral,
            plan.integral ? load_integer(plan.starts, row) : 0,
-           plan.integral ? load_integer(plan.steps, row) : 0, load_real(plan.starts, row),
-           load_real(plan.steps, row)},
+           plan.integral ? load_integer(plan.steps, row) : 0, load_float(plan.starts, row),
+           load_float(plan.steps, row)},
           queue);
   }
 }

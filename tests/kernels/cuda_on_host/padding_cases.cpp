@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "cases.h"
-#include "plans/padded_stack.h"
+#include "plans/stack_padded.h"
 
 using namespace ext;
 using std::to_string;
@@ -144,7 +144,7 @@ std::string spoil_an_offset(World& world, Sizes& offsets, OffsetsCheck& check, b
   if (kind == 3 && at > 0) {
     for (int64_t i = at; i <= rows; ++i) offsets[i] += 10;
     check.rows.size += 10;
-    check.most_length = 9;
+    check.max_length = 9;
     return "length is 9, but row " + to_string(at - 1) + " has " +
            to_string(offsets[at] - offsets[at - 1]) + " elements";
   }
@@ -196,7 +196,7 @@ void sum_rows(World& world, int64_t rows, LengthsFault fault) {
   Sizes lengths = fault == kPastInt32 ? Sizes(rows + 2, 1 << 30) : draw_lengths(world, rows, most);
   const int64_t total = std::reduce(lengths.begin(), lengths.end());
   LengthsPlan plan{.rows = std::ssize(lengths),
-                   .most_length = fault == kPastInt32 ? INT32_MAX : most,
+                   .max_length = fault == kPastInt32 ? INT32_MAX : most,
                    .output_size = total + world.pick({0, 5})};
   if (fault == kPastInt32) {
     world.expected_assertion = "ext::to_packed: lengths sum to " + to_string(total) +
@@ -270,7 +270,7 @@ void stack_case(World& world) {
   }
   slice.back() *= factor;
 
-  const PaddedStackPlan plan{.shape = to_shape(slice),
+  const StackPaddedPlan plan{.shape = to_shape(slice),
                              .width = width,
                              .count = count,
                              .whole = world.allocate(count * product(slice) * width),

@@ -62,8 +62,8 @@ void range_case(World& world) {
                        .integral = world.one_in(2),
                        .integer_start = start,
                        .integer_step = distance / length,
-                       .real_start = start * scale,
-                       .real_step = distance * scale / length};
+                       .float_start = start * scale,
+                       .float_step = distance * scale / length};
   world.run(cpu::range, cuda::range, plan);
 }
 

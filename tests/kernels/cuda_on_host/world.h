@@ -70,7 +70,8 @@ class World {
   int64_t most_launches = 1;
   // A case sets this to a message if the launcher did not choose the kernel that it means to test.
   std::string wrong_plan;
-  // Set if a CPU kernel returns false for a bad input. The oracles in tests/aarch64 set it too.
+  // Set if a CPU kernel returns false for a bad input. The oracles in tests/kernels/aarch64 set it
+  // too.
   bool found_bad_input = false;
 
  private:

@@ -13,7 +13,7 @@ from torch_ext._core.registry import Kind, operators_of
 def check_no_stateful_writes(program: ExportedProgram) -> None:
     signature, nodes = program.graph_signature, {x.name: x for x in program.graph.nodes}
     inputs = {spec.target: nodes.get(spec.arg.name) for spec in signature.input_specs}
-    writes = [*our_nodes.VARIANT_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_FORM))]
+    writes = [*our_nodes.VARIANT_OF_OP, *(x.op for x in operators_of(Kind.WRITE, Kind.OUT_VARIANT))]
     origins = {f"OpOverload.{op.__name__}" for op in writes}
 
     def is_write(node: Node) -> bool:

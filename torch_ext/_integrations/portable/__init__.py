@@ -20,7 +20,9 @@ _library = torch.library.Library("ext", "IMPL")
 
 def _register(operator: Operator) -> None:
     # On the other backends, an `out=` overload is decomposed before it reaches these keys.
-    keys = ("CPU", "CUDA") if operator.kind is Kind.OUT_FORM else (*_EVERY_BACKEND, *DISPATCH_KEYS)
+    keys = (
+        ("CPU", "CUDA") if operator.kind is Kind.OUT_VARIANT else (*_EVERY_BACKEND, *DISPATCH_KEYS)
+    )
     for key in keys:
         _library.impl(operator.op, functools.partial(fallback.run, operator), key)
     for key in ("Conjugate", "Negative"):  # ATen handles the conjugate and negative bits

@@ -44,7 +44,7 @@ def integer_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     return length.clamp(max=MAX_LENGTH + 1).masked_fill(whole < 0, MAX_LENGTH + 1) * runs
 
 
-def real_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+def float_lengths(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     """Takes finite floating-point or int64 bounds of one shape, and nonzero steps."""
     # The shape is [3, 3, rows]: the parts from `_split_bound`, then start, end and step.
     bounds = torch.stack([_split_bound(bound) for bound in (start, end, step)], 1)

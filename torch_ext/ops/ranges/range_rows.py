@@ -10,7 +10,7 @@ from torch_ext._core import checks
 from torch_ext._core.rules.decomposing import broadcast, element_is, number_text, require
 from torch_ext.ops.ranges import bounds
 from torch_ext.ops.ranges.exact_floats import multiply_add
-from torch_ext.ops.ranges.range_lengths import MAX_LENGTH, integer_lengths, real_lengths
+from torch_ext.ops.ranges.range_lengths import MAX_LENGTH, float_lengths, integer_lengths
 
 
 def elements(start: Tensor, step: Tensor, index: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class CheckedRows:
             counts = integer_lengths(start, end, step.masked_fill(is_zero, 1))
         else:
             self.starts, self.steps = start.double(), step.double()
-            counts = real_lengths(start, end, step)
+            counts = float_lengths(start, end, step)
         too_long = partial(self._too_long, (start, end, step))
         require(counts <= MAX_LENGTH, f"{op}: a range has more elements than are allowed", too_long)
         self.lengths = counts.masked_fill(counts > MAX_LENGTH, 0)

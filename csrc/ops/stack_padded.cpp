@@ -1,5 +1,5 @@
 // stack_padded, of the padding family.
-#include "plans/padded_stack.h"
+#include "plans/stack_padded.h"
 
 #include <algorithm>
 #include <numeric>
@@ -14,7 +14,7 @@
 #include "ops/support/registration.h"
 
 namespace ext::ops::padding {
-namespace padded_stack {
+namespace stack_padded {
 
 constexpr const char* kOp = kOperator<stack_padded>.name;
 
@@ -104,7 +104,7 @@ void check_lengths(Slice& slice, at::OptionalSymIntArrayRef lengths, int64_t mul
   }
 }
 
-// Builds a PaddedStackPlan, and owns the array that it points into.
+// Builds a StackPaddedPlan, and owns the array that it points into.
 class PlannedParts {
  public:
   // `whole` is the output, which has elements. Its dim i + 1 corresponds to dim `dims[i]` of the
@@ -164,7 +164,7 @@ class PlannedParts {
     }
   }
 
-  PaddedStackPlan plan;
+  StackPaddedPlan plan;
 
  private:
   // The dims of the inputs that make one dim of the plan. Only the outermost can be padded.
@@ -225,15 +225,15 @@ TensorPair stack(at::TensorList tensors, const Slice& slice, const Fill& fill, b
   return {std::move(padded), std::move(mask)};
 }
 
-}  // namespace padded_stack
+}  // namespace stack_padded
 
 TensorPair stack_padded(at::TensorList tensors, const at::Scalar& fill, at::IntArrayRef dims,
                         at::OptionalSymIntArrayRef length, c10::SymInt multiple_of,
                         std::string_view side) {
-  const bool is_left = pads_left(padded_stack::kOp, side);
-  padded_stack::Slice slice = padded_stack::check_inputs(tensors, dims);
-  padded_stack::check_lengths(slice, length, multiple_of.expect_int());
-  return padded_stack::stack(tensors, slice, plan_fill(padded_stack::kOp, fill, slice.dtype),
+  const bool is_left = pads_left(stack_padded::kOp, side);
+  stack_padded::Slice slice = stack_padded::check_inputs(tensors, dims);
+  stack_padded::check_lengths(slice, length, multiple_of.expect_int());
+  return stack_padded::stack(tensors, slice, plan_fill(stack_padded::kOp, fill, slice.dtype),
                              is_left);
 }
 

@@ -23,7 +23,7 @@ struct PaddedPart {
 
 // Copies each input (a part) into its slice of the output (`whole`), and writes `fill` to the rest
 // of the slice. The padding follows the data in every dim, or precedes it if `pads_left`.
-struct PaddedStackPlan {
+struct StackPaddedPlan {
   Shape shape;  // of a slice, which has elements and a rank of at least 1
   int64_t width, count;
   char* whole;                // contiguous
@@ -44,13 +44,13 @@ struct PaddedStackPlan {
 inline constexpr bool kMarked = true;
 
 namespace cpu {
-EXT_EXPORT void stack_padded(const PaddedStackPlan& plan);
-void mark_parts(const PaddedStackPlan& plan);
+EXT_EXPORT void stack_padded(const StackPaddedPlan& plan);
+void mark_parts(const StackPaddedPlan& plan);
 }  // namespace cpu
 
 namespace cuda {
-void stack_padded(const PaddedStackPlan& plan, Queue queue);
-void mark_parts(const PaddedStackPlan& plan, Queue queue);
+void stack_padded(const StackPaddedPlan& plan, Queue queue);
+void mark_parts(const StackPaddedPlan& plan, Queue queue);
 }  // namespace cuda
 
 }  // namespace ext

@@ -7,7 +7,7 @@
 // Parts of one dim that need no cast are a segment copy (see plans/segments.h). For other parts,
 // the threads divide the steps along the first dim of all slices. Each fills the padding in its
 // steps, and copies the part's elements with a BoxCopy or BoxCast.
-#include "plans/padded_stack.h"
+#include "plans/stack_padded.h"
 
 #include <algorithm>
 
@@ -27,7 +27,7 @@ struct PartsMap {
   const int64_t* words;
   Padding padding;
 
-  explicit PartsMap(const PaddedStackPlan& plan)
+  explicit PartsMap(const StackPaddedPlan& plan)
       : words(plan.part_words), padding{plan.shape.sizes[0], plan.pads_left} {}
 
   Segment segment_at(int64_t row, int64_t place, int64_t&) const {
@@ -39,7 +39,7 @@ struct PartsMap {
 
 class BoxPadder {
  public:
-  explicit BoxPadder(const PaddedStackPlan& plan) : plan_(plan), fill_(plan.fill, plan.width) {
+  explicit BoxPadder(const StackPaddedPlan& plan) : plan_(plan), fill_(plan.fill, plan.width) {
     fill_contiguous_strides(sizes_of(plan.shape), plan.width, strides_);
   }
 
@@ -109,12 +109,12 @@ class BoxPadder {
     copy_box(dst, src);
   }
 
-  const PaddedStackPlan& plan_;
+  const StackPaddedPlan& plan_;
   Filler fill_;
   Strides strides_;  // of a slice
 };
 
-void pad_boxes(const PaddedStackPlan& plan) {
+void pad_boxes(const StackPaddedPlan& plan) {
   const BoxPadder padder(plan);
   const int64_t steps = plan.shape.sizes[0];
   parallel_ranges(plan.count * steps, padder.step_bytes(), [&](int64_t begin, int64_t end) {
@@ -126,7 +126,7 @@ void pad_boxes(const PaddedStackPlan& plan) {
 
 }  // namespace
 
-void stack_padded(const PaddedStackPlan& plan) {
+void stack_padded(const StackPaddedPlan& plan) {
   if (plan.shape.rank > 1 || plan.part_types) return pad_boxes(plan);
   SegmentPlan copy;
   copy.item.shape.rank = 0;
@@ -139,7 +139,7 @@ void stack_padded(const PaddedStackPlan& plan) {
   copy_segments(copy, PartsMap(plan));
 }
 
-void mark_parts(const PaddedStackPlan& plan) {
+void mark_parts(const StackPaddedPlan& plan) {
   if (plan.shape.rank > 1) return pad_boxes(plan);
   mark_segments(reinterpret_cast<bool*>(plan.whole), plan.count, plan.shape.sizes[0],
                 PartsMap(plan));

@@ -6,7 +6,7 @@
 // The parts' addresses, sizes and strides are passed as kernel arguments, with one launch for each
 // batch of as many parts as fit.
 #include "cuda/copy/segments.cuh"
-#include "plans/padded_stack.h"
+#include "plans/stack_padded.h"
 
 namespace ext::cuda {
 namespace {
@@ -25,7 +25,7 @@ struct PaddedParts {
   Divisor<uint64_t> sizes[kMaxRank];
   int64_t words[kWords];
 
-  PaddedParts(const PaddedStackPlan& plan, int64_t first, int64_t count)
+  PaddedParts(const StackPaddedPlan& plan, int64_t first, int64_t count)
       : fill(plan.fill),
         whole(plan.whole + first * plan.shape.numel() * plan.width),
         rank(plan.shape.rank),
@@ -64,7 +64,7 @@ struct PaddedParts {
 
 // The bytes that a thread moves in one access. This exceeds one element only if no access can then
 // cross the end of the last dim, or the boundary between data and padding.
-int widest_unit(const PaddedStackPlan& plan, int64_t first, int64_t count) {
+int widest_unit(const StackPaddedPlan& plan, int64_t first, int64_t count) {
   const int last = plan.shape.rank - 1;
   uint64_t bits = address_bits(plan.whole) | plan.shape.sizes[last] * plan.width;
   for (int64_t index = first; index < first + count; ++index) {
@@ -79,7 +79,7 @@ int widest_unit(const PaddedStackPlan& plan, int64_t first, int64_t count) {
 
 // Calls visit(first, count) for each batch, which is the parts [first, first + count).
 template <class Visit>
-void for_each_batch(const PaddedStackPlan& plan, const Visit& visit) {
+void for_each_batch(const StackPaddedPlan& plan, const Visit& visit) {
   const int64_t batch_size = PaddedParts::kWords / PaddedPart::count_words(plan.shape.rank);
   for (int64_t first = 0; first < plan.count; first += batch_size) {
     visit(first, lesser(batch_size, plan.count - first));
@@ -88,7 +88,7 @@ void for_each_batch(const PaddedStackPlan& plan, const Visit& visit) {
 
 }  // namespace
 
-void stack_padded(const PaddedStackPlan& plan, Queue queue) {
+void stack_padded(const StackPaddedPlan& plan, Queue queue) {
   const int64_t slice_bytes = plan.shape.numel() * plan.width;
   for_each_batch(plan, [&](int64_t first, int64_t count) {
     Transfer slices(Shape{}, slice_bytes, nullptr, nullptr);
@@ -101,7 +101,7 @@ void stack_padded(const PaddedStackPlan& plan, Queue queue) {
   });
 }
 
-void mark_parts(const PaddedStackPlan& plan, Queue queue) {
+void mark_parts(const StackPaddedPlan& plan, Queue queue) {
   for_each_batch(plan, [&](int64_t first, int64_t count) {
     const PaddedParts parts(plan, first, count);
     mark_segments(reinterpret_cast<bool*>(parts.whole), count, plan.shape.numel(), parts, queue);

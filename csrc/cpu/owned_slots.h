@@ -9,9 +9,9 @@ namespace ext::cpu {
 // The set of slots that one thread owns. A thread whose chunk is a fraction of a line's places owns
 // the same fraction of the slots, picked by a hash. It reads the line's entire index in order, and
 // writes only to its own slots. So each slot has one writer, with no table of duplicates.
-class SlotShare {
+class OwnedSlots {
  public:
-  SlotShare(int64_t first, int64_t end, int64_t places)
+  OwnedSlots(int64_t first, int64_t end, int64_t places)
       : low_(scale(first, places)), span_(scale(end, places) - low_) {}
 
   // Whether this thread owns the slot that starts at byte `offset`.
