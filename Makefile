@@ -49,7 +49,7 @@ test-slow: $(VENV)/.extra-test
 	$(PYTEST) -m slow $(ARGS)
 
 test-portable: $(VENV)/.extra-test
-	TORCH_EXT_NATIVE=0 $(PYTEST) -m "not slow" $(PORTABLE_TESTS) $(ARGS)
+	TORCH_EXT_NATIVE=0 $(PYTEST) -m "not slow or portable" $(PORTABLE_TESTS) $(ARGS)
 
 sanitize: $(VENV)/.extra-test
 	$(SANITIZED) $(RUN) -m torch_ext

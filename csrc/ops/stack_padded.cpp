@@ -14,7 +14,7 @@
 #include "ops/support/registration.h"
 
 namespace ext::ops::padding {
-namespace stack_padded {
+namespace inputs {
 
 constexpr const char* kOp = kOperator<stack_padded>.name;
 
@@ -225,16 +225,15 @@ TensorPair stack(at::TensorList tensors, const Slice& slice, const Fill& fill, b
   return {std::move(padded), std::move(mask)};
 }
 
-}  // namespace stack_padded
+}  // namespace inputs
 
 TensorPair stack_padded(at::TensorList tensors, const at::Scalar& fill, at::IntArrayRef dims,
                         at::OptionalSymIntArrayRef length, c10::SymInt multiple_of,
                         std::string_view side) {
-  const bool is_left = pads_left(stack_padded::kOp, side);
-  stack_padded::Slice slice = stack_padded::check_inputs(tensors, dims);
-  stack_padded::check_lengths(slice, length, multiple_of.expect_int());
-  return stack_padded::stack(tensors, slice, plan_fill(stack_padded::kOp, fill, slice.dtype),
-                             is_left);
+  const bool is_left = pads_left(inputs::kOp, side);
+  inputs::Slice slice = inputs::check_inputs(tensors, dims);
+  inputs::check_lengths(slice, length, multiple_of.expect_int());
+  return inputs::stack(tensors, slice, plan_fill(inputs::kOp, fill, slice.dtype), is_left);
 }
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.helpers import ROOT, run_python, slow
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import atexit, os, pickle, sys
 

@@ -13,6 +13,8 @@ import pytest
 from tests.support.helpers import run_python
 from torch_ext._build import checksums, loader, recipe, rules
 
+pytestmark = pytest.mark.slow
+
 DAMAGE = {
     "halved": lambda data: data[: len(data) // 2],
     "one bit": lambda data: data[:16] + bytes([data[16] ^ 1]) + data[17:],

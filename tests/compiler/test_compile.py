@@ -35,6 +35,7 @@ def compiled(function, **options):
 
 
 @each_mode
+@pytest.mark.slow
 def test_write_through_a_view_reaches_its_base(mode):
     @compiled
     def bump(given):
@@ -73,6 +74,7 @@ def test_operators_write_through_views_of_unbind():
 @each_mode
 @each_dynamism
 @pytest.mark.parametrize("view", ["select", slow("slice"), slow("unbind")])
+@pytest.mark.slow
 def test_writes_land_in_the_right_view(mode, dynamic, view):
     """Whatever storage offset the input has, when traced or in a later call."""
 
@@ -221,6 +223,7 @@ def test_range_of_python_numbers(dynamic):
         assert_same_bits(function(*args), ranges(*args))
 
 
+@pytest.mark.slow
 def test_one_graph_serves_all_ranges():
     def positions(lengths, size):
         values, offsets = torch_ext.ranges(0, lengths)
@@ -234,6 +237,7 @@ def test_one_graph_serves_all_ranges():
     assert counter.frame_count == 1
 
 
+@pytest.mark.slow
 def test_one_graph_serves_every_size_and_shard():
     def step(ids, shard_id):
         start, end = torch_ext.shard_bounds(100, 8, shard_id, "balanced")

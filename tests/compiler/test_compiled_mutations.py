@@ -185,6 +185,8 @@ def test_index_of_a_fused_write_may_be_computed_from_its_array():
     assert_same_bits(ours, eager)
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_returned_view_of_a_written_input_lies_at_its_offset():
     def step(cache):
         half = cache.chunk(2, 1)[-1]

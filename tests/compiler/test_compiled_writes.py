@@ -23,6 +23,7 @@ each_write = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 
 
 @pytest.mark.parametrize("name", ["array_write", "dropping"])
+@pytest.mark.slow
 def test_copy_taken_after_writes_is_not_the_array(name):
     def function(x):
         WRITES[name](x)
@@ -111,6 +112,7 @@ def test_decode_step_clones_no_cache_at_any_offset(dynamic):
         assert "cpp_fused_copy" not in codes[0]
 
 
+@pytest.mark.slow
 def test_copies_from_before_and_after_a_write_stay_copies():
     def function(cache):
         doubled, before = cache * 2, cache.clone()
@@ -149,6 +151,7 @@ def test_stock_write_after_one_through_a_view_of_another_dtype():
     assert compiled(function, "inductor")(x, t([0])).tolist() == [[8, 6], [8, 2]]
 
 
+@pytest.mark.slow
 def test_write_into_a_part_of_a_concatenation_leaves_that_alone():
     def function(x):
         part = (x + 1).sum(1)

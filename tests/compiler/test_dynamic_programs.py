@@ -26,6 +26,8 @@ def assert_as_eager(traced, function, *args):
 @pytest.mark.parametrize(
     "options", [{}, {"side": "left", "multiple_of": 4}, {"length": 7}], ids=str
 )
+@pytest.mark.slow
+@pytest.mark.portable
 def test_any_input_of_stack_padded_may_be_the_longest(options):
     def pad(*rows):
         return torch_ext.stack_padded(rows, -1, **options)
@@ -80,6 +82,8 @@ def exchange_many(array, index, values):
 
 
 @pytest.mark.parametrize("exchange", [exchange_one, exchange_rows, exchange_many])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_dynamic_array_may_have_no_slots(exchange):
     def inputs(slots):
         return torch.randn(2, slots, 5), torch.randint(-1, 3, (2, 4)), torch.randn(2, 4, 5)

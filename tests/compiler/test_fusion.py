@@ -87,7 +87,10 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+QUICK = ("rotary", "dropping step", "large ready inputs")
+
+
+@pytest.mark.parametrize("name", [x if x in QUICK else slow(x) for x in GRAPHS])
 def test_calls_only_the_kernels_that_pay(name):
     function, make_inputs, kernels = GRAPHS[name]
     ours = make_inputs()
@@ -111,6 +114,7 @@ def test_fused_results_are_contiguous_and_alias_nothing():
     assert len({result.untyped_storage().data_ptr() for result in results}) == 4
 
 
+@pytest.mark.slow
 def test_fused_graph_has_dynamic_shapes_and_gradients():
     function = torch.compile(lambda x: corners(rotate_pairs(x)), fullgraph=True, dynamic=True)
     for rows in (5, 9):
@@ -142,6 +146,7 @@ print(result.tolist(), "torch.ops.ext.stack.default(" in code)
 @pytest.mark.parametrize(
     "dtype", [slow(torch.half), torch.bfloat16, torch.float, slow(torch.double)]
 )
+@pytest.mark.slow
 def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
     def nans(*shape):
         bits = torch.full(shape, torch.inf, dtype=dtype).view(DTYPE_OF_WIDTH[dtype.itemsize])
@@ -159,6 +164,7 @@ def test_fusing_keeps_the_payloads_of_signalling_nans(dtype):
     )
 
 
+@pytest.mark.slow
 def test_bounds_that_depend_on_data_are_still_checked():
     @torch.compile(fullgraph=True)
     def function(ids, end):
@@ -169,6 +175,7 @@ def test_bounds_that_depend_on_data_are_still_checked():
         function(t([1, 2, 9]), t([0, 1]))
 
 
+@pytest.mark.slow
 def test_long_chain_of_our_operators_compiles():
     def chain(pairs):
         for _ in range(40):
@@ -180,6 +187,7 @@ def test_long_chain_of_our_operators_compiles():
 
 
 @pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.slow
 def test_list_of_one_slice_or_none_compiles(rows):
     def function(x):
         return [*torch_ext.unbind_copy(x), *torch_ext.unbind_copy(x + 1), torch_ext.stack([x])]

@@ -152,6 +152,7 @@ def test_foreign_type_gets_the_stock_function():
         assert_same_bits([x.values for x in function(stacked, axis=1)], [IDS, IDS + 1])
 
 
+@pytest.mark.slow
 def test_subclass_with_a_handler_for_the_stock_function_gets_it():
     for function in (torch_ext.stack, compiled(torch_ext.stack, "inductor")):
         assert function([IDS.as_subclass(Negating), IDS]).tolist() == [(-IDS).tolist()] * 2

@@ -64,6 +64,7 @@ assert compiled(array, torch.tensor(True)).tolist() == [1, 1]
         slow("torch_ext, torch.distributed.tensor.experimental"),
     ],
 )
+@pytest.mark.slow
 def test_integrations_work_in_either_order(imports):
     assert "torch_ext: " not in run_python("-c", f"import {imports}{INTEGRATIONS}").stderr
 
@@ -141,6 +142,7 @@ for again in (lambda: forget("torch_ext"), lambda: sys.modules.pop("torch_ext"),
     ],
     ids=["torch", "upgrade", "copy"],
 )
+@pytest.mark.slow
 def test_import_that_cannot_be_repeated_says_to_restart(change, reason, tmp_path):
     shutil.copytree(ROOT / "torch_ext", tmp_path / "torch_ext")
     (tmp_path / "csrc").symlink_to(ROOT / "csrc")

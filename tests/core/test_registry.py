@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 
 import torch_ext
@@ -73,6 +74,7 @@ def test_integrations_and_hooks_name_no_operator():
     assert code and re.findall(rf"(?:\b_?ext\.|ext::)(?:{names})\b", code) == []
 
 
+@pytest.mark.slow
 def test_one_registration_reaches_every_integration():
     assert run_python("-c", NEW_FAMILY).stdout.splitlines() == [
         "torch.Size([1]) True",

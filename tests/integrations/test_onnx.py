@@ -34,6 +34,7 @@ def cache_inputs(batch, time, dtype=torch.half, layout="contiguous"):
     return cache, torch.randint(time, (batch,)), random_bits((batch, 3), dtype)
 
 
+@pytest.mark.slow
 def test_writes_through_views_of_inputs_and_intermediates():
     model = model_of(write_views, *cache_inputs(3, 4), dynamic=True)
     for sizes in ((3, 4), (1, 2), (5, 9), (2, 1)):
@@ -43,7 +44,8 @@ def test_writes_through_views_of_inputs_and_intermediates():
     assert failure == "ext::array_write_rows: index is outside [0, slots)"
 
 
-@pytest.mark.parametrize("layout", ["permuted", slow("cropped")])
+@pytest.mark.parametrize("layout", ["permuted", "cropped"])
+@pytest.mark.slow
 def test_program_that_was_decomposed_with_a_strided_input(layout):
     inputs = cache_inputs(3, 4, torch.bfloat16, layout)
     program = torch.export.export(as_module(write_views), inputs).run_decompositions()
@@ -142,6 +144,7 @@ def test_bad_index_stops_a_provider_that_does_not_check_a_gather():
     ],
     ids=["range", "ranges", "shard_index", "shard_route", "real range"],
 )
+@pytest.mark.slow
 def test_decomposed_program_runs_by_the_stock_exporter_alone(function, example, other):
     program = torch.export.export(as_module(function), (example,))
     model = model_of(program.run_decompositions(torch_ext.decompositions()))
@@ -151,6 +154,7 @@ def test_decomposed_program_runs_by_the_stock_exporter_alone(function, example, 
 # Sizes
 
 
+@pytest.mark.slow
 def test_sizes_serve_as_arguments_and_data_dependent_ones_flow_on():
     def pipeline(padded, lengths, like):
         size = like.shape[0]
@@ -173,6 +177,7 @@ def test_sizes_serve_as_arguments_and_data_dependent_ones_flow_on():
     assert model.failed_check(*inputs([5], 2)) == "ext::to_padded: a row is longer than length"
 
 
+@pytest.mark.slow
 def test_program_with_named_dims_drops_every_index_of_an_array_without_slots():
     def swap(array, index, values):
         old = torch_ext.array_gather(array, index, 1, out_of_range="drop")
@@ -222,7 +227,8 @@ def test_integer_ranges_over_all_of_int64():
     assert_same_as_eager(model_of(torch_ext.ranges, *bounds), torch_ext.ranges, *bounds)
 
 
-@pytest.mark.parametrize("dtype", [torch.double, slow(torch.float)])
+@pytest.mark.parametrize("dtype", [torch.double, torch.float])
+@pytest.mark.slow
 def test_real_lengths_are_the_kernels_near_ties_and_at_every_scale(dtype):
     count, limits = 20_000, torch.finfo(dtype)
     lowest, highest = math.log2(limits.tiny * limits.eps), math.log2(limits.max) - 45
@@ -237,6 +243,7 @@ def test_real_lengths_are_the_kernels_near_ties_and_at_every_scale(dtype):
     assert_same_as_eager(model_of(only_offsets, *bounds), only_offsets, *bounds)
 
 
+@pytest.mark.slow
 def test_python_float_is_not_rounded_to_float32():
     def tenths(end):
         return torch_ext.range(0, end, 0.1, dtype=torch.double)

@@ -41,6 +41,7 @@ print(*(each.message for each in caught), sep="\\n")
     ],
     ids=["asked", "macOS", "Windows"],
 )
+@pytest.mark.slow
 def test_runs_with_one_warning_and_builds_nothing(system, setting, reason, tmp_path):
     settings = {"TORCH_EXT_NATIVE": setting, "TORCH_EXT_CACHE": tmp_path, "CXX": "no-compiler"}
     assert run_python("-c", PROGRAM, *system, **settings).stdout.splitlines() == [
@@ -57,6 +58,7 @@ def test_missing_compiler_names_the_setting(tmp_path):
     assert issubclass(recipe.BuildError, ImportError)
 
 
+@pytest.mark.slow
 def test_report_says_why_there_is_no_library():
     assert (
         "none, because TORCH_EXT_NATIVE is 0"

@@ -154,6 +154,8 @@ def test_each_input_gets_its_own_gradient():
 @pytest.mark.kernel_only
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.slow
+@pytest.mark.portable
 def test_one_graph_serves_a_growing_cache_and_keeps_channels_last():
     def grow(cache, step):
         return torch_ext.cat([cache, step], 2)

@@ -327,6 +327,8 @@ def test_functional_transforms_match_stock(in_dims):
 
 @pytest.mark.kernel_only
 @pytest.mark.unsanitized
+@pytest.mark.slow
+@pytest.mark.portable
 def test_compiled_autograd_follows_new_indices_and_sizes():
     compiler = torch.compile(backend="aot_eager")
     for slots in (3, 4, 5):
@@ -390,6 +392,8 @@ def test_one_trace_serves_any_number_of_slots_and_places(tracer):
 @pytest.mark.kernel_only
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("no_cached_graphs")
+@pytest.mark.slow
+@pytest.mark.portable
 def test_compiled_step_writes_the_cache_in_place():
     def step(cache, slots, values):
         for layer in cache:

@@ -93,6 +93,8 @@ def test_program_saved_by_the_first_release_still_runs():
     assert_same_bits((loaded.module()(*args), args), run_eagerly(inputs()))
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_decomposed_program_saved_by_the_first_release_still_runs():
     """It holds PyTorch's wrapper for a custom write, which today's programs do not."""
     program = torch.export.load(FIRST_RELEASE / "decomposed_writes.pt2").module()

@@ -250,6 +250,8 @@ def test_grows_in_inference_mode_and_stays_writable_outside():
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_one_graph_serves_every_index_and_never_clones(mode):
     def step(array, index):
         array.write(index + 1, array.read(index) + 1)
@@ -348,6 +350,8 @@ class TestWhileLoop:
             assert_same_bits(result, program(eager, t(end), python_loop))
             assert_same_bits(state(ours), state(eager))
 
+    @pytest.mark.slow
+    @pytest.mark.portable
     def test_index_computed_in_the_body_is_checked(self):
         @torch.compile(fullgraph=True)
         def write(array, scores):

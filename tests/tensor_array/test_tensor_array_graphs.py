@@ -52,6 +52,8 @@ def speculate(array, draft, accepted):
     return array[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_roll_back_is_one_graph_for_any_count_and_never_clones():
     counter = CompileCounterWithBackend("inductor")
     function = torch.compile(speculate, fullgraph=True, backend=counter)
@@ -126,6 +128,8 @@ def test_error_after_a_roll_back_leaves_length_and_contents_in_step(backend, cap
 @pytest.mark.parametrize("tracer", [x for x in TRACERS if x != "symbolic_trace"])
 @pytest.mark.parametrize("kind", ["fixed", "growing", "any size"])
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.slow
+@pytest.mark.portable
 def test_list_members_under_every_tracer(tracer, kind):
     def function(row):
         shape = (None,) if kind == "any size" else row.shape

@@ -61,6 +61,8 @@ def test_fake_tracing_leaves_a_real_array_as_it_was():
 
 @pytest.mark.parametrize("tracer", [x for x in TRACERS if x != "symbolic_trace"])
 @pytest.mark.parametrize("capacity", [None, 4], ids=["growing", "fixed"])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_array_made_inside_a_traced_function(tracer, capacity):
     def function(row):
         array = TensorArray(row.shape, capacity)
@@ -75,6 +77,8 @@ def test_array_made_inside_a_traced_function(tracer, capacity):
 @pytest.mark.parametrize(
     "tracer", [x for x in ("export", "strict export", "jit.trace") if x in TRACERS]
 )
+@pytest.mark.slow
+@pytest.mark.portable
 def test_traced_length_follows_the_index(tracer):
     def function(index):
         array = TensorArray((), 4)
@@ -118,6 +122,8 @@ def test_error_in_a_graph_leaves_length_and_contents_in_step(function, backend):
     assert_in_step(array)
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_slot_written_by_a_graph_that_failed_reads_as_zero():
     @torch.compile(fullgraph=True)
     def fail(array):

@@ -12,6 +12,8 @@ from benchmarks.__main__ import main
 from benchmarks.gpu_check import plan, processes, report
 from tests.support.helpers import ROOT, start_python
 
+pytestmark = pytest.mark.slow
+
 FILES = {"build.log", "tests.log", "benchmarks.log", "verdict.txt"}
 TEST_STEPS = [*plan.TEST_FILES, *plan.USUAL_SANITIZER_TOOLS]
 BUILD_STEPS = ["gpu", "build", "first launch"]

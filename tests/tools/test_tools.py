@@ -83,6 +83,7 @@ def test_report_lists_a_missed_target():
     assert "torch_ext is 2.00x torch, short of 3x" in report.markdown([result])
 
 
+@pytest.mark.slow
 def test_a_case_of_each_group_runs():
     first_of_group = {case.group: case for case in reversed(CASES) if case.device == "cpu"}
     results = [run_case(case, 2, compiled=False) for case in first_of_group.values()]
@@ -112,6 +113,7 @@ def small_and_untimed(monkeypatch):
 
 
 @pytest.mark.parametrize("case", [x for x in CASES if x.device == "cuda"], ids=str)
+@pytest.mark.slow
 def test_contenders_of_a_cuda_case_run_and_agree_on_the_cpu(case, small_and_untimed):
     def prepare_on_cpu():
         with torch.device("cpu"):

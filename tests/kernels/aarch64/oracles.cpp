@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "common/range_rows.h"
-#include "plans/array.h"
 #include "plans/cat.h"
 #include "plans/gather.h"
 #include "plans/route.h"
@@ -60,17 +59,6 @@ void copy_slices(const SlicePlan& plan, bool to_whole) {
       if (!to_whole) std::swap(dst, src);
       std::memcpy(dst, src, plan.width);
     }
-  }
-}
-
-void copy_slots(const SlotPlan& plan, bool writes) {
-  for (int64_t row = 0; row < plan.rows.size; ++row) {
-    char* const dst = plan.copy.dst + row * plan.rows.dst_stride;
-    const char* const src = plan.copy.src + row * plan.rows.src_stride;
-    const int64_t slot = plan.index.load(row);
-    const bool exists = 0 <= slot && slot < plan.slots;
-    if (!writes) copy_item(plan.copy, dst, exists ? src + slot * plan.slot_stride : nullptr);
-    if (writes && exists) copy_item(plan.copy, dst + slot * plan.slot_stride, src);
   }
 }
 
@@ -135,18 +123,10 @@ void cat(const CatPlan& plan, Queue) {
   }
 }
 
-void array_write(const SlotPlan& plan, Queue) {
-  copy_slots(plan, /*writes=*/true);
-}
-
-void array_read(const SlotPlan& plan, Queue) {
-  copy_slots(plan, /*writes=*/false);
-}
-
 void array_gather(const GatherPlan& plan, Queue queue) {
   if (plan.copy.item.shape.numel() == 0) return;
   copy_grid(plan.copy, [&, map = plan.map](int64_t row, int64_t place) -> char* {
-    const int64_t slot = map.index.of_row(row)[place];
+    const int64_t slot = map.index.at(row, place);
     if (plan.copy.to_grid) check_index(slot, map.slots.size, queue);
     if (slot < 0 || slot >= map.slots.size) return nullptr;
     return map.array + row * map.row_stride + slot * map.slots.stride;
