@@ -40,7 +40,7 @@ from torch_ext._integrations.export import decompositions
 
 _reimport.note_import_finished()
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # `range` is public too, but `from torch_ext import *` must not hide the builtin.
 __all__ = [

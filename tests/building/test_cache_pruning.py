@@ -46,6 +46,7 @@ def test_only_our_unused_folders_go(tmp_path):
 
 
 @pytest.mark.kernel_only
+@pytest.mark.slow
 def test_import_prunes_and_keeps_its_own_binary_however_old(tmp_path):
     ours = Path(direct.__file__).parent
     used = aged(shutil.copytree(ours, tmp_path / ours.name), 400)

@@ -705,6 +705,8 @@ def test_later_samples_count_in_a_worker_as_they_do_without_one():
 
 
 @pytest.mark.parametrize("pad", [None, 0])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_worker_refuses_a_gradient_that_it_could_not_send(pad):
     data = [{"x": torch.ones(2)}, {"x": torch.ones(2, requires_grad=True)}]
     with pytest.raises(RuntimeError, match=r"batch\[1\]\['x'\] requires grad"):

@@ -112,6 +112,7 @@ def test_one_graph_writes_a_layer_of_any_cache_in_place():
 
 @each_mode
 @pytest.mark.parametrize("base", ["input", slow("computed"), slow("slice")])
+@pytest.mark.slow
 def test_write_through_a_view_of_another_dtype(mode, base):
     def write(raw, index, value):
         raw = {"input": lambda: raw, "computed": lambda: raw + 1, "slice": lambda: raw[1:]}[base]()

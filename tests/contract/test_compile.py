@@ -19,6 +19,7 @@ from tests.support.opinfos import each_op, each_op_where
 pytestmark = pytest.mark.usefixtures("no_cached_graphs")
 
 DROP = {"out_of_range": "drop"}
+PORTABLE_AND_SLOW = [pytest.mark.portable, pytest.mark.slow]
 
 
 def compiled(function, **options):
@@ -30,7 +31,7 @@ def compiled(function, **options):
     ("mode", "dynamic"),
     [
         slow(contextlib.nullcontext, False, id="static-default"),
-        pytest.param(contextlib.nullcontext, True, id="dynamic-default"),
+        pytest.param(contextlib.nullcontext, True, id="dynamic-default", marks=PORTABLE_AND_SLOW),
         slow(torch.inference_mode, False, id="static-inference"),
         slow(torch.inference_mode, True, id="dynamic-inference"),
     ],
@@ -59,6 +60,8 @@ def test_compiled_operator_keeps_the_bits(info, dtype):
 
 
 @each_op_where(lambda info: info.differentiable)
+@pytest.mark.slow
+@pytest.mark.portable
 def test_compiled_gradients_match_the_references(info):
     def gradients(operator):
         sample = info.samples(fill=random_values)[0]
@@ -101,3 +104,10 @@ def test_write_in_a_while_loop_matches_its_reference(info, dtype):
         with torch.no_grad():
             result = ours.run(compiled(once))
         assert_same_bits(result, theirs.run(info.reference))
+
+
+@each_op
+def test_traced_operator_matches_reference(info):
+    """The quick form of `test_compiled_matches_reference`, without Inductor's C++ compiler."""
+    function = compiled(info.function, dynamic=True, backend="aot_eager")
+    assert_same_bits(info.samples()[0].run(function), info.samples()[0].run(info.reference))

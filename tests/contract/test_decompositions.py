@@ -40,6 +40,8 @@ def assert_matches_oracle(info, samples, key="XPU"):
 
 
 @each_op_and_dtype
+@pytest.mark.slow
+@pytest.mark.portable
 def test_matches_the_oracle_in_every_layout(info, dtype):
     for layout in LAYOUTS:
         assert_matches_oracle(info, functools.partial(info.samples, dtype, layout))

@@ -38,6 +38,8 @@ def run_program(program, sample):
 
 @each_op
 @pytest.mark.parametrize("strict", [False, slow(True)], ids=["traced", "strict"])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_exported_program_survives_saving_and_decomposing(info, strict):
     def sample():
         return info.samples(layout="contiguous")[0]

@@ -75,6 +75,8 @@ def assert_serves_other_sizes_and_values(info, sample):
 
 
 @each_op
+@pytest.mark.slow
+@pytest.mark.portable
 def test_one_model_serves_other_sizes_and_refuses_what_eager_refuses(info):
     assert_serves_other_sizes_and_values(info, info.samples(layout="contiguous")[0])
 

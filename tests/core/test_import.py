@@ -69,6 +69,7 @@ def test_integrations_work_in_either_order(imports):
     assert "torch_ext: " not in run_python("-c", f"import {imports}{INTEGRATIONS}").stderr
 
 
+@pytest.mark.slow
 def test_asking_whether_dtensor_exists_does_not_use_up_the_wait():
     ask = "import torch_ext, importlib.util; importlib.util.find_spec('torch.distributed.tensor')"
     run_python("-c", ask + INTEGRATIONS.partition("jagged")[0])
@@ -80,6 +81,7 @@ def test_star_import_hides_no_builtin():
     assert "stack" in names and not names.keys() & vars(builtins).keys()
 
 
+@pytest.mark.slow
 def test_import_leaves_other_finders_and_their_loaders_working():
     program = """
 import importlib.machinery, sys, torch

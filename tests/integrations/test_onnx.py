@@ -53,6 +53,7 @@ def test_program_that_was_decomposed_with_a_strided_input(layout):
     assert_same_as_eager(model_of(program), write_views, *inputs)
 
 
+@pytest.mark.slow
 def test_contiguous_view_is_written_without_an_index_for_each_element():
     def write_layer(cache, cursors, new):
         torch_ext.array_write_rows(cache[1], cursors, new)

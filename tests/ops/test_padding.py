@@ -528,6 +528,8 @@ def test_one_graph_serves_all_sizes_with_gradients(function, backend):
 @each_traced
 @pytest.mark.kernel_only
 @pytest.mark.unsanitized
+@pytest.mark.slow
+@pytest.mark.portable
 def test_decomposed_program_takes_any_sizes(function):
     calls = TRACED[function]()
     shapes = {"args": tuple(dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in calls[0])}
