@@ -6,6 +6,7 @@ A *contest* is one piece of work with several ways to do it, its *contenders*: o
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,11 @@ def versus(ours: Callable[..., Any], stock: Callable[..., Any], *args: Any) -> C
     return Contest({DIRECT: lambda: ours(*args), EAGER: lambda: stock(*args)})
 
 
-def on_and_off(call: Call) -> Contest:
-    """The contest of `call` with `accelerate` on and off. The setting is not restored."""
+def on_and_off(call: Call, written: Tensor | None = None) -> Contest:
+    """The contest of `call` with `accelerate` on and off. The setting is not restored.
+
+    `written` is the tensor that `call` changes and returns, if it is in place.
+    """
 
     def switched(enabled: bool) -> Call:
         def contender() -> Any:
@@ -81,7 +85,8 @@ def on_and_off(call: Call) -> Contest:
 
         return contender
 
-    return Contest({DIRECT: switched(True), EAGER: switched(False)})
+    calls = {DIRECT: switched(True), EAGER: switched(False)}
+    return Contest(calls, None if written is None else partial(written.copy_, written.clone()))
 
 
 def compare(

@@ -20,8 +20,9 @@ import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure, options, report
 from benchmarks.cases.inputs import make
-from benchmarks.jobs import generation, loaders
+from benchmarks.jobs import generation, loaders, programs
 from benchmarks.jobs.row import Row
+from benchmarks.programs import PROGRAMS
 from benchmarks.timings import Timings
 
 ROUNDS = 101
@@ -109,14 +110,25 @@ def markdown(rows: Iterable[Row]) -> str:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    groups = ["programs", *GROUPS]
+    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="for the programs")
+    parser.add_argument("--rounds", type=int, default=1, help="runs of each program")
+    options.add_filter(parser)
     options.add_out(parser)
 
 
 def run(args: Namespace) -> None:
+    if "programs" in args.only:
+        programs.run(list(options.matching(PROGRAMS, args.k)), args.threads, args.rounds, args.out)
+    if groups := [group for group in args.only if group in GROUPS]:
+        time_groups(groups, args)
+
+
+def time_groups(groups: Sequence[str], args: Namespace) -> None:
     machine = measure.describe_machine()
     rows: list[tuple[str, Row]] = []
-    for group in args.only:
+    for group in groups:
         print(f"Timing {group}", file=sys.stderr)
         torch.manual_seed(0)
         with torch_ext.accelerate(False):  # a group may leave it on

@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+import torch_ext
 from benchmarks import harness as h
 from benchmarks import measure
 from benchmarks.timings import Timings
@@ -60,6 +61,11 @@ class Run:
 
 
 def run_case(case: h.Case, rounds: int, *, compiled: bool) -> Result:
+    with torch_ext.accelerate(False):  # a case may leave it on
+        return _measure_case(case, rounds, compiled)
+
+
+def _measure_case(case: h.Case, rounds: int, compiled: bool) -> Result:
     torch.manual_seed(0)
     torch.compiler.reset()
     with torch.device(case.device):

@@ -1,7 +1,7 @@
 """Times stock PyTorch calls on the sweep's random shapes, with `accelerate` on and off.
 
 Each case of stack and cat is timed as it is. The input of each case of unbind_copy is used for an
-`index_select` and for a contiguous `clone`.
+`index_select` and for a contiguous `clone`. `served_calls.py` draws the other operators' calls.
 """
 
 import statistics
@@ -9,36 +9,38 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import torch
 
 import torch_ext
 from benchmarks import harness as h
+from benchmarks import options
 from benchmarks.cases.inputs import label, make
 from benchmarks.report import table
 from benchmarks.sweep import draws
 from benchmarks.sweep.points import time_with_retry
+from benchmarks.sweep.served_calls import StockCall, draw_calls
 
 # The least speed-up of a call that our kernel serves, and of one that is left to stock's kernel.
 FLOORS = {"served": 0.95, "declined": 0.9}
 
 
-def calls_of(draw: draws.Draw) -> Iterator[tuple[str, str, h.Call]]:
-    """Triples of an operator, a description and a call."""
+def calls_of(draw: draws.Draw) -> Iterator[StockCall]:
     if draw.op != draws.UNBIND_COPY:
-        yield draw.op, str(draw), draw.contest().calls[h.EAGER]
+        yield StockCall(draw.op, str(draw), draw.contest().calls[h.EAGER])
         return
     shape = (*draw.shape[: draw.dim], draw.count, *draw.shape[draw.dim :])
     whole = make(shape, draw.dtypes[0], draw.layout)
     what = label(shape, draw.dtypes[0], draw.layout)
     select = partial(whole.index_select, draw.dim, torch.randint(draw.count, (draw.count,)))
-    yield "index_select", f"index_select {what}, dim {draw.dim}", select
-    yield "clone", f"clone {what}", partial(whole.clone, memory_format=torch.contiguous_format)
+    yield StockCall("index_select", f"{what}, dim {draw.dim}", select)
+    yield StockCall("clone", what, partial(whole.clone, memory_format=torch.contiguous_format))
 
 
-def measure_call(op: str, call: h.Call) -> tuple[str, float]:
+def measure_call(stock: StockCall) -> tuple[str, float]:
     """Whether the call was "served" or "declined", and its speed-up."""
-    contest = h.on_and_off(call)
+    op, contest = stock.op, h.on_and_off(stock.call, stock.written)
     before = torch_ext.accelerate.counts()[op]
     contest.calls[h.DIRECT]()
     is_served = torch_ext.accelerate.counts()[op].served_calls > before.served_calls
@@ -55,12 +57,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     slower = []
-    for draw in draws.select(args):
-        for op, name, call in calls_of(draw):
-            kind, speedup = measure_call(op, call)
-            speedups[op, kind].append(speedup)
-            if speedup < FLOORS[kind]:
-                slower.append((name, kind, speedup))
+    joins = [calls_of(draw) for draw in draws.draw_cases(args.seed, args.cases, args.most_bytes)]
+    others = [draw_calls(args.seed * 10**6 + x, args.most_bytes) for x in range(args.cases // 3)]
+    for stock in options.matching(chain(*joins, *others), args.k, lambda x: f"{x.op} {x.name}"):
+        kind, speedup = measure_call(stock)
+        speedups[stock.op, kind].append(speedup)
+        if speedup < FLOORS[kind]:
+            slower.append((f"{stock.op} {stock.name}", kind, speedup))
     rows = [
         (*key, len(each), statistics.geometric_mean(each), min(each))
         for key, each in sorted(speedups.items())

@@ -122,8 +122,8 @@ def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
         is_mixed = op != UNBIND_COPY and rng.random() < MIXED_CHANCE
         dtypes = tuple(rng.sample(MIXED_DTYPES, 2)) if is_mixed else (rng.choice(DTYPES),)
         width = torch.promote_types(dtypes[0], dtypes[-1]).itemsize
-        elements = _log_uniform(rng, LEAST_BYTES, most_bytes) / width
-        count = round(_log_uniform(rng, len(dtypes), min(MOST_PARTS, elements)))
+        elements = log_uniform(rng, LEAST_BYTES, most_bytes) / width
+        count = round(log_uniform(rng, len(dtypes), min(MOST_PARTS, elements)))
         family = rng.choice(["contiguous", *LAYOUTS])
         least_rank, layouts = LAYOUTS[family]
         has_dim = op == CAT  # whether the parts have the dim that they are joined along
@@ -159,5 +159,5 @@ def _spread(rng: random.Random, mean: int, count: int) -> tuple[int, ...]:
     return tuple(end - start for start, end in itertools.pairwise([0, *cuts, mean * count]))
 
 
-def _log_uniform(rng: random.Random, low: float, high: float) -> float:
+def log_uniform(rng: random.Random, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))

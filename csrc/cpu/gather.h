@@ -22,6 +22,9 @@ struct GatherLoops {
   // 16-byte vectors, which may reach into the next step's destination. This pointer is null if the
   // instruction set has no byte shuffle.
   void (*shuffle_window)(char* dst, const char* src, Axis steps, const uint8_t* picks);
+  // Adds each listed run of floats or doubles to its sums, in order, as add_to_slots describes.
+  bool (*add_runs)(char* sums, const char* terms, const RunOffsets* list, int64_t count,
+                   int64_t run, bool is_double);
 
   static const GatherLoops baseline, avx2, avx512;
 };

@@ -1,9 +1,14 @@
-// The gradient of array_gather: `sums[index[place]] += terms[place]` for every place.
+// array_gather's gradient and the served `index_add_`: `sums[index[place]] += terms[place]` for
+// every place.
 //
 // This is done for each line, which is one row of the index in one plane (one position of the dims
 // before the indexed dim). Threads that split a line divide its slots, as in owned_slots.h. So
 // each slot's terms are added by one thread in index order, which is deterministic.
+#include <atomic>
+#include <span>
+
 #include "cpu/copy/segments.h"
+#include "cpu/gather.h"
 #include "cpu/owned_slots.h"
 #include "plans/gather.h"
 
@@ -14,13 +19,14 @@ namespace {
 // has a line's first place then sums the whole line.
 constexpr int64_t kLeastSlotBytesToSplit = 128;
 
+// Offsets are listed this many at a time: enough for prefetching, and few enough for L1.
+constexpr int64_t kMaxListed = 512;
+
 template <class Float>
-void add_terms(Float* __restrict sums, const char* __restrict terms, Extent elements) {
-  const auto add_every = [&](int64_t stride) EXT_INLINED {
-    for (int64_t i = 0; i < elements.size; ++i) sums[i] += load_element<Float>(terms + i * stride);
-  };
-  // Only a constant stride vectorises.
-  elements.stride == sizeof(Float) ? add_every(sizeof(Float)) : add_every(elements.stride);
+void add_strided_terms(Float* sums, const char* terms, Extent elements) {
+  for (int64_t i = 0; i < elements.size; ++i) {
+    sums[i] += load_element<Float>(terms + i * elements.stride);
+  }
 }
 
 template <class Float, class Index>
@@ -33,40 +39,66 @@ void add_single_terms(Float* sums, int64_t slots, const char* terms, Extent plac
   }
 }
 
+// Returns what add_to_slots does.
 template <class Float>
-void sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
+bool sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
   const Extent places = plan.places, elements = plan.elements;
   const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Float);
   const bool splits_line = slot_bytes >= kLeastSlotBytesToSplit;
-  if (!splits_line && first > 0) return;
+  if (!splits_line && first > 0) return false;
+  const bool owns_all = !splits_line || end - first == places.size;
   const OwnedSlots own_slots(first, end, places.size);
   const int64_t row = line / plan.planes.size, plane = line % plan.planes.size;
   const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
-  Float* const sums = reinterpret_cast<Float*>(plan.sums) + line * slots * elements.size;
+  char* const sums = plan.sums + line * slots * slot_bytes;
   const Integers index = plan.index.of_row(row);
   if (elements.size == 1) {
     const auto add =
         index.is_int32 ? add_single_terms<Float, int32_t> : add_single_terms<Float, int64_t>;
-    return add(sums, slots, terms, places, index);
+    add(reinterpret_cast<Float*>(sums), slots, terms, places, index);
+    return false;
   }
-  for (int64_t place = 0; place < places.size; ++place) {
-    const int64_t slot = index[place];
-    if (!is_slot(slot, slots) || (splits_line && !own_slots.holds(slot * slot_bytes))) continue;
-    add_terms(sums + slot * elements.size, terms + place * places.stride, elements);
+  bool has_clash = false;
+  RunOffsets list[kMaxListed];
+  for (int64_t place = 0; place < places.size;) {
+    int64_t count = 0;
+    for (const int64_t stop = lesser(place + kMaxListed, places.size); place < stop; ++place) {
+      const int64_t slot = index[place];
+      if (!is_slot(slot, slots)) continue;
+      list[count] = {slot * slot_bytes, place * places.stride};
+      // Keeps the entry only if this thread owns the slot. A branch would be unpredictable.
+      count += owns_all || own_slots.holds(slot * slot_bytes);
+    }
+    if (elements.stride == sizeof(Float)) {
+      has_clash |=
+          loops<GatherLoops>().add_runs(sums, terms, list, count, slot_bytes, plan.is_double);
+      continue;
+    }
+    for (const RunOffsets& each : std::span(list, count)) {
+      add_strided_terms(reinterpret_cast<Float*>(sums + each.dst), terms + each.src, elements);
+    }
   }
+  return has_clash;
 }
 
 }  // namespace
 
-void sum_slots(const SlotSumPlan& plan) {
+bool add_to_slots(const SlotSumPlan& plan) {
   const auto sum = plan.is_double ? sum_line<double> : sum_line<float>;
   const int64_t width = plan.is_double ? sizeof(double) : sizeof(float);
+  std::atomic<bool> has_clash = false;
   const auto sum_places = [&](int64_t begin, int64_t end) {
-    for_each_line(plan.places.size, begin, end,
-                  [&](int64_t line, int64_t first, int64_t last) { sum(plan, line, first, last); });
+    for_each_line(plan.places.size, begin, end, [&](int64_t line, int64_t first, int64_t last) {
+      if (sum(plan, line, first, last)) has_clash = true;
+    });
   };
   parallel_ranges(plan.rows.size * plan.planes.size * plan.places.size, plan.elements.size * width,
                   sum_places);
+  return has_clash;
+}
+
+void sum_slots(const SlotSumPlan& plan) {
+  add_to_slots(plan);
 }
 
 }  // namespace ext::cpu

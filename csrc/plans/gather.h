@@ -73,7 +73,7 @@ struct GatherPlan {
 // Adds each place of `terms` to the slot of `sums` that its index selects, and skips an index that
 // is out of range. Terms are added in the order of their places, so the result is deterministic.
 struct SlotSumPlan {
-  char* sums;  // contiguous zeros of shape [rows, planes, slots, elements]
+  char* sums;  // contiguous, of shape [rows, planes, slots, elements]
   int64_t slots;
   const char* terms;
   Extent rows, planes, places, elements;  // the dims of `terms`, none of them empty
@@ -101,6 +101,10 @@ bool array_read(const GatherPlan& plan);
 void array_write(const GatherPlan& plan);
 
 void sum_slots(const SlotSumPlan& plan);
+
+// The same, for terms whose `elements` are adjacent. A sum that is NaN keeps its payload, and the
+// result says whether such a sum met a term that is NaN too.
+bool add_to_slots(const SlotSumPlan& plan);
 
 }  // namespace cpu
 

@@ -1,16 +1,17 @@
 // The Python module torch_ext._C: a direct entry (see entry.h) for the operators in ops/table.h,
 // and a few helpers.
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
 #include <algorithm>
 #include <string>
 #include <vector>
 
+#include "acceleration/switch.h"
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
-#include "ops/acceleration.h"
+#include "memory/allocator.h"
 #include "ops/support/overlap.h"
-#include "ops/support/pool.h"
 #include "python/array.h"
 #include "python/collation.h"
 #include "python/entry.h"
@@ -37,20 +38,23 @@ PyObject* cpu_isa(PyObject*, PyObject*) {
   return PyUnicode_FromString(cpu::isa_name());
 }
 
-PyObject* set_pool_bound(Objects objects) {
-  int64_t bytes;
-  TORCH_CHECK_TYPE(objects.size() == 1 && parse(objects[0], bytes) && bytes >= 0,
-                   "set_pool_bound takes a number of bytes");
-  pool::set_bound(bytes);
+PyObject* set_cache_bound(Objects objects) {
+  TORCH_CHECK_TYPE(objects.size() == 1, "set_cache_bound takes a number of bytes, or None");
+  memory::set_bound(pybind11::handle(objects[0]).cast<std::optional<size_t>>());
   Py_RETURN_NONE;
 }
 
-PyObject* pool_bound_from_environment(Objects) {
-  return PyLong_FromSize_t(pool::bound_from_environment());
+PyObject* cache_bound_from_environment(Objects) {
+  return pybind11::cast(memory::bound_from_environment()).release().ptr();
 }
 
-PyObject* empty_pool(PyObject*, PyObject*) {
-  return PyBool_FromLong(pool::empty());
+PyObject* empty_cache(PyObject*, PyObject*) {
+  return PyBool_FromLong(memory::empty_cache());
+}
+
+PyObject* arena_usage(Objects) {
+  const auto [live, kept, mapped, allocated, reused] = memory::usage();
+  return pybind11::make_tuple(live, kept, mapped, allocated, reused).release().ptr();
 }
 
 PyObject* set_always_parallel(PyObject*, PyObject* always) {
@@ -67,9 +71,9 @@ PyObject* set_accelerated(Objects objects) {
 
 PyObject* acceleration_counts(Objects) {
   pybind11::list rows;
-  for (const auto& [name, served, declined] : acceleration::counts()) {
-    rows.append(pybind11::make_tuple(name, served.calls.load(), served.bytes.load(),
-                                     declined.calls.load(), declined.bytes.load()));
+  for (const acceleration::Counts& each : acceleration::counts()) {
+    rows.append(pybind11::make_tuple(each.name, each.served_calls, each.served_bytes,
+                                     each.declined_calls, each.declined_bytes));
   }
   return rows.release().ptr();
 }
@@ -113,9 +117,10 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<collation::measure_samples>("measure_samples"),
       fastcall<collation::join_samples>("join_samples"),
       fastcall<collation::map_pages>("map_pages"),
-      fastcall<set_pool_bound>("set_pool_bound"),
-      fastcall<pool_bound_from_environment>("pool_bound_from_environment"),
-      {"empty_pool", empty_pool, METH_NOARGS, "Unmaps the freed outputs; true if there were any."},
+      fastcall<set_cache_bound>("set_cache_bound"),
+      fastcall<cache_bound_from_environment>("cache_bound_from_environment"),
+      fastcall<arena_usage>("arena_usage"),
+      {"empty_cache", empty_cache, METH_NOARGS, "Returns kept memory; true if there was any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
       fastcall<try_array_write>("try_array_write"),
       fastcall<try_snapshot>("try_snapshot"),

@@ -2,131 +2,15 @@
 
 import itertools
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import tensor as t
 
-from tests.fuzz.arguments import Arguments
-from tests.ops.cat_entries import draw_cat
-from tests.ops.gather_entries import draw_slots
-from tests.ops.stack_entries import draw_stack
-from tests.support.helpers import ROOT, as_bytes, make, run_python, stock_opinfo, tensors_in
+from tests.acceleration.outcomes import assert_unchanged, served
+from tests.support.helpers import ROOT, make, run_python
 from torch_ext import accelerate
-
-# Each of PyTorch's OpInfos, and the operator that must have served some of its samples.
-BUILT_ON = {
-    **dict.fromkeys(["cat", "hstack", "vstack", "dstack", "column_stack", "roll"], "cat"),
-    **dict.fromkeys(
-        ["index_select", "nn.functional.embedding", "repeat_interleave"], "index_select"
-    ),
-    **dict.fromkeys(["clone", "contiguous", "reshape", "flatten", "ravel"], "clone"),
-    **dict.fromkeys(["stack", "cartesian_prod"], "stack"),
-}
-FORMATS = (
-    torch.contiguous_format,
-    torch.channels_last,
-    torch.channels_last_3d,
-    torch.preserve_format,
-)
-
-
-def served(name):
-    return accelerate.counts()[name].served_calls
-
-
-def describe(x):
-    flags = x.requires_grad, x._is_view(), x.is_conj(), x.is_neg(), type(x.grad_fn).__name__
-    return x.dtype, x.shape, x.stride(), x.storage_offset(), flags, as_bytes(x).numpy().tobytes()
-
-
-def outcome(function, *args, **kwargs):
-    """The results and their gradients, or the error; and the warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            results = tensors_in(function(*args, **kwargs))
-            inputs = [x for x in tensors_in((args, kwargs)) if x.requires_grad]
-            if outputs := [x for x in results if x.requires_grad]:
-                seeds = [x.detach() for x in outputs]
-                gradients = torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
-                results += [x.to_dense() for x in gradients if x is not None]
-            ending = [describe(x) for x in results]
-        except (RuntimeError, IndexError, ValueError, TypeError) as error:
-            ending = type(error), str(error)
-    return ending, [str(each.message) for each in caught]
-
-
-def assert_unchanged(function, *args, **kwargs):
-    expected = outcome(function, *args, **kwargs)
-    with accelerate():
-        actual = outcome(function, *args, **kwargs)
-    assert actual == expected, (function, args, kwargs)
-
-
-def with_transposed_memory(x):
-    if not torch.is_tensor(x) or x.dim() < 2:
-        return x
-    return x.detach().mT.contiguous().mT.requires_grad_(x.requires_grad)
-
-
-@pytest.fixture(autouse=True)
-def _warn_each_time():
-    torch.set_warn_always(True)
-    yield
-    torch.set_warn_always(False)
-
-
-@pytest.mark.parametrize("name", BUILT_ON)
-def test_stock_samples_reference_inputs_and_errors(name):
-    info, before = stock_opinfo(name), served(BUILT_ON[name])
-    dtypes = {torch.float, torch.cdouble, torch.bfloat16, torch.uint8, torch.bool}
-    for dtype in dtypes & info.supported_dtypes("cpu"):
-        needs_grad = dtype in (torch.float, torch.cdouble)
-        for sample in info.reference_inputs("cpu", dtype, requires_grad=needs_grad):
-            if "max_norm" in sample.kwargs:
-                continue  # it rewrites the weights, so a second call differs anyway
-            for each in (sample, sample.noncontiguous(), sample.transform(with_transposed_memory)):
-                assert_unchanged(info, each.input, *each.args, **each.kwargs)
-    assert served(BUILT_ON[name]) > before
-
-    def errors():
-        """Of fresh samples, since a call may resize its `out`."""
-        torch.manual_seed(0)
-        samples = [error.sample_input for error in info.error_inputs("cpu")]
-        return [outcome(info, each.input, *each.args, **each.kwargs) for each in samples]
-
-    if info.error_inputs_func:
-        expected = errors()
-        with accelerate():
-            assert errors() == expected
-
-
-def draw_index_select(draw):
-    args = draw_slots(draw, writes=False)
-    return {"input": args["array"], "dim": args["dim"], "index": args["index"]}
-
-
-def draw_clone(draw):
-    shape = draw.shape() + [draw.randint(1, 4) for _ in range(draw.randint(0, 3))]
-    return {"input": draw.tensor(shape, draw.dtype()), "memory_format": draw.choice(FORMATS)}
-
-
-@pytest.mark.sanitized
-@pytest.mark.parametrize("draw_call", [draw_stack, draw_cat, draw_index_select, draw_clone])
-def test_generated_calls(draw_call):
-    name = draw_call.__name__.removeprefix("draw_")
-    before = accelerate.counts()[name]
-    for seed in range(1500):
-        args = draw_call(draw := Arguments(seed))
-        if draw.rarely(0.2):
-            key = draw.choice(list(args))
-            args[key] = draw.instead_of(args[key])
-        assert_unchanged(getattr(torch, name), **args)
-    after = accelerate.counts()[name]
-    assert all(new - old > 50 for old, new in zip(before, after, strict=True))
 
 
 def test_channels_last_inputs_with_dims_of_size_one():
@@ -230,6 +114,7 @@ if __name__ == "__main__":
         options = dict(num_workers=1, multiprocessing_context=context, worker_init_fn=init)
         ((batch, served),) = torch.utils.data.DataLoader(rows, 2, collate_fn=collate, **options)
         assert torch.equal(batch, rows) and served == 1
+    torch.zeros(2**18)
     torch.cat([torch.zeros(2**18)] * 3)
     print(sys.argv[1:])
     sys.exit(7)
@@ -248,6 +133,7 @@ def test_run_passes_on_arguments_and_status_and_serves_workers(tmp_path):
     assert "Overriding" not in finished.stderr
     rows = [line.split() for line in finished.stderr.splitlines() if line.startswith("cat ")]
     assert rows == [["cat", "1", "3.0", "0", "0.0"]]
+    assert "Large tensors took 5.0 MiB, of which 1.0 MiB were reused" in finished.stderr
 
 
 OVERRIDDEN = """

@@ -68,7 +68,7 @@ def test_import_after_load_library_takes_a_copy_and_refuses_another_build(tmp_pa
 
 
 @pytest.mark.slow
-def test_operators_and_their_pool_work_without_python(tmp_path):
+def test_operators_and_their_arena_work_without_python(tmp_path):
     program = build_program(
         tmp_path / "program", ROOT / "tests/building/libraries/without_python.cpp"
     )
@@ -80,7 +80,7 @@ def test_operators_and_their_pool_work_without_python(tmp_path):
     assert usual["has Python"] == "0" and int(usual["sum"]) == sum(range(2**20))
     assert usual["meta"].startswith("ext::range: ")  # the meta kernels are in Python
     assert 60 < int(usual["MiB kept"]) < 80
-    assert int(run("0")["MiB kept"]) < 8 and int(run("32")["MiB kept"]) < 8
+    assert int(run("0")["MiB kept"]) < 8 and 24 < int(run("32")["MiB kept"]) < 40
     assert "TORCH_EXT_POOL_MB is '1GB'; it must be a whole number" in run("1GB")["sum"]
 
 

@@ -25,5 +25,13 @@ def test_kernels_are_right_on(isa):
     capability = {"ATEN_CPU_CAPABILITY": "default" if isa == "baseline" else isa}
     assert f"CPU ({isa})" in run_python("-m", "torch_ext", **capability).stdout
     if isa != direct.cpu_isa():  # which this process tests
-        options = ["-qx", "-p", "no:cacheprovider", "-m", "each_isa", "tests/ops"]
+        options = [
+            "-qx",
+            "-p",
+            "no:cacheprovider",
+            "-m",
+            "each_isa",
+            "tests/ops",
+            "tests/acceleration",
+        ]
         run_python("-m", "pytest", *options, **capability)

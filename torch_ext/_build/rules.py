@@ -37,7 +37,7 @@ CUDA_GLUE_FLAGS = "-DEXT_WITH_CUDA"
 # The glue: the folders whose files include torch's headers. Parsing those takes longer than
 # compiling any one file, so each folder is one unit. Its files see one another's anonymous
 # namespaces, which is why each family has a named namespace around its own.
-GLUE_FOLDERS = (PYTHON_FOLDER, "autograd", "ops")  # the slowest first
+GLUE_FOLDERS = (PYTHON_FOLDER, "autograd", "ops", "acceleration")  # the slowest first
 
 # Compiled once per instruction set; cpu/isa.cpp picks one at run time.
 HOT_LOOPS = "cpu/simd/loops.cpp"

@@ -19,7 +19,7 @@ def _decline(*_: object) -> Any:
 class NoEntries:
     """Returns `NotImplemented` from each direct entry, so that the call goes to `torch.ops`.
 
-    It has no memory pool, and `accelerate` only records its setting.
+    It has no arena, and `accelerate` only records its setting.
     """
 
     def __init__(self) -> None:
@@ -39,6 +39,9 @@ class NoEntries:
     def set_accelerated(self, enabled: bool) -> bool:
         previous, self._is_accelerated = self._is_accelerated, enabled
         return previous
+
+    def arena_usage(self) -> tuple[int, ...]:
+        return (0,) * 5
 
     def acceleration_counts(self) -> list[Any]:
         return []

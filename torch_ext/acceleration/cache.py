@@ -1,12 +1,29 @@
-"""The pool of large freed CPU outputs, which later calls reuse."""
+"""The freed CPU memory that the arena keeps for reuse."""
+
+from typing import NamedTuple
 
 from torch_ext._core.native import direct
 
 
-def empty_cache() -> None:
-    """Returns to the system the freed CPU outputs that are kept for reuse.
+class Usage(NamedTuple):
+    """The arena's bytes. The last two are totals, and reused bytes needed no page fault."""
 
-    `TORCH_EXT_POOL_MB`, which is read at import, bounds them: 256 by default, and 0 for none.
+    live: int
+    kept: int
+    mapped: int
+    allocated: int
+    reused: int
+
+
+def usage() -> Usage:
+    return Usage(*direct.arena_usage())
+
+
+def empty_cache() -> None:
+    """Returns to the system the freed CPU memory that is kept for reuse.
+
+    That is up to 256 MiB of our outputs, or under `accelerate` up to the most that large tensors
+    have taken at once. `TORCH_EXT_POOL_MB`, which is read at import, sets another bound.
 
     Returns:
         None. Tensors in use are not affected.
@@ -16,8 +33,8 @@ def empty_cache() -> None:
         1048576
         >>> torch_ext.empty_cache()
     """
-    direct.empty_pool()
+    direct.empty_cache()
 
 
 # Otherwise the library would read the setting, and raise for a bad one, only at its first use.
-direct.set_pool_bound(direct.pool_bound_from_environment())
+direct.set_cache_bound(direct.cache_bound_from_environment())

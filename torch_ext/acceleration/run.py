@@ -95,15 +95,21 @@ def _start(arguments: list[str], folder: str, *, is_required: bool = False) -> N
 
 
 def _print_counts(process: int) -> None:
-    accelerate = getattr(sys.modules.get("torch_ext"), "accelerate", None)
+    package: Any = sys.modules.get("torch_ext")
+    accelerate = getattr(package, "accelerate", None)
     if os.getpid() != process or accelerate is None:  # a forked child, or no use of torch
         return
-    lines = [f"{'torch_ext':<14}{'served':>12}{'MiB':>12}{'declined':>12}{'MiB':>12}"]
+    lines = [f"{'torch_ext':<16}{'served':>12}{'MiB':>12}{'declined':>12}{'MiB':>12}"]
     for name, counts in accelerate.counts().items():
         lines.append(
-            f"{name:<14}{counts.served_calls:>12,}{counts.served_bytes / 2**20:>12,.1f}"
+            f"{name:<16}{counts.served_calls:>12,}{counts.served_bytes / 2**20:>12,.1f}"
             f"{counts.declined_calls:>12,}{counts.declined_bytes / 2**20:>12,.1f}"
         )
+    usage = package.acceleration.cache.usage()
+    lines.append(
+        f"Large tensors took {usage.allocated / 2**20:,.1f} MiB, "
+        f"of which {usage.reused / 2**20:,.1f} MiB were reused"
+    )
     print(*lines, sep="\n", file=sys.stderr)
 
 

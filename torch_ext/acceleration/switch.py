@@ -1,4 +1,4 @@
-"""`accelerate`: our kernels behind PyTorch's own `stack`, `cat`, `index_select` and `clone`."""
+"""`accelerate`: our kernels and our arena behind PyTorch's own CPU operators."""
 
 from typing import NamedTuple
 
@@ -16,10 +16,12 @@ class Counts(NamedTuple):
 
 
 class accelerate:
-    """Has our kernels serve `torch.stack`, `cat`, `index_select` and `contiguous` on the CPU.
+    """Makes stock PyTorch faster on the CPU, with the same results.
 
-    It holds for the whole process, and so for libraries too. Bits, strides, gradients, errors and
-    warnings stay stock's. As a context manager it restores the previous setting.
+    Large tensors reuse freed memory, and operators that move data, such as `cat`, `x[i]` and
+    `index_add_`, run on our kernels. It holds for the whole process, and so for libraries too.
+    Bits, strides, gradients, errors and warnings stay stock's. As a context manager it restores the
+    previous setting.
 
     Args:
         enabled: `False` turns it off again.

@@ -74,6 +74,58 @@ void pack_words(char* dst, const char* src, Axis steps, const uint32_t* offsets,
   });
 }
 
+// Adds kBytes of terms. Which of two NaNs an addition keeps depends on how the compiler orders its
+// operands, so a sum that is NaN gets a term of 0. Returns which of those terms were NaN.
+template <class Float, int kBytes>
+EXT_PORTABLE auto add_vector(char* sums, const char* terms) {
+  using Floats = Vector<Float, kBytes>;
+  const Floats sum = load_element<Floats>(sums), term = load_element<Floats>(terms);
+  const auto is_nan = sum != sum;
+  store(sums, sum + reinterpret_cast<Floats>(reinterpret_cast<decltype(is_nan)>(term) & ~is_nan));
+  return is_nan & (term != term);
+}
+
+template <class Float>
+bool add_runs_of(char* sums, const char* terms, const RunOffsets* list, int64_t count,
+                 int64_t run) {
+  // The sums lie anywhere, so they are prefetched about this many bytes of runs ahead.
+  constexpr int64_t kBytesAhead = 2048, kMaxRunsAhead = 24, kMaxPrefetchedBytes = 512;
+  constexpr int kWide = lesser(kVectorBytes, 32);
+  const int64_t ahead = lesser(kBytesAhead / run + 1, kMaxRunsAhead);
+  const int prefetched = lesser(run, kMaxPrefetchedBytes);
+  decltype(add_vector<Float, kWide>(sums, terms)) wide_clashes = {};
+  decltype(add_vector<Float, kLaneBytes>(sums, terms)) lane_clashes = {};
+  bool clashes = false;
+  for (int64_t i = 0; i < count; ++i) {
+    const RunOffsets later = list[lesser(i + ahead, count - 1)];
+    prefetch(sums, later.dst, prefetched);
+    prefetch(terms, later.src, prefetched);
+    char* const to = sums + list[i].dst;
+    const char* const from = terms + list[i].src;
+    int64_t at = 0;
+    for (; at + kWide <= run; at += kWide) {
+      wide_clashes |= add_vector<Float, kWide>(to + at, from + at);
+    }
+    if (at + kLaneBytes <= run) {
+      lane_clashes |= add_vector<Float, kLaneBytes>(to + at, from + at);
+      at += kLaneBytes;
+    }
+    for (; at < run; at += sizeof(Float)) {
+      const Float sum = load_element<Float>(to + at), term = load_element<Float>(from + at);
+      clashes |= sum != sum && term != term;
+      store<Float>(to + at, sum + (sum != sum ? sum : term));
+    }
+  }
+  for (size_t i = 0; i < kWide / sizeof(Float); ++i) clashes |= wide_clashes[i] != 0;
+  for (size_t i = 0; i < kLaneBytes / sizeof(Float); ++i) clashes |= lane_clashes[i] != 0;
+  return clashes;
+}
+
+bool add_runs(char* sums, const char* terms, const RunOffsets* list, int64_t count, int64_t run,
+              bool is_double) {
+  return (is_double ? add_runs_of<double> : add_runs_of<float>)(sums, terms, list, count, run);
+}
+
 #ifdef EXT_HAS_BYTE_SHUFFLE
 
 void shuffle_window(char* dst, const char* src, Axis steps, const uint8_t* picks) {
@@ -96,6 +148,7 @@ constexpr std::nullptr_t shuffle_window = nullptr;
 
 }  // namespace
 
-const GatherLoops GatherLoops::EXT_ISA = {cpu::copy_lines, cpu::pack_words, cpu::shuffle_window};
+const GatherLoops GatherLoops::EXT_ISA = {cpu::copy_lines, cpu::pack_words, cpu::shuffle_window,
+                                          cpu::add_runs};
 
 }  // namespace ext::cpu

@@ -6,8 +6,8 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
+#include "memory/allocator.h"
 #include "ops/support/checks.h"
-#include "ops/support/pool.h"
 
 namespace ext {
 namespace {
@@ -36,7 +36,7 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
     }
     if (!device.is_cpu()) return at::empty(sizes, at::TensorOptions(dtype).device(device));
     at::Tensor tensor = at::detail::empty_generic(
-        sizes, pool::output_allocator(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, {});
+        sizes, memory::output_allocator(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, {});
     // Whatever later resizes or copies the storage does so as for any other.
     tensor.storage().unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
     return tensor;
@@ -50,7 +50,7 @@ at::Tensor allocate(const char* op, at::IntArrayRef sizes, at::ScalarType dtype,
 void resize_output(const at::Tensor& out, at::IntArrayRef sizes, at::MemoryFormat format) {
   c10::StorageImpl& storage = *out.storage().unsafeGetStorageImpl();
   c10::Allocator* const usual = storage.allocator();
-  if (usual == c10::GetCPUAllocator()) storage.set_allocator(pool::output_allocator());
+  if (usual == c10::GetCPUAllocator()) storage.set_allocator(memory::output_allocator());
   const auto restore = c10::make_scope_exit([&] { storage.set_allocator(usual); });
   out.resize_(sizes, format);
 }
@@ -58,7 +58,7 @@ void resize_output(const at::Tensor& out, at::IntArrayRef sizes, at::MemoryForma
 bool has_room_for(double bytes) {
   if (bytes < kMinBytesToProbe) return true;
   if (bytes >= 0x1p62) return false;
-  return can_map(bytes) || (pool::empty() && can_map(bytes));
+  return can_map(bytes) || (memory::empty_cache() && can_map(bytes));
 }
 
 at::Tensor upload(const char* op, const at::Tensor& source, at::Device device) {

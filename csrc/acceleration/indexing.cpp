@@ -1,0 +1,272 @@
+// Serves `index_select`, `x[i]` and `x[i] = v` by the kernels of array_gather and array_scatter.
+//
+// Those take one index without negative values. Several indices, or one that has negative values,
+// are first combined into that form: `x[i, j]` of a (4, 5) tensor reads slot `5 * i + j` of 20.
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/index_meta_dispatch.h>
+#include <c10/util/accumulate.h>
+
+#include <atomic>
+#include <numeric>
+
+#include "acceleration/kernels.h"
+#include "cpu/parallel.h"
+#include "ops/gather.h"
+#include "ops/support/dim_merger.h"
+#include "plans/gather.h"
+
+namespace ext::acceleration {
+namespace {
+
+// Combining indices, or asking stock for the result's strides, costs about as much as stock's loop
+// over this many elements.
+constexpr int64_t kSetUpElements = 2048;
+
+// A mask becomes an index first. If it selects shorter rows, that is most of the work, and stock
+// gains as much from our `nonzero`.
+constexpr int64_t kMinMaskedRowElements = 16;
+
+// For any other input, stock first makes it contiguous, which can beat gathering in place by far.
+bool has_contiguous_rows(const at::Tensor& self) {
+  return self.is_contiguous() || (self.strides().back() == 1 && self.sizes().back() > 1);
+}
+
+// The stride with which those dims of a tensor can be walked as one, if there is one.
+std::optional<int64_t> merged_stride(at::IntArrayRef sizes, at::IntArrayRef strides) {
+  DimMerger merger(sizes);
+  merger.add_operand(strides);
+  Shape shape;
+  merger.write_shape(shape);
+  if (shape.rank > 1) return std::nullopt;
+  int64_t stride = 0;
+  merger.write_strides(strides, 1, &stride);
+  return stride;
+}
+
+// The elements that `self[indices]` selects. The *grid* is that result, or the values written.
+class Selection {
+ public:
+  explicit Selection(const at::Tensor& self) : self_(self) {}
+
+  // Returns false if the call is not ours.
+  bool parse(const Indices& indices, bool takes_masks) {
+    int64_t dim = 0, longest = 0, row_elements = self_.numel();
+    bool has_mask = false;
+    for (size_t i = 0; i < indices.size(); ++i) {
+      at::Tensor index = indices.get(i).value_or(at::Tensor());
+      const bool is_a_mask = index.defined() && takes_masks && is_mask(index) && index.dim() > 0;
+      const int64_t dims = is_a_mask ? index.dim() : 1, first = std::exchange(dim, dim + dims);
+      if (dim > self_.dim()) return false;
+      if (!index.defined()) continue;
+      const at::IntArrayRef sizes = self_.sizes().slice(first, dims);
+      if (is_a_mask ? index.sizes() != sizes : !is_index(index)) return false;
+      has_mask |= is_a_mask;
+      longest = std::max(longest, index.numel());
+      row_elements /= c10::multiply_integers(sizes);
+      indices_.push_back({std::move(index), first});
+    }
+    if (indices_.empty() || (has_mask && row_elements < kMinMaskedRowElements)) return false;
+    is_small_ = 1.0 * longest * row_elements < kSetUpElements;
+    if (is_small_ && (has_mask || indices_.size() != 1)) return false;
+    if (has_mask) expand_masks();
+    return lay_out_grid();
+  }
+
+  at::IntArrayRef grid_sizes() const { return grid_sizes_; }
+
+  bool overlaps_an_index() const {
+    return std::ranges::any_of(indices_, [&](auto& each) { return overlaps(self_, each.index); });
+  }
+
+  // Allocates the grid with stock's strides, or returns nothing if that would take too long.
+  at::Tensor allocate_result() const {
+    // Stock orders the result's dims by the operands' strides, even where a dim has size 1.
+    const auto is_in_order = [&](const IndexOfDim& each) {
+      return each.index.is_contiguous() && each.index.sizes() == at::IntArrayRef(place_sizes_);
+    };
+    const bool is_contiguous = self_.is_contiguous() && std::ranges::count(grid_sizes_, 1) == 0 &&
+                               std::ranges::all_of(indices_, is_in_order);
+    if (!is_contiguous && is_small_) return {};
+    at::Tensor out = allocate("index", grid_sizes_, self_.scalar_type(), at::kCPU);
+    if (is_contiguous) return out;
+    Indices list;
+    list.resize(indices_.back().dim + 1);
+    for (const auto& [index, dim] : indices_) list.set(dim, index);
+    const at::Tensor model = at::meta::index(self_, list);
+    out.unsafeGetTensorImpl()->set_sizes_and_strides(grid_sizes_, model.strides());
+    return out;
+  }
+
+  // Returns false if an index is out of range, or the grid's layout does not suit the kernels.
+  bool plan(GatherPlan& plan, const at::Tensor& grid, bool writes) {
+    const int64_t width = self_.element_size(), count = c10::multiply_integers(place_sizes_);
+    const auto place_stride =
+        merged_stride(place_sizes_, grid.strides().slice(first_place_dim_, place_sizes_.size()));
+    if (!place_stride || !(take_only_index(plan.map) || (!is_small_ && combine_indices(plan.map))))
+      return false;
+    char* const array = plan.map.array = writes ? output_bytes(self_) : input_bytes(self_);
+    plan.copy.rows = {1, 0};
+    plan.copy.places = {count, *place_stride * width};
+    plan.copy.to_grid = !writes;
+    at::DimVector item(grid_sizes_);
+    std::fill_n(item.begin() + first_place_dim_, place_sizes_.size(), 1);
+    if (writes) {
+      plan_copy(plan.copy.item, item, width, array, strides_, input_bytes(grid), grid.strides());
+    } else {
+      plan_copy(plan.copy.item, item, width, output_bytes(grid), grid.strides(), array, strides_);
+    }
+    return true;
+  }
+
+ private:
+  struct IndexOfDim {
+    at::Tensor index;
+    int64_t dim;
+  };
+
+  void expand_masks() {
+    for (const auto& [index, dim] : std::exchange(indices_, {})) {
+      if (index.scalar_type() != at::kBool) {
+        indices_.push_back({index, dim});
+        continue;
+      }
+      const at::Tensor positions = index.nonzero();
+      for (int64_t d = 0; d < index.dim(); ++d)
+        indices_.push_back({positions.select(1, d), dim + d});
+    }
+  }
+
+  // The indices are broadcast together. Their dims replace the indexed ones if those are adjacent,
+  // and otherwise come first.
+  bool lay_out_grid() {
+    for (const auto& [index, dim] : indices_) {
+      if (!at::are_expandable(place_sizes_, index.sizes())) return false;
+      place_sizes_ = at::infer_size_dimvector(place_sizes_, index.sizes());
+    }
+    const int64_t first = indices_.front().dim;
+    first_place_dim_ = indices_.back().dim - first < std::ssize(indices_) ? first : 0;
+    auto next = indices_.begin();
+    for (int64_t d = 0; d < self_.dim(); ++d) {
+      if (next != indices_.end() && next->dim == d) {
+        ++next;
+      } else {
+        grid_sizes_.push_back(self_.size(d));
+        strides_.push_back(self_.stride(d));
+      }
+    }
+    grid_sizes_.insert(grid_sizes_.begin() + first_place_dim_, place_sizes_.begin(),
+                       place_sizes_.end());
+    strides_.insert(strides_.begin() + first_place_dim_, place_sizes_.size(), 0);
+    return std::ssize(grid_sizes_) <= kMaxDims && std::ranges::count(place_sizes_, 0) == 0;
+  }
+
+  bool take_only_index(SlotMap& map) const {
+    if (indices_.size() > 1) return false;
+    const auto& [index, dim] = indices_.front();
+    const auto stride = merged_stride(index.sizes(), index.strides());
+    if (!stride) return false;
+    const int64_t width = index.element_size(), slots = self_.size(dim);
+    const Integers all{input_bytes(index), *stride * width, width == 4};
+    std::atomic<bool> is_valid = true;
+    cpu::parallel_ranges(index.numel(), width / 2, [&](int64_t begin, int64_t end) {
+      const Integers chunk{all.data + begin * all.stride, all.stride, all.is_int32};
+      if (cpu::find_bad_index({chunk}, 1, end - begin, slots)) is_valid = false;
+    });
+    map = {.index = {all}, .slots = {slots, self_.stride(dim) * self_.element_size()}};
+    return is_valid;
+  }
+
+  bool combine_indices(SlotMap& map) {
+    // Slots are as far apart as the indexed dims allow, since the kernels choose their loop by
+    // that.
+    int64_t unit = 0, slots = 1;
+    for (const auto& [index, dim] : indices_) unit = std::gcd(unit, self_.stride(dim));
+    unit = std::max<int64_t>(unit, 1);
+    combined_ = allocate("index", place_sizes_, at::kLong, at::kCPU);
+    at::TensorIteratorConfig config;
+    config.set_check_mem_overlap(false).check_all_same_dtype(false).add_output(combined_);
+    for (const auto& [index, dim] : indices_) {
+      config.add_const_input(index);
+      slots += (self_.size(dim) - 1) * (self_.stride(dim) / unit);
+    }
+    std::atomic<bool> is_valid = true;
+    const auto combine = [&](char** data, const int64_t* strides, int64_t count, int64_t rows) {
+      const int64_t* const row_strides = strides + indices_.size() + 1;
+      for (size_t k = 1; k <= indices_.size(); ++k) {
+        const auto& [index, dim] = indices_[k - 1];
+        const auto add = index.element_size() == 4 ? add_offsets<int32_t> : add_offsets<int64_t>;
+        const Extent extent{self_.size(dim), self_.stride(dim) / unit};
+        for (int64_t row = 0; row < rows; ++row) {
+          if (!add(data[0] + row * row_strides[0], strides[0], data[k] + row * row_strides[k],
+                   strides[k], count, extent, /*is_first=*/k == 1)) {
+            is_valid = false;
+          }
+        }
+      }
+    };
+    config.build().for_each(combine);
+    map = {.index = {{input_bytes(combined_), sizeof(int64_t), false}},
+           .slots = {slots, unit * self_.element_size()}};
+    return is_valid;
+  }
+
+  // Adds to each slot number the part that one dim's index gives. Unsigned, as that may be any int.
+  template <class Index>
+  static bool add_offsets(char* slots, int64_t slot_stride, const char* index, int64_t index_stride,
+                          int64_t count, Extent dim, bool is_first) {
+    bool is_valid = true;
+    for (; count > 0; --count, slots += slot_stride, index += index_stride) {
+      const int64_t given = load_element<Index>(index);
+      const uint64_t wrapped = given < 0 ? given + dim.size : given;
+      is_valid &= is_slot(wrapped, dim.size);
+      uint64_t& slot = *reinterpret_cast<uint64_t*>(slots);
+      slot = (is_first ? 0 : slot) + wrapped * dim.stride;
+    }
+    return is_valid;
+  }
+
+  const at::Tensor& self_;
+  c10::SmallVector<IndexOfDim, 4> indices_;
+  at::DimVector place_sizes_, grid_sizes_;
+  at::DimVector strides_;  // of `self_`, for each dim of the grid
+  int64_t first_place_dim_;
+  bool is_small_;
+  at::Tensor combined_;
+};
+
+}  // namespace
+
+at::Tensor index_select(const at::Tensor& self, int64_t dim, const at::Tensor& index) {
+  if (!is_ordinary(self) || !is_index(index)) return {};
+  if (self.dim() == 0 || index.dim() != 1 || !has_contiguous_rows(self)) return {};
+  return ops::gather::gather(self, index, dim, "error", /*assume_unique=*/false);
+}
+
+at::Tensor index(const at::Tensor& self, const Indices& indices) {
+  Selection selection(self);
+  if (!is_ordinary(self) || !selection.parse(indices, /*takes_masks=*/true)) return {};
+  at::Tensor out = selection.allocate_result();
+  GatherPlan plan{};
+  if (!out.defined() || !selection.plan(plan, out, /*writes=*/false)) return {};
+  cpu::array_gather(plan);
+  return out;
+}
+
+// As on one thread of stock's, the last of several writes to an element wins.
+bool index_put_(at::Tensor& self, const Indices& indices, const at::Tensor& values, bool accumulate,
+                bool /*unsafe*/) {
+  if (accumulate || !is_ordinary(self) || !is_ordinary(values)) return false;
+  Selection selection(self);
+  // Stock turns a mask with a single value into `masked_fill_`.
+  if (!selection.parse(indices, /*takes_masks=*/values.numel() > 1)) return false;
+  if (values.dtype() != self.dtype() || !is_writable_from(self, values)) return false;
+  if (selection.overlaps_an_index()) return false;
+  if (!at::is_expandable_to(values.sizes(), selection.grid_sizes())) return false;
+  GatherPlan plan{};
+  if (!selection.plan(plan, values.expand(selection.grid_sizes()), /*writes=*/true)) return false;
+  cpu::array_scatter(plan);
+  return true;
+}
+
+}  // namespace ext::acceleration
