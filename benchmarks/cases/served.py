@@ -69,11 +69,6 @@ def copy_case(shape: tuple[int, ...], to_channels_last: bool) -> h.Case:
     return case(f"copy_ of {label(shape, torch.float)}, {way}", prepare, 3)
 
 
-def outgrow_the_default_bound() -> Work:
-    halves = [make((1 << 20,), torch.float)] * 2
-    return lambda: [torch.cat(halves) for _ in range(100)][-1], None
-
-
 CASES = [
     case(f"x[i], 256 of {label(FRAMES, torch.uint8)}", read_frames, 6),
     case(f"x[i] = v, 256 of {label(FRAMES, torch.uint8)}", write_frames, 6),
@@ -86,5 +81,4 @@ CASES = [
     shuffle_case(torch.pixel_shuffle, (4, 256, 64, 64), 2),
     shuffle_case(torch.pixel_unshuffle, (4, 64, 128, 128), 2),
     *(copy_case(x, y) for x in ((1, 256, 128, 128), (32, 64, 56, 56)) for y in (True, False)),
-    case("a step of 100 cats of 8 MiB", outgrow_the_default_bound, 0.95),
 ]

@@ -3,7 +3,6 @@
 // Those take one index without negative values. Several indices, or one that has negative values,
 // are first combined into that form: `x[i, j]` of a (4, 5) tensor reads slot `5 * i + j` of 20.
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorIterator.h>
 #include <ATen/ops/index_meta_dispatch.h>
 #include <c10/util/accumulate.h>
 
@@ -19,9 +18,12 @@
 namespace ext::acceleration {
 namespace {
 
-// Combining indices, or asking stock for the result's strides, costs about as much as stock's loop
-// over this many elements.
-constexpr int64_t kSetUpElements = 2048;
+// Broadcasting indices, or asking stock for the result's strides, costs about as much as stock's
+// loop over this many elements.
+constexpr int64_t kSetUpElements = 4096;
+
+// With fewer places than this along the contiguous dim, our loops are no quicker than stock's.
+constexpr int64_t kMinPlacesInRow = 4;
 
 // A mask becomes an index first. If it selects shorter rows, that is most of the work, and stock
 // gains as much from our `nonzero`.
@@ -30,6 +32,14 @@ constexpr int64_t kMinMaskedRowElements = 16;
 // For any other input, stock first makes it contiguous, which can beat gathering in place by far.
 bool has_contiguous_rows(const at::Tensor& self) {
   return self.is_contiguous() || (self.strides().back() == 1 && self.sizes().back() > 1);
+}
+
+// The dim along which neighbouring elements are adjacent in memory, or -1.
+int64_t find_contiguous_dim(const at::Tensor& tensor) {
+  const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t dim = std::ssize(sizes) - 1;
+  while (dim >= 0 && (strides[dim] != 1 || sizes[dim] == 1)) --dim;
+  return dim;
 }
 
 // The stride with which those dims of a tensor can be walked as one, if there is one.
@@ -49,10 +59,14 @@ class Selection {
  public:
   explicit Selection(const at::Tensor& self) : self_(self) {}
 
-  // Returns false if the call is not ours.
-  bool parse(const Indices& indices, bool takes_masks) {
+  // Returns false if the call is not ours. `values` is null for a read.
+  bool parse(const Indices& indices, const at::Tensor* values) {
+    // Stock turns a mask with a single value into `masked_fill_`.
+    const bool takes_masks = values == nullptr || values->numel() > 1;
+    const int64_t row_dim = find_contiguous_dim(self_);
+    if (row_dim < 0) return false;
     int64_t dim = 0, longest = 0, row_elements = self_.numel();
-    bool has_mask = false;
+    bool has_mask = false, indexes_row_dim = false;
     for (size_t i = 0; i < indices.size(); ++i) {
       at::Tensor index = indices.get(i).value_or(at::Tensor());
       const bool is_a_mask = index.defined() && takes_masks && is_mask(index) && index.dim() > 0;
@@ -62,18 +76,31 @@ class Selection {
       const at::IntArrayRef sizes = self_.sizes().slice(first, dims);
       if (is_a_mask ? index.sizes() != sizes : !is_index(index)) return false;
       has_mask |= is_a_mask;
+      indexes_row_dim |= first <= row_dim && row_dim < dim;
+      are_alike_ &= indices_.empty() || index.sizes() == indices_[0].index.sizes();
       longest = std::max(longest, index.numel());
       row_elements /= c10::multiply_integers(sizes);
       indices_.push_back({std::move(index), first});
     }
     if (indices_.empty() || (has_mask && row_elements < kMinMaskedRowElements)) return false;
+    if (indexes_row_dim && (!self_.is_contiguous() || longest < kMinPlacesInRow)) return false;
     is_small_ = 1.0 * longest * row_elements < kSetUpElements;
-    if (is_small_ && (has_mask || indices_.size() != 1)) return false;
+    if (is_small_ && (has_mask || !are_alike_ || !self_.is_contiguous())) return false;
     if (has_mask) expand_masks();
     return lay_out_grid();
   }
 
-  at::IntArrayRef grid_sizes() const { return grid_sizes_; }
+  // The strides of `values` as a grid, unless they do not broadcast or would have to be transposed.
+  std::optional<at::DimVector> broadcast(const at::Tensor& values) const {
+    if (!at::is_expandable_to(values.sizes(), grid_sizes_)) return std::nullopt;
+    at::DimVector strides(grid_sizes_.size() - values.dim(), 0);
+    for (int64_t d = 0; d < values.dim(); ++d) {
+      const int64_t stride = values.size(d) == 1 ? 0 : values.stride(d);
+      if (stride > 1 && strides_[strides.size()] == 1) return std::nullopt;
+      strides.push_back(stride);
+    }
+    return strides;
+  }
 
   bool overlaps_an_index() const {
     return std::ranges::any_of(indices_, [&](auto& each) { return overlaps(self_, each.index); });
@@ -82,10 +109,9 @@ class Selection {
   // Allocates the grid with stock's strides, or returns nothing if that would take too long.
   at::Tensor allocate_result() const {
     // Stock orders the result's dims by the operands' strides, even where a dim has size 1.
-    const auto is_in_order = [&](const IndexOfDim& each) {
-      return each.index.is_contiguous() && each.index.sizes() == at::IntArrayRef(place_sizes_);
-    };
-    const bool is_contiguous = self_.is_contiguous() && std::ranges::count(grid_sizes_, 1) == 0 &&
+    const auto is_in_order = [](const IndexOfDim& each) { return each.index.is_contiguous(); };
+    const bool is_contiguous = self_.is_contiguous() && are_alike_ &&
+                               std::ranges::count(grid_sizes_, 1) == 0 &&
                                std::ranges::all_of(indices_, is_in_order);
     if (!is_contiguous && is_small_) return {};
     at::Tensor out = allocate("index", grid_sizes_, self_.scalar_type(), at::kCPU);
@@ -99,12 +125,11 @@ class Selection {
   }
 
   // Returns false if an index is out of range, or the grid's layout does not suit the kernels.
-  bool plan(GatherPlan& plan, const at::Tensor& grid, bool writes) {
+  bool plan(GatherPlan& plan, const at::Tensor& grid, at::IntArrayRef grid_strides, bool writes) {
     const int64_t width = self_.element_size(), count = c10::multiply_integers(place_sizes_);
     const auto place_stride =
-        merged_stride(place_sizes_, grid.strides().slice(first_place_dim_, place_sizes_.size()));
-    if (!place_stride || !(take_only_index(plan.map) || (!is_small_ && combine_indices(plan.map))))
-      return false;
+        merged_stride(place_sizes_, grid_strides.slice(first_place_dim_, place_sizes_.size()));
+    if (!place_stride || !(take_only_index(plan.map) || combine_indices(plan.map))) return false;
     char* const array = plan.map.array = writes ? output_bytes(self_) : input_bytes(self_);
     plan.copy.rows = {1, 0};
     plan.copy.places = {count, *place_stride * width};
@@ -112,9 +137,9 @@ class Selection {
     at::DimVector item(grid_sizes_);
     std::fill_n(item.begin() + first_place_dim_, place_sizes_.size(), 1);
     if (writes) {
-      plan_copy(plan.copy.item, item, width, array, strides_, input_bytes(grid), grid.strides());
+      plan_copy(plan.copy.item, item, width, array, strides_, input_bytes(grid), grid_strides);
     } else {
-      plan_copy(plan.copy.item, item, width, output_bytes(grid), grid.strides(), array, strides_);
+      plan_copy(plan.copy.item, item, width, output_bytes(grid), grid_strides, array, strides_);
     }
     return true;
   }
@@ -126,6 +151,7 @@ class Selection {
   };
 
   void expand_masks() {
+    are_alike_ = indices_.size() == 1;
     for (const auto& [index, dim] : std::exchange(indices_, {})) {
       if (index.scalar_type() != at::kBool) {
         indices_.push_back({index, dim});
@@ -183,29 +209,26 @@ class Selection {
     int64_t unit = 0, slots = 1;
     for (const auto& [index, dim] : indices_) unit = std::gcd(unit, self_.stride(dim));
     unit = std::max<int64_t>(unit, 1);
-    combined_ = allocate("index", place_sizes_, at::kLong, at::kCPU);
-    at::TensorIteratorConfig config;
-    config.set_check_mem_overlap(false).check_all_same_dtype(false).add_output(combined_);
-    for (const auto& [index, dim] : indices_) {
-      config.add_const_input(index);
-      slots += (self_.size(dim) - 1) * (self_.stride(dim) / unit);
-    }
+    const int64_t count = c10::multiply_integers(place_sizes_);
+    combined_ = allocate("index", {count}, at::kLong, at::kCPU);
+    uint64_t* const numbers = reinterpret_cast<uint64_t*>(output_bytes(combined_));
     std::atomic<bool> is_valid = true;
-    const auto combine = [&](char** data, const int64_t* strides, int64_t count, int64_t rows) {
-      const int64_t* const row_strides = strides + indices_.size() + 1;
-      for (size_t k = 1; k <= indices_.size(); ++k) {
-        const auto& [index, dim] = indices_[k - 1];
-        const auto add = index.element_size() == 4 ? add_offsets<int32_t> : add_offsets<int64_t>;
-        const Extent extent{self_.size(dim), self_.stride(dim) / unit};
-        for (int64_t row = 0; row < rows; ++row) {
-          if (!add(data[0] + row * row_strides[0], strides[0], data[k] + row * row_strides[k],
-                   strides[k], count, extent, /*is_first=*/k == 1)) {
-            is_valid = false;
-          }
+    for (const IndexOfDim& each : indices_) {
+      const Extent extent{self_.size(each.dim), self_.stride(each.dim) / unit};
+      slots += (extent.size - 1) * extent.stride;
+      const bool is_first = &each == &indices_.front();
+      const bool is_flat = are_alike_ && (each.index.dim() == 1 || each.index.is_contiguous());
+      const at::Tensor flat = is_flat ? each.index : each.index.expand(place_sizes_).contiguous();
+      const int64_t width = flat.element_size();
+      const int64_t stride = (flat.dim() == 1 ? flat.stride(0) : 1) * width;
+      const char* const first = input_bytes(flat);
+      const auto add = width == 4 ? add_offsets<int32_t> : add_offsets<int64_t>;
+      cpu::parallel_ranges(count, sizeof(int64_t), [&](int64_t begin, int64_t end) {
+        if (!add(numbers + begin, first + begin * stride, stride, end - begin, extent, is_first)) {
+          is_valid = false;
         }
-      }
-    };
-    config.build().for_each(combine);
+      });
+    }
     map = {.index = {{input_bytes(combined_), sizeof(int64_t), false}},
            .slots = {slots, unit * self_.element_size()}};
     return is_valid;
@@ -213,15 +236,14 @@ class Selection {
 
   // Adds to each slot number the part that one dim's index gives. Unsigned, as that may be any int.
   template <class Index>
-  static bool add_offsets(char* slots, int64_t slot_stride, const char* index, int64_t index_stride,
-                          int64_t count, Extent dim, bool is_first) {
+  static bool add_offsets(uint64_t* numbers, const char* index, int64_t stride, int64_t count,
+                          Extent dim, bool is_first) {
     bool is_valid = true;
-    for (; count > 0; --count, slots += slot_stride, index += index_stride) {
-      const int64_t given = load_element<Index>(index);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t given = load_element<Index>(index + i * stride);
       const uint64_t wrapped = given < 0 ? given + dim.size : given;
       is_valid &= is_slot(wrapped, dim.size);
-      uint64_t& slot = *reinterpret_cast<uint64_t*>(slots);
-      slot = (is_first ? 0 : slot) + wrapped * dim.stride;
+      numbers[i] = (is_first ? 0 : numbers[i]) + wrapped * dim.stride;
     }
     return is_valid;
   }
@@ -231,7 +253,7 @@ class Selection {
   at::DimVector place_sizes_, grid_sizes_;
   at::DimVector strides_;  // of `self_`, for each dim of the grid
   int64_t first_place_dim_;
-  bool is_small_;
+  bool is_small_, are_alike_ = true;  // whether the indices have one shape
   at::Tensor combined_;
 };
 
@@ -245,10 +267,10 @@ at::Tensor index_select(const at::Tensor& self, int64_t dim, const at::Tensor& i
 
 at::Tensor index(const at::Tensor& self, const Indices& indices) {
   Selection selection(self);
-  if (!is_ordinary(self) || !selection.parse(indices, /*takes_masks=*/true)) return {};
+  if (!is_ordinary(self) || !selection.parse(indices, nullptr)) return {};
   at::Tensor out = selection.allocate_result();
   GatherPlan plan{};
-  if (!out.defined() || !selection.plan(plan, out, /*writes=*/false)) return {};
+  if (!out.defined() || !selection.plan(plan, out, out.strides(), /*writes=*/false)) return {};
   cpu::array_gather(plan);
   return out;
 }
@@ -258,13 +280,11 @@ bool index_put_(at::Tensor& self, const Indices& indices, const at::Tensor& valu
                 bool /*unsafe*/) {
   if (accumulate || !is_ordinary(self) || !is_ordinary(values)) return false;
   Selection selection(self);
-  // Stock turns a mask with a single value into `masked_fill_`.
-  if (!selection.parse(indices, /*takes_masks=*/values.numel() > 1)) return false;
-  if (values.dtype() != self.dtype() || !is_writable_from(self, values)) return false;
-  if (selection.overlaps_an_index()) return false;
-  if (!at::is_expandable_to(values.sizes(), selection.grid_sizes())) return false;
+  if (!selection.parse(indices, &values) || values.dtype() != self.dtype()) return false;
+  if (!is_writable_from(self, values) || selection.overlaps_an_index()) return false;
+  const auto strides = selection.broadcast(values);
   GatherPlan plan{};
-  if (!selection.plan(plan, values.expand(selection.grid_sizes()), /*writes=*/true)) return false;
+  if (!strides || !selection.plan(plan, values, *strides, /*writes=*/true)) return false;
   cpu::array_scatter(plan);
   return true;
 }

@@ -14,8 +14,8 @@ namespace ext::acceleration {
 namespace {
 
 // `nonzero` counts the true elements of each piece of the mask, which tells where each piece's
-// positions go. Threads take whole pieces, and a piece's positions stay in L2 while they are split.
-constexpr int64_t kPieceElements = 16 << 10;
+// positions go. Threads take whole pieces, and a piece's positions stay in L1 while they are split.
+constexpr int64_t kPieceElements = 2048;
 
 // Converts as stock does. Returns nothing for a value that does not fit, for which stock raises.
 std::optional<Fill> convert(const at::Scalar& value, at::ScalarType dtype) try {
@@ -71,10 +71,8 @@ bool masked_fill_(at::Tensor& self, const at::Tensor& mask, const at::Scalar& va
   config.set_check_mem_overlap(false).check_all_same_dtype(false).resize_outputs(false);
   config.add_output(self).add_const_input(mask).build().for_each(
       [&](char** data, const int64_t* strides, int64_t count, int64_t rows) {
-        for (int64_t row = 0; row < rows; ++row) {
-          cpu::fill_where(data[0] + row * strides[2], strides[0], data[1] + row * strides[3],
-                          strides[1], count, width, *fill);
-        }
+        cpu::fill_where(data[0], data[1], {rows, strides[2], strides[3]},
+                        {count, strides[0], strides[1]}, width, *fill);
       });
   return true;
 }

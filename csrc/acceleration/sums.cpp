@@ -13,8 +13,12 @@
 namespace ext::acceleration {
 namespace {
 
-// Stock adds longer rows as fast as memory allows, and divides each among threads.
-constexpr int64_t kMaxRowElements = 16 << 10;
+// Stock's loops are as fast as ours for shorter rows, and for longer ones.
+constexpr int64_t kMinRowElements = 4, kMaxRowElements = 1024;
+
+// Each position along the dims before `dim` starts our loop again, which needs this many rows to
+// pay.
+constexpr int64_t kMinPlacesPerPlane = 8;
 
 // `torch.set_flush_denormal` affects only the calling thread, so the result would depend on ours.
 bool flushes_denormals() {
@@ -39,9 +43,11 @@ class SlotSum {
            has_valid_index(index_.stride(0));
   }
 
-  // `scatter_add` takes an index of the source's shape, which must be an expanded vector.
+  // `scatter_add` takes an index of the source's shape, which must be an expanded vector. Stock
+  // raises for some such indices of int32.
   bool suits_scatter_add() {
-    if (!suits_operands() || index_.sizes() != source_.sizes()) return false;
+    if (!suits_operands() || index_.scalar_type() != at::kLong) return false;
+    if (index_.sizes() != source_.sizes()) return false;
     for (int64_t d = 0; d < index_.dim(); ++d) {
       if (d != dim_ && index_.size(d) > 1 && index_.stride(d) != 0) return false;
     }
@@ -78,14 +84,15 @@ class SlotSum {
   int64_t places() const { return source_.size(dim_); }
   int64_t row_elements() const { return product(self_.sizes().slice(dim_ + 1)); }
 
-  // Stock's loop for single elements is as fast as ours. It rounds 16-bit floats in several ways.
+  // Stock rounds sums of 16-bit floats differently in each of its loops.
   bool suits_operands() const {
     if (!is_ordinary(self_) || !is_ordinary(source_) || !is_index(index_)) return false;
     if (self_.scalar_type() != at::kFloat && self_.scalar_type() != at::kDouble) return false;
     return self_.dtype() == source_.dtype() && self_.dim() == source_.dim() && 0 <= dim_ &&
            dim_ < self_.dim() && source_.is_contiguous() &&
            without_dim(self_.sizes(), dim_) == without_dim(source_.sizes(), dim_) &&
-           1 < row_elements() && row_elements() <= kMaxRowElements && !flushes_denormals();
+           (dim_ == 0 || places() >= kMinPlacesPerPlane) && kMinRowElements <= row_elements() &&
+           row_elements() <= kMaxRowElements && !flushes_denormals();
   }
 
   bool has_valid_index(int64_t stride) {

@@ -12,9 +12,9 @@ void list_true(const NonzeroPlan& plan) {
   loops<MaskLoops>().list_true(plan);
 }
 
-void fill_where(char* data, int64_t stride, const char* mask, int64_t mask_stride, int64_t count,
-                int64_t width, const Fill& fill) {
-  loops<MaskLoops>().fill_where(data, stride, mask, mask_stride, count, width, fill);
+void fill_where(char* data, const char* mask, Axis outer, Axis inner, int64_t width,
+                const Fill& fill) {
+  loops<MaskLoops>().fill_where(data, mask, outer, inner, width, fill);
 }
 
 }  // namespace ext::cpu

@@ -25,8 +25,9 @@ struct NonzeroPlan {
 
 void list_true(const NonzeroPlan& plan);
 
-// Sets each of `count` elements of `width` bytes to `fill` if its byte of `mask` is true.
-void fill_where(char* data, int64_t stride, const char* mask, int64_t mask_stride, int64_t count,
-                int64_t width, const Fill& fill);
+// Sets each element of `width` bytes to `fill` if its byte of `mask` is true. In the two nested
+// loops, the data is the destination and the mask is the source.
+void fill_where(char* data, const char* mask, Axis outer, Axis inner, int64_t width,
+                const Fill& fill);
 
 }  // namespace ext::cpu

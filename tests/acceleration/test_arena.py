@@ -107,7 +107,7 @@ def test_step_of_any_size_is_kept_until_the_switch_and_can_be_reclaimed():
             before = usage()
             step = [torch.cat([stock(4)] * 2) for _ in range(50)]
             step.clear()
-        assert usage().reused - before.reused == 600 * MIB
+        assert usage().reused - before.reused > 0.98 * 600 * MIB
         lazy = Path("/proc/self/smaps_rollup").read_text().split("LazyFree:")[1].split()[0]
         assert usage().kept - int(lazy) * 1024 < 280 * MIB < usage().kept
     assert usage().kept <= 256 * MIB

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tests.acceleration.outcomes import outcome
+from tests.acceleration.outcomes import assert_unchanged, outcome, served
 from tests.fuzz.arguments import Arguments
 from tests.ops.cat_entries import draw_cat
 from tests.ops.gather_entries import draw_slots
@@ -207,12 +207,12 @@ def ending(draw_call, seed, *, is_accelerated):
 @pytest.mark.parametrize("name", accelerate.counts())
 def test_generated_calls(name, set_threads):
     set_threads(1)  # with more, stock's writes to one element come in any order
-    draw_call, before = globals()[name], accelerate.counts()[name]
+    draw_call, before, errors = globals()[name], served(name), 0
     for seed in range(1500 if name in ("stack", "cat", "index_select", "clone") else 600):
         expected = ending(draw_call, seed, is_accelerated=False)
         assert ending(draw_call, seed, is_accelerated=True) == expected, seed
-    after = accelerate.counts()[name]
-    assert all(new - old > 20 for old, new in zip(before, after, strict=True))
+        errors += isinstance(expected[0][0], tuple)
+    assert served(name) - before > 30 and errors > 5
 
 
 def large_calls():
@@ -236,19 +236,18 @@ def large_calls():
 def test_large_calls_on_several_threads(threads, set_threads):
     set_threads(threads)
     for name, call in large_calls().items():
-        expected, before = outcome(call), accelerate.counts()[name]
+        expected, before = outcome(call), served(name)
         with accelerate():
             assert outcome(call) == expected, name
-        assert accelerate.counts()[name].served_calls > before.served_calls, name
+        assert served(name) > before, name
 
 
 def test_sum_is_left_to_stock_while_denormals_are_flushed():
     tiny, rows = torch.full((20_000, 64), 1e-40), torch.arange(20_000)
-    before = accelerate.counts()["index_add"]
+    before = served("index_add")
     assert torch.set_flush_denormal(True)
     try:
-        with accelerate():
-            sums = torch.zeros_like(tiny).index_add_(0, rows, tiny)
+        assert_unchanged(lambda: torch.zeros_like(tiny).index_add_(0, rows, tiny))
     finally:
         torch.set_flush_denormal(False)
-    assert not sums.any() and accelerate.counts()["index_add"].served_calls == before.served_calls
+    assert served("index_add") == before

@@ -82,6 +82,8 @@ def test_operators_that_are_served(name):
         for sample in info.reference_inputs("cpu", dtype, requires_grad=needs_grad):
             if "max_norm" in sample.kwargs:
                 continue  # it rewrites the weights, so a second call differs anyway
+            if sample.kwargs.get("alpha") == 2:
+                sample.kwargs["alpha"] = 1  # which no sample has, though most calls do
             for each in (sample, *(vary(sample) for vary in variants)):
                 assert_unchanged(info, each.input, *each.args, **each.kwargs)
     assert served(BUILT_ON[name]) > before

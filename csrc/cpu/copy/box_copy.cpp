@@ -20,10 +20,22 @@ namespace {
 // weave, and few enough for the stack.
 constexpr int64_t kPointerBatch = 256;
 
+// The shorter axis supplies a weave's parts, as a weave is fast for few parts too. But a weave
+// takes long pieces from each part and short ones from each row of the whole. So lines that are a
+// multiple of a page apart, and compete for the same cache sets, are better as the parts.
+bool takes_parts_from_source(Axis dst_axis, Axis src_axis, int64_t run) {
+  constexpr int64_t kCacheWayBytes = 4096;
+  const bool source_competes = dst_axis.src_stride % kCacheWayBytes == 0;
+  const bool destination_competes = src_axis.dst_stride % kCacheWayBytes == 0;
+  const bool are_long = std::min(dst_axis.size, src_axis.size) * run >= 2 * kCacheLine;
+  if (are_long && source_competes != destination_competes) return source_competes;
+  return dst_axis.size <= src_axis.size;
+}
+
 // Transposes by a weave. The destination is contiguous along `dst_axis`, and the source along
-// `src_axis`. The shorter axis supplies the weave's parts, as a weave is fast for few parts too.
+// `src_axis`.
 void transpose(char* dst, const char* src, Axis dst_axis, Axis src_axis, int64_t run) {
-  const bool from_parts = dst_axis.size <= src_axis.size;
+  const bool from_parts = takes_parts_from_source(dst_axis, src_axis, run);
   const Axis across = from_parts ? dst_axis : src_axis;
   char* const source = const_cast<char*>(src);
   char* parts[kPointerBatch];

@@ -77,8 +77,11 @@ void list_true_bytes(const NonzeroPlan& plan) {
   const char* const mask = plan.mask;
   int64_t at = plan.begin;
   for (const int64_t end = plan.end; end - at >= kMaskBlock; at += kMaskBlock) {
-    for (uint64_t bits = bits_of_block(mask + at); bits != 0 && next < full; bits &= bits - 1) {
+    uint64_t bits = bits_of_block(mask + at);
+#pragma GCC unroll 4
+    for (int64_t left = lesser<int64_t>(std::popcount(bits), full - next); left > 0; --left) {
       *next++ = at + std::countr_zero(bits);
+      bits &= bits - 1;
     }
   }
   for (; at < plan.end && next < full; ++at) {
@@ -88,46 +91,64 @@ void list_true_bytes(const NonzeroPlan& plan) {
   split_numbers(plan);
 }
 
+// For 64 adjacent elements with adjacent bytes of the mask.
 template <class Element>
-void fill_elements(char* data, int64_t stride, const char* mask, int64_t mask_stride, int64_t count,
-                   Element fill) {
-  constexpr int64_t kWidth = sizeof(Element);
-  // A block with fewer true elements than this is quicker to fill one by one than by vectors.
+EXT_PORTABLE void fill_block(char* __restrict data, const char* __restrict mask, Element fill) {
+  constexpr int kWidth = sizeof(Element);
+  // With fewer true elements than this, filling them one by one is quicker than selecting vectors.
   constexpr int kMinBitsToSelect = 2 * kWidth;
-  int64_t at = 0;
-  if (mask_stride == 0) {
-    if (*mask == 0) return;
-    for (; stride == kWidth && at < count; ++at) store(data + at * kWidth, fill);
-  }
-  for (; mask_stride == 1 && count - at >= kMaskBlock; at += kMaskBlock) {
-    uint64_t bits = bits_of_block(mask + at);
-    if constexpr (kWidth <= 8) {
-      if (stride == kWidth && std::popcount(bits) >= kMinBitsToSelect) {
-        char* __restrict const block = data + at * kWidth;
-        const char* __restrict const flags = mask + at;
-        for (int i = 0; i < kMaskBlock; ++i) {
-          const Element kept = -static_cast<Element>(flags[i] == 0);
-          const Element old = load_element<Element>(block + i * kWidth);
-          store<Element>(block + i * kWidth, (old & kept) | (fill & ~kept));
-        }
-        continue;
+  uint64_t bits = bits_of_block(mask);
+  if constexpr (kWidth <= 8) {
+    if (std::popcount(bits) >= kMinBitsToSelect) {
+      for (int i = 0; i < kMaskBlock; ++i) {
+        const Element kept = -static_cast<Element>(mask[i] == 0);
+        const Element old = load_element<Element>(data + i * kWidth);
+        store<Element>(data + i * kWidth, (old & kept) | (fill & ~kept));
       }
+      return;
     }
-    for (; bits != 0; bits &= bits - 1) store(data + (at + std::countr_zero(bits)) * stride, fill);
   }
-  // A branch on the mask would often be mispredicted.
-  Element discarded;
-  for (; at < count; ++at) {
-    char* const targets[] = {reinterpret_cast<char*>(&discarded), data + at * stride};
-    store(targets[mask[at * mask_stride] != 0], fill);
+  for (; bits != 0; bits &= bits - 1) store(data + std::countr_zero(bits) * kWidth, fill);
+}
+
+template <class Element>
+void fill_elements(char* data, const char* mask, Axis outer, Axis inner, Element fill) {
+  constexpr int64_t kWidth = sizeof(Element);
+  const auto for_each_row = [&](const auto& visit) EXT_INLINED {
+    for (int64_t row = 0; row < outer.size; ++row) {
+      visit(data + row * outer.dst_stride, mask + row * outer.src_stride);
+    }
+  };
+  if (inner.dst_stride == kWidth && inner.src_stride == 0) {
+    for_each_row([&](char* row, const char* flag) EXT_INLINED {
+      if (*flag == 0) return;
+      for (int64_t i = 0; i < inner.size; ++i) store(row + i * kWidth, fill);
+    });
+  } else if (inner.dst_stride == kWidth && inner.src_stride == 1 && inner.size >= kMaskBlock) {
+    // The last block overlaps the one before it.
+    for_each_row([&](char* row, const char* flags) EXT_INLINED {
+      for (int64_t next = 0; next < inner.size; next += kMaskBlock) {
+        const int64_t at = lesser(next, inner.size - kMaskBlock);
+        fill_block(row + at * kWidth, flags + at, fill);
+      }
+    });
+  } else {
+    for_each_row([&](char* element, const char* flag) EXT_INLINED {
+#pragma GCC unroll 4
+      for (int64_t left = inner.size; left > 0; --left) {
+        if (*flag != 0) store(element, fill);
+        element += inner.dst_stride;
+        flag += inner.src_stride;
+      }
+    });
   }
 }
 
-void fill_masked(char* data, int64_t stride, const char* mask, int64_t mask_stride, int64_t count,
-                 int64_t width, const Fill& fill) {
+void fill_masked(char* data, const char* mask, Axis outer, Axis inner, int64_t width,
+                 const Fill& fill) {
   with_constant<1, 2, 4, 8, 16>(width, [&](auto bytes) {
     using Element = std::conditional_t<bytes == 16, Vector<uint64_t, 16>, Word<bytes>>;
-    fill_elements(data, stride, mask, mask_stride, count, load_element<Element>(fill.bytes));
+    fill_elements(data, mask, outer, inner, load_element<Element>(fill.bytes));
   });
 }
 
