@@ -1,4 +1,4 @@
-// Serves `index_select`, `x[i]` and `x[i] = v` by the kernels of array_gather and array_scatter.
+// Serves `x[i]` and `x[i] = v` by the kernels of array_gather and array_scatter.
 //
 // Those take one index without negative values. Several indices, or one that has negative values,
 // are first combined into that form: `x[i, j]` of a (4, 5) tensor reads slot `5 * i + j` of 20.
@@ -11,7 +11,6 @@
 
 #include "acceleration/kernels.h"
 #include "cpu/parallel.h"
-#include "ops/gather.h"
 #include "ops/support/dim_merger.h"
 #include "plans/gather.h"
 
@@ -29,29 +28,12 @@ constexpr int64_t kMinPlacesInRow = 4;
 // gains as much from our `nonzero`.
 constexpr int64_t kMinMaskedRowElements = 16;
 
-// For any other input, stock first makes it contiguous, which can beat gathering in place by far.
-bool has_contiguous_rows(const at::Tensor& self) {
-  return self.is_contiguous() || (self.strides().back() == 1 && self.sizes().back() > 1);
-}
-
 // The dim along which neighbouring elements are adjacent in memory, or -1.
 int64_t find_contiguous_dim(const at::Tensor& tensor) {
   const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   int64_t dim = std::ssize(sizes) - 1;
   while (dim >= 0 && (strides[dim] != 1 || sizes[dim] == 1)) --dim;
   return dim;
-}
-
-// The stride with which those dims of a tensor can be walked as one, if there is one.
-std::optional<int64_t> merged_stride(at::IntArrayRef sizes, at::IntArrayRef strides) {
-  DimMerger merger(sizes);
-  merger.add_operand(strides);
-  Shape shape;
-  merger.write_shape(shape);
-  if (shape.rank > 1) return std::nullopt;
-  int64_t stride = 0;
-  merger.write_strides(strides, 1, &stride);
-  return stride;
 }
 
 // The elements that `self[indices]` selects. The *grid* is that result, or the values written.
@@ -258,12 +240,6 @@ class Selection {
 };
 
 }  // namespace
-
-at::Tensor index_select(const at::Tensor& self, int64_t dim, const at::Tensor& index) {
-  if (!is_ordinary(self) || !is_index(index)) return {};
-  if (self.dim() == 0 || index.dim() != 1 || !has_contiguous_rows(self)) return {};
-  return ops::gather::gather(self, index, dim, "error", /*assume_unique=*/false);
-}
 
 at::Tensor index(const at::Tensor& self, const Indices& indices) {
   Selection selection(self);

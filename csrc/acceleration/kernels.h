@@ -23,8 +23,11 @@ using Indices = c10::List<std::optional<at::Tensor>>;
 at::Tensor stack(at::TensorList tensors, int64_t dim);
 at::Tensor cat(const at::ITensorListRef& tensors, int64_t dim);
 
-// indexing.cpp
+// gathering.cpp
 at::Tensor index_select(const at::Tensor& self, int64_t dim, const at::Tensor& index);
+at::Tensor gather(const at::Tensor& self, int64_t dim, const at::Tensor& index, bool sparse_grad);
+
+// indexing.cpp
 at::Tensor index(const at::Tensor& self, const Indices& indices);
 bool index_put_(at::Tensor& self, const Indices& indices, const at::Tensor& values, bool accumulate,
                 bool unsafe);

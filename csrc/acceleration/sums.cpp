@@ -1,5 +1,6 @@
 // Serves `index_add` and `scatter_add` by the ordered sum behind array_gather's gradient. Stock
 // also adds each slot's terms in the order of the index, so the bits are the same.
+#include <ATen/Parallel.h>
 #include <ATen/ops/index_add_cpu_dispatch.h>
 #include <ATen/ops/scatter_add_cpu_dispatch.h>
 #include <ATen/ops/where.h>
@@ -73,7 +74,8 @@ class SlotSum {
                            .places = {places(), row_bytes},
                            .elements = {row_elements(), width},
                            .is_double = source_.scalar_type() == at::kDouble,
-                           .index = slots_};
+                           .index = slots_,
+ .threads = at::get_num_threads()};
     if (!cpu::add_to_slots(plan)) return;
     // A NaN term met a NaN sum, and we kept the sum. Which one stock keeps varies with its loop, so
     // it now adds the NaN terms again, with -0.0, which changes nothing, in place of the others.

@@ -1,9 +1,9 @@
 // The table of the ATen operators that `accelerate` serves, and the kernel that stands in for each.
 #include <ATen/ops/_index_put_impl_cpu_dispatch.h>
 #include <ATen/ops/cat_cpu_dispatch.h>
-#include <ATen/ops/cat_ops.h>
 #include <ATen/ops/clone_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/copy_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/gather_cpu_dispatch.h>
 #include <ATen/ops/index_add_cpu_dispatch.h>
 #include <ATen/ops/index_cpu_dispatch.h>
 #include <ATen/ops/index_select_cpu_dispatch.h>
@@ -86,6 +86,8 @@ constexpr std::tuple kServed{
     Served<cat, at::cpu::cat>{"cat", "cat"},
 
     Served<index_select, at::cpu::index_select>{"index_select", "index_select"},
+    Served<gather, at::cpu::gather>{"gather", "gather"},
+
     Served<index, at::cpu::index>{"index", "index.Tensor"},
     Served<index_put_, at::cpu::_index_put_impl_>{"index_put", "_index_put_impl_"},
 

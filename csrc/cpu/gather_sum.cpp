@@ -19,6 +19,10 @@ namespace {
 // has a line's first place then sums the whole line.
 constexpr int64_t kLeastSlotBytesToSplit = 128;
 
+// Threads that split a line skip each other's terms, which defeats the hardware's prefetching. Two
+// then take as long as one, unless the terms have this many bytes. More threads make up for that.
+constexpr int64_t kLeastSlotBytesForFewThreads = 1024, kManyThreads = 4;
+
 // Offsets are listed this many at a time: enough for prefetching, and few enough for L1.
 constexpr int64_t kMaxListed = 512;
 
@@ -44,7 +48,7 @@ template <class Float>
 bool sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
   const Extent places = plan.places, elements = plan.elements;
   const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Float);
-  const bool splits_line = slot_bytes >= kLeastSlotBytesToSplit;
+  const bool splits_line = slot_bytes >= (plan.threads < kManyThreads ? kLeastSlotBytesForFewThreads : kLeastSlotBytesToSplit);
   if (!splits_line && first > 0) return false;
   const bool owns_all = !splits_line || end - first == places.size;
   const OwnedSlots own_slots(first, end, places.size);

@@ -3,6 +3,7 @@
 #include <ATen/core/DimVector.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/view_as_real.h>
+#include <ATen/Parallel.h>
 #include <c10/util/accumulate.h>
 
 #include "ops/support/memory.h"
@@ -36,7 +37,8 @@ void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& inde
                          .elements = extent(3),
                          .is_double = terms.scalar_type() == at::kDouble,
                          .index = indexed.indices(),
-                         .order = order.defined() ? order.const_data_ptr<int64_t>() : nullptr};
+                         .order = order.defined() ? order.const_data_ptr<int64_t>() : nullptr,
+ .threads = at::get_num_threads()};
   run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
 }
 

@@ -75,6 +75,16 @@ def index_select(draw):
     return torch.index_select, {"input": args["array"], "dim": args["dim"], "index": args["index"]}
 
 
+def gather(draw):
+    tensor = tensor_of(draw, shape_of(draw), dtype_of(draw))
+    dim = draw.choice((-1, draw.dim(tensor.dim())))
+    shape = [max(1, size - draw.rarely()) for size in tensor.shape]
+    shape[dim] = draw.choice((1, 16, 33))
+    stored = [1 if draw.rarely(0.5) and d != dim % len(shape) else x for d, x in enumerate(shape)]
+    positions = integers(draw, stored, -draw.rarely(), tensor.shape[dim]).expand(shape)
+    return torch.gather, {"input": tensor, "dim": dim, "index": positions}
+
+
 def clone(draw):
     shape = draw.shape() + [draw.randint(1, 4) for _ in range(draw.randint(0, 3))]
     tensor = draw.tensor(shape, draw.dtype())
@@ -84,7 +94,8 @@ def clone(draw):
 def copy_(draw):
     shape, dtype = shape_of(draw, 2), dtype_of(draw)
     destination = tensor_of(draw, shape, dtype, is_written=True)
-    source = draw.view_of(destination, shape) if draw.rarely() else draw.tensor(shape, dtype)
+    transposed = tensor_of(draw, shape[::-1], dtype).permute(*reversed(range(len(shape))))
+    source = draw.view_of(destination, shape) if draw.rarely() else transposed
     return aten.copy_.default, {"self": destination, "src": source}
 
 
@@ -124,13 +135,17 @@ def index_put(draw):
 
 
 def slot_sum(draw):
+    index_dtype = torch.int32 if draw.rarely(0.2) else torch.int64
     shape, dtype = (
-        shape_of(draw),
+        shape_of(draw, 1 + draw.rarely(0.8)),
         draw.choice([torch.float] * 5 + [torch.double] * 3 + [torch.half]),
     )
-    dim, sums = draw.dim(len(shape)), tensor_of(draw, shape, dtype, is_written=True)
+    dim, sums = (
+        draw.choice((0, draw.dim(len(shape)))),
+        tensor_of(draw, shape, dtype, is_written=True),
+    )
     slots, shape[dim] = shape[dim], draw.choice((1, 3, 20))
-    positions = integers(draw, [shape[dim]], 0, slots + draw.rarely(), draw.choice(INDEX_DTYPES))
+    positions = integers(draw, [shape[dim]], 0, slots + draw.rarely(), index_dtype)
     terms = tensor_of(draw, shape, dtype)
     if not draw.is_tame and draw.rarely(0.3):  # NaNs with all kinds of payload meet each other
         for each in draw.buffers:
@@ -221,6 +236,7 @@ def large_calls():
     unique, columns = torch.randperm(50_000), torch.randint(-40, 40, (50_000,))
     return {
         "index": lambda: (floats[rows], floats[rows - 99], floats[unique, columns]),
+        "gather": lambda: image.gather(3, rows[:6300].view(90, 70).remainder(70).expand_as(image)),
         "index_put": lambda: floats.index_put((unique,), floats),
         "index_add": lambda: floats[:3000].index_add(0, rows, floats),
         "scatter_add": lambda: floats[:3000].scatter_add(0, rows[:, None].expand(-1, 40), floats),
@@ -232,7 +248,7 @@ def large_calls():
     }
 
 
-@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("threads", [2, 5])
 def test_large_calls_on_several_threads(threads, set_threads):
     set_threads(threads)
     for name, call in large_calls().items():

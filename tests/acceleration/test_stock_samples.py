@@ -41,6 +41,13 @@ def enlarged(x):
     return torch.cat([x.detach()] * 300).requires_grad_(x.requires_grad)
 
 
+def with_rows(x):
+    """Each floating-point element becomes a row of eight."""
+    if not torch.is_tensor(x) or not x.is_floating_point() or x.dim() == 0:
+        return x
+    return torch.stack([x.detach()] * 8, -1).requires_grad_(x.requires_grad)
+
+
 def assert_same_errors(call, make_samples):
     def outcomes():
         """Of fresh samples, since a call may resize its `out`."""
@@ -76,7 +83,7 @@ def test_operators_that_are_served(name):
     dtypes = {torch.float, torch.cdouble, torch.bfloat16, torch.uint8, torch.bool}
     variants = [lambda x: x.noncontiguous(), lambda x: x.transform(with_transposed_memory)]
     if BUILT_ON[name] not in ("cat", "stack", "clone", "index_select"):
-        variants.append(lambda x: x.transform(enlarged))
+        variants += [lambda x: x.transform(enlarged), lambda x: x.transform(with_rows)]
     for dtype in dtypes & info.supported_dtypes("cpu"):
         needs_grad = info.supports_autograd and dtype in (torch.float, torch.cdouble)
         for sample in info.reference_inputs("cpu", dtype, requires_grad=needs_grad):
