@@ -24,6 +24,10 @@ constexpr int64_t kSetUpElements = 4096;
 // With fewer places than this along the contiguous dim, our loops are no quicker than stock's.
 constexpr int64_t kMinPlacesInRow = 4;
 
+// An index that has to be broadcast or made contiguous takes 16 bytes for each row that it selects.
+// For shorter rows, that would be much more memory than stock needs.
+constexpr int64_t kMinBroadcastRowBytes = 64;
+
 // A mask becomes an index first. If it selects shorter rows, that is most of the work, and stock
 // gains as much from our `nonzero`.
 constexpr int64_t kMinMaskedRowElements = 16;
@@ -69,6 +73,8 @@ class Selection {
     is_small_ = 1.0 * longest * row_elements < kSetUpElements;
     if (is_small_ && (has_mask || !are_alike_ || !self_.is_contiguous())) return false;
     if (has_mask) expand_masks();
+    const bool are_flat = std::ranges::all_of(indices_, [&](auto& each) { return is_flat(each); });
+    if (!are_flat && row_elements * self_.element_size() < kMinBroadcastRowBytes) return false;
     return lay_out_grid();
   }
 
@@ -132,6 +138,10 @@ class Selection {
     int64_t dim;
   };
 
+  bool is_flat(const IndexOfDim& each) const {
+    return are_alike_ && (each.index.dim() == 1 || each.index.is_contiguous());
+  }
+
   void expand_masks() {
     are_alike_ = indices_.size() == 1;
     for (const auto& [index, dim] : std::exchange(indices_, {})) {
@@ -140,8 +150,9 @@ class Selection {
         continue;
       }
       const at::Tensor positions = index.nonzero();
-      for (int64_t d = 0; d < index.dim(); ++d)
+      for (int64_t d = 0; d < index.dim(); ++d) {
         indices_.push_back({positions.select(1, d), dim + d});
+      }
     }
   }
 
@@ -186,8 +197,7 @@ class Selection {
   }
 
   bool combine_indices(SlotMap& map) {
-    // Slots are as far apart as the indexed dims allow, since the kernels choose their loop by
-    // that.
+    // The kernels choose their loop by the slots' stride, so it is made as large as it can be.
     int64_t unit = 0, slots = 1;
     for (const auto& [index, dim] : indices_) unit = std::gcd(unit, self_.stride(dim));
     unit = std::max<int64_t>(unit, 1);
@@ -199,8 +209,8 @@ class Selection {
       const Extent extent{self_.size(each.dim), self_.stride(each.dim) / unit};
       slots += (extent.size - 1) * extent.stride;
       const bool is_first = &each == &indices_.front();
-      const bool is_flat = are_alike_ && (each.index.dim() == 1 || each.index.is_contiguous());
-      const at::Tensor flat = is_flat ? each.index : each.index.expand(place_sizes_).contiguous();
+      const at::Tensor flat =
+          is_flat(each) ? each.index : each.index.expand(place_sizes_).contiguous();
       const int64_t width = flat.element_size();
       const int64_t stride = (flat.dim() == 1 ? flat.stride(0) : 1) * width;
       const char* const first = input_bytes(flat);

@@ -75,7 +75,7 @@ class SlotSum {
                            .elements = {row_elements(), width},
                            .is_double = source_.scalar_type() == at::kDouble,
                            .index = slots_,
- .threads = at::get_num_threads()};
+                           .threads = at::get_num_threads()};
     if (!cpu::add_to_slots(plan)) return;
     // A NaN term met a NaN sum, and we kept the sum. Which one stock keeps varies with its loop, so
     // it now adds the NaN terms again, with -0.0, which changes nothing, in place of the others.

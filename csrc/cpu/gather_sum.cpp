@@ -48,7 +48,8 @@ template <class Float>
 bool sum_line(const SlotSumPlan& plan, int64_t line, int64_t first, int64_t end) {
   const Extent places = plan.places, elements = plan.elements;
   const int64_t slots = plan.slots, slot_bytes = elements.size * sizeof(Float);
-  const bool splits_line = slot_bytes >= (plan.threads < kManyThreads ? kLeastSlotBytesForFewThreads : kLeastSlotBytesToSplit);
+  const bool splits_line = slot_bytes >= (plan.threads < kManyThreads ? kLeastSlotBytesForFewThreads
+                                                                      : kLeastSlotBytesToSplit);
   if (!splits_line && first > 0) return false;
   const bool owns_all = !splits_line || end - first == places.size;
   const OwnedSlots own_slots(first, end, places.size);

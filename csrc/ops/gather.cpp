@@ -1,9 +1,9 @@
 #include "ops/gather.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/core/DimVector.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/view_as_real.h>
-#include <ATen/Parallel.h>
 #include <c10/util/accumulate.h>
 
 #include "ops/support/memory.h"
@@ -38,7 +38,7 @@ void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& inde
                          .is_double = terms.scalar_type() == at::kDouble,
                          .index = indexed.indices(),
                          .order = order.defined() ? order.const_data_ptr<int64_t>() : nullptr,
- .threads = at::get_num_threads()};
+                         .threads = at::get_num_threads()};
   run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
 }
 

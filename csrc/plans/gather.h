@@ -80,7 +80,7 @@ struct SlotSumPlan {
   bool is_double;                         // otherwise float
   SlotIndices index;
   const int64_t* order;  // only on a GPU: for each row, its places, sorted stably by their index
-  int threads;  // only on the CPU: how many torch has
+  int threads;           // only on the CPU: how many torch has
 };
 
 namespace cpu {

@@ -17,7 +17,7 @@ def describe(x):
         return x.layout, describe(x.to_dense())
     flags = x.requires_grad, x._is_view(), x.is_conj(), x.is_neg(), type(x.grad_fn).__name__
     with accelerate(False):
-        contents = as_bytes(x).numpy().tobytes()
+        contents = as_bytes(x.clone() if x._is_zerotensor() else x).numpy().tobytes()
     return x.dtype, x.shape, x.stride(), x.storage_offset(), flags, contents
 
 
