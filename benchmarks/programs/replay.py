@@ -1,5 +1,7 @@
 """The data side of a DQN agent: a replay buffer of Atari frames in a TensorDict."""
 
+from typing import Any
+
 import torch
 from tensordict import TensorDict
 
@@ -17,7 +19,7 @@ def replay_buffer() -> Results:
         fields = {"pixels": frames[0], "next": frames[1], "action": actions, "reward": rewards}
         return TensorDict(fields, [ENVIRONMENTS])
 
-    storage = step_environments()[0].expand(CAPACITY).apply(torch.zeros_like)
+    storage: Any = step_environments()[0].expand(CAPACITY).apply(torch.zeros_like)
     for step in range(100):
         written = (step + 1) * ENVIRONMENTS
         storage[torch.arange(written - ENVIRONMENTS, written) % CAPACITY] = step_environments()

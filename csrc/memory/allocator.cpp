@@ -8,6 +8,7 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <string_view>
 
@@ -67,8 +68,7 @@ void read_setting_once() {
 }
 
 // Under such a cap, kept memory counts against the program, and the kernel cannot take it back.
-// A program may set a limit at any time.
-bool is_address_space_capped() {
+bool read_whether_capped() {
   static const bool has_strict_overcommit =
       std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2';
   const auto is_limited = [](auto resource) {
@@ -78,11 +78,27 @@ bool is_address_space_capped() {
   return has_strict_overcommit || is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA);
 }
 
+// A program may set a limit at any time. Asking takes a microsecond, so for a small block the
+// answer is reused until the coarse clock ticks, which takes a few milliseconds.
+bool is_address_space_capped(size_t block_bytes) {
+  static constinit std::atomic<int64_t> asked_at = -1;
+  static constinit std::atomic<bool> is_capped = false;
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  const int64_t now = time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
+  if (block_bytes >= kMinOutputBytes || asked_at != now) {
+    is_capped = read_whether_capped();
+    asked_at = now;
+  }
+  return is_capped;
+}
+
 // This also frees the default allocator's blocks, since oneDNN frees all by one `raw_deleter`.
 void release(void* data) {
   c10::profiledCPUMemoryReporter().Delete(data);
-  if (!arena.release(data)) return c10::free_cpu(data);
-  if (is_address_space_capped()) arena.empty();
+  const size_t bytes = arena.release(data);
+  if (bytes == 0) return c10::free_cpu(data);
+  if (is_address_space_capped(bytes)) arena.empty();
 }
 
 c10::DataPtr allocate_by(c10::Allocator& allocator, size_t bytes) {
@@ -96,7 +112,7 @@ c10::DataPtr allocate_by(c10::Allocator& allocator, size_t bytes) {
 
 c10::DataPtr allocate(size_t bytes, size_t min_bytes) {
   if (bytes >= min_bytes && !kIsSanitized) {
-    if (is_address_space_capped()) {
+    if (is_address_space_capped(bytes)) {
       arena.empty();
     } else if (void* const data = arena.allocate(bytes)) {
       c10::DataPtr owner(data, data, release, c10::DeviceType::CPU);

@@ -85,10 +85,10 @@ void* Arena::allocate(size_t bytes) try {
   return nullptr;
 }
 
-bool Arena::release(void* data) {
+size_t Arena::release(void* data) {
   const std::lock_guard lock(mutex_);
   Position position = extents_.find(reinterpret_cast<uintptr_t>(data));
-  if (position == extents_.end() || position->second.is_free) return false;
+  if (position == extents_.end() || position->second.is_free) return 0;
   const uintptr_t begin = position->first;
   const size_t size = position->second.size;
   usage_.live -= size;
@@ -105,7 +105,7 @@ bool Arena::release(void* data) {
            kHugePage, MADV_FREE);
   }
   trim(allowance());
-  return true;
+  return size;
 }
 
 void Arena::set_bound(size_t bytes) {

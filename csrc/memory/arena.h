@@ -37,8 +37,8 @@ class Arena {
   // Returns a block that is aligned to 64 bytes, or null if the system has no memory for it.
   void* allocate(size_t bytes);
 
-  // Returns false, and does nothing, if `data` is not a live block. It never allocates.
-  bool release(void* data);
+  // Returns the bytes that the block took, or 0 if `data` is not a live block. It never allocates.
+  size_t release(void* data);
 
   // Sets the most bytes that are kept.
   void set_bound(size_t bytes);
