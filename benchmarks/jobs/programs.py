@@ -23,8 +23,8 @@ MIN_SPEEDUP, MIN_SMALL_SPEEDUP, MAX_MEMORY = 0.95, 0.98, 1.1
 
 class Measured(NamedTuple):
     name: str
-    work: Timings  # from after the imports of torch and the model's library
-    process: Timings  # with those imports
+    work: Timings  # from after the imports: torch's, the model library's and ours
+    process: Timings  # of the whole process
     peak_mib: dict[str, float]
 
     @property
@@ -78,7 +78,7 @@ def markdown(programs: Sequence[Measured]) -> str:
         ratio = mean(x.memory_ratio for x in large)
         rows.append(["Geometric mean", "", "", *work.values(), "", ratio, ", ".join(missed)])
         whole = [mean(x.process.speedup(peer) for x in large) for peer in peers]
-        rows.append(["The same with the libraries' imports", "", "", *whole, "", "", ""])
+        rows.append(["The same with the imports", "", "", *whole, "", "", ""])
     header = ["Program", "Stock, s", "Ours, s", *(f"Over {peer}" for peer in peers)]
     return report.table([*header, "Stock's peak, MiB", "Our peak over it", "Missed"], rows)
 

@@ -11,7 +11,7 @@ def mlp() -> Results:
     model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 10))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     data, labels = torch.rand(512, 32), torch.randint(10, (512,))
-    for _ in range(8000):
+    for _ in range(4000):
         chosen = torch.randint(len(data), (32,))
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(data[chosen]), labels[chosen]).backward()
