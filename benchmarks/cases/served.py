@@ -31,10 +31,9 @@ def write_frames() -> Work:
     return lambda: frames.index_put_((index,), values), frames
 
 
-def gather_scores() -> Work:
-    """DeBERTa's, for relative positions."""
-    scores, positions = torch.rand(48, 512, 512), torch.randint(512, (512, 512))
-    return lambda: scores.gather(-1, positions.expand_as(scores)), None
+def gather_rows() -> Work:
+    features, index = torch.rand(NODES, 64), torch.randint(NODES, (EDGES, 1)).expand(-1, 64)
+    return lambda: features.gather(0, index), None
 
 
 def sum_case(method: str, width: int) -> h.Case:
@@ -78,7 +77,7 @@ def copy_case(shape: tuple[int, ...], to_channels_last: bool) -> h.Case:
 CASES = [
     case(f"x[i], 256 of {label(FRAMES, torch.uint8)}", read_frames, 6),
     case(f"x[i] = v, 256 of {label(FRAMES, torch.uint8)}", write_frames, 6),
-    case("gather of (48,512,512) by (512,512)", gather_scores, 0.95),
+    case(f"gather of {EDGES:,} rows of 64", gather_rows, 0.95),
     *(sum_case(x, width) for x in ("index_add_", "scatter_add_") for width in (8, 16, 32, 64)),
     mask_case((76_725, 80), 0.001, 4),
     mask_case((1 << 22,), 0.01, 4),

@@ -63,8 +63,8 @@ def draw_calls(seed: int, most_bytes: int) -> Iterator[StockCall]:
     yield StockCall("index_add", name, partial(sums.index_add_, dim, targets, terms), sums)
     yield StockCall("scatter_add", name, partial(sums.scatter_add_, dim, expanded, terms), sums)
 
-    along = rng.choice((dim, len(shape) - 1))
-    stored = [size if d == along or rng.random() < 0.5 else 1 for d, size in enumerate(shape)]
+    along = rng.choice((dim, dim, len(shape) - 1))
+    stored = [size if d == along or rng.random() < 0.2 else 1 for d, size in enumerate(shape)]
     positions = torch.randint(shape[along], stored).expand(shape)
     yield StockCall(
         "gather", f"{what} by {stored} on dim {along}", partial(x.gather, along, positions)

@@ -40,6 +40,18 @@ int64_t find_contiguous_dim(const at::Tensor& tensor) {
   return dim;
 }
 
+// The stride with which those dims of a tensor can be walked as one, if there is one.
+std::optional<int64_t> merged_stride(at::IntArrayRef sizes, at::IntArrayRef strides) {
+  DimMerger merger(sizes);
+  merger.add_operand(strides);
+  Shape shape;
+  merger.write_shape(shape);
+  if (shape.rank > 1) return std::nullopt;
+  int64_t stride = 0;
+  merger.write_strides(strides, 1, &stride);
+  return stride;
+}
+
 // The elements that `self[indices]` selects. The *grid* is that result, or the values written.
 class Selection {
  public:

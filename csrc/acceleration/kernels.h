@@ -78,6 +78,15 @@ inline bool is_index(const at::Tensor& tensor) {
          (tensor.scalar_type() == at::kLong || tensor.scalar_type() == at::kInt);
 }
 
+// Whether `index` varies only along `dim`, and is expanded to `sizes` along the other dims.
+inline bool is_expanded_vector(const at::Tensor& index, int64_t dim, at::IntArrayRef sizes) {
+  for (int64_t d = 0; d < index.dim(); ++d) {
+    const bool is_expanded = index.size(d) == sizes[d] && (sizes[d] == 1 || index.stride(d) == 0);
+    if (d != dim && !is_expanded) return false;
+  }
+  return true;
+}
+
 inline bool overlaps(const at::Tensor& a, const at::Tensor& b) {
   return AddressRange(a).overlaps(AddressRange(b));
 }

@@ -48,11 +48,8 @@ class SlotSum {
   // raises for some such indices of int32.
   bool suits_scatter_add() {
     if (!suits_operands() || index_.scalar_type() != at::kLong) return false;
-    if (index_.sizes() != source_.sizes()) return false;
-    for (int64_t d = 0; d < index_.dim(); ++d) {
-      if (d != dim_ && index_.size(d) > 1 && index_.stride(d) != 0) return false;
-    }
-    return has_valid_index(index_.stride(dim_));
+    return index_.sizes() == source_.sizes() && is_expanded_vector(index_, dim_, self_.sizes()) &&
+           has_valid_index(index_.stride(dim_));
   }
 
   bool suits_in_place() const {

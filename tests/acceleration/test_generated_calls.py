@@ -77,10 +77,10 @@ def index_select(draw):
 
 def gather(draw):
     tensor = tensor_of(draw, shape_of(draw), dtype_of(draw))
-    dim = draw.choice((-1, draw.dim(tensor.dim())))
+    dim = draw.choice((0, draw.dim(tensor.dim())))
     shape = [max(1, size - draw.rarely()) for size in tensor.shape]
     shape[dim] = draw.choice((1, 16, 33))
-    stored = [1 if draw.rarely(0.5) and d != dim % len(shape) else x for d, x in enumerate(shape)]
+    stored = [1 if draw.rarely(0.9) and d != dim % len(shape) else x for d, x in enumerate(shape)]
     positions = integers(draw, stored, -draw.rarely(), tensor.shape[dim]).expand(shape)
     return torch.gather, {"input": tensor, "dim": dim, "index": positions}
 
@@ -236,7 +236,7 @@ def large_calls():
     unique, columns = torch.randperm(50_000), torch.randint(-40, 40, (50_000,))
     return {
         "index": lambda: (floats[rows], floats[rows - 99], floats[unique, columns]),
-        "gather": lambda: image.gather(3, rows[:6300].view(90, 70).remainder(70).expand_as(image)),
+        "gather": lambda: floats.gather(0, rows[:, None].expand(-1, 40)),
         "index_put": lambda: floats.index_put((unique,), floats),
         "index_add": lambda: floats[:3000].index_add(0, rows, floats),
         "scatter_add": lambda: floats[:3000].scatter_add(0, rows[:, None].expand(-1, 40), floats),

@@ -6,7 +6,6 @@
 #include <c10/util/ArrayRef.h>
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "plans/copy.h"
@@ -82,17 +81,5 @@ class DimMerger {
   int rank_ = 0;
   uint64_t group_ends_ = 0;  // bit i is set if dims_[i] does not merge with the next
 };
-
-// The stride with which those dims of a tensor can be walked as one, if there is one.
-inline std::optional<int64_t> merged_stride(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  DimMerger merger(sizes);
-  merger.add_operand(strides);
-  Shape shape;
-  merger.write_shape(shape);
-  if (shape.rank > 1) return std::nullopt;
-  int64_t stride = 0;
-  merger.write_strides(strides, 1, &stride);
-  return stride;
-}
 
 }  // namespace ext
