@@ -8,6 +8,9 @@ namespace {
 // Stock gathers single elements as fast as we do. From this many in a row, we copy them together.
 constexpr int64_t kMinGatheredRow = 4;
 
+// For a smaller result, making the index a vector costs more than our kernel saves.
+constexpr int64_t kMinGatheredElements = 512;
+
 // For any other input, stock first makes it contiguous, which can beat gathering in place by far.
 bool has_contiguous_rows(const at::Tensor& self) {
   return self.is_contiguous() || (self.strides().back() == 1 && self.sizes().back() > 1);
@@ -29,6 +32,7 @@ at::Tensor gather(const at::Tensor& self, int64_t dim, const at::Tensor& index, 
   if (dim < 0) dim += self.dim();
   if (dim < 0 || dim >= self.dim() || index.dim() != self.dim()) return {};
   if (!self.is_contiguous() || self.stride(dim) < kMinGatheredRow) return {};
+  if (index.numel() < kMinGatheredElements) return {};
   if (!is_expanded_vector(index, dim, self.sizes())) return {};
   const at::Tensor vector = index.as_strided({index.size(dim)}, {index.stride(dim)});
   return ops::gather::gather(self, vector, dim, "error", /*assume_unique=*/false);

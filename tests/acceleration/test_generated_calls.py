@@ -220,6 +220,7 @@ def ending(draw_call, seed, *, is_accelerated):
 
 
 @pytest.mark.parametrize("name", accelerate.counts())
+@pytest.mark.slow
 def test_generated_calls(name, set_threads):
     set_threads(1)  # with more, stock's writes to one element come in any order
     draw_call, before, errors = globals()[name], served(name), 0

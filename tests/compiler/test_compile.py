@@ -157,6 +157,7 @@ def test_write_into_the_real_part_of_a_complex_input():
     assert array.tolist() == [[0], [3]]
 
 
+@pytest.mark.slow
 def test_stack_out_casts_and_overlaps():
     @compiled
     def run(square, whole_numbers, halves):
@@ -175,6 +176,7 @@ def test_resizing_out_breaks_the_graph_and_is_right():
     assert out.tolist() == [[0], [1]]
 
 
+@pytest.mark.slow
 def test_stack_of_halves_under_autocast():
     halves = [make((9,), torch.half), make((9,), torch.half)]
     with torch.autocast("cpu", dtype=torch.bfloat16):

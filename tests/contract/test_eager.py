@@ -50,6 +50,8 @@ def test_outputs_are_contiguous_and_alias_nothing(info):
 
 
 @each_op
+@pytest.mark.slow
+@pytest.mark.portable
 def test_passes_opcheck_on_permuted_inputs(info):
     samples = info.samples(layout="permuted", fill=random_values)
     for sample in samples[:4]:

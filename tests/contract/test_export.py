@@ -54,6 +54,8 @@ def test_exported_program_survives_saving_and_decomposing(info, strict):
 
 @each_op
 @pytest.mark.parametrize("chosen", [slice(1), slow(slice(1, 3))], ids=["first", "next"])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_each_operator_decomposes(info, chosen):
     for ours, theirs in zip(info.samples()[chosen], info.samples()[chosen], strict=True):
         stock = export(info, ours).run_decompositions(torch_ext.decompositions())

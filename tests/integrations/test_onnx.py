@@ -84,7 +84,8 @@ STATEFUL_STEPS = {
 
 
 @pytest.mark.parametrize("step", STATEFUL_STEPS.values(), ids=STATEFUL_STEPS)
-@pytest.mark.parametrize("source", ["module", slow("program"), slow("decomposed")])
+@pytest.mark.parametrize("source", ["module", "program", "decomposed"])
+@pytest.mark.slow
 def test_module_that_writes_its_state_is_refused(step, source):
     exported = Stateful(step).eval()
     if source != "module":
