@@ -193,6 +193,7 @@ def test_every_kernel_gives_eagers_bits_and_errors(route, table, request, capfd)
     kernels = {op for family in FAMILIES for op in family.all_ops() - family.variants()}
     # A view is traced as stock views, and an out form as its write.
     kernels -= {info.op for info in OPS if info.returns_views or info.traced_as}
+    kernels.remove(torch.ops.ext._checked_index.default)  # it is traced as a write
     assert {op._schema.name for op in kernels} - called == set()
 
     errors = list(spoiled_inputs(table))
