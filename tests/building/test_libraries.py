@@ -79,8 +79,9 @@ def test_operators_and_their_arena_work_without_python(tmp_path):
     usual = run("")
     assert usual["has Python"] == "0" and int(usual["sum"]) == sum(range(2**20))
     assert usual["meta"].startswith("ext::range: ")  # the meta kernels are in Python
-    assert 60 < int(usual["MiB kept"]) < 80
-    assert int(run("0")["MiB kept"]) < 8 and 24 < int(run("32")["MiB kept"]) < 40
+    # The output of 64 MiB reuses the 8 MiB that the first call has left.
+    assert 52 < int(usual["MiB kept"]) < 64
+    assert int(run("0")["MiB kept"]) < 8 and 20 < int(run("32")["MiB kept"]) < 28
     assert "TORCH_EXT_POOL_MB is '1GB'; it must be a whole number" in run("1GB")["sum"]
 
 
