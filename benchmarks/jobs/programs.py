@@ -89,11 +89,14 @@ def run(names: Sequence[str], thread_counts: Sequence[int], rounds: int, out: Pa
         preloads[TCMALLOC] = library
     else:
         print("tcmalloc is left out. On Debian, install libtcmalloc-minimal4.")
-    text, cases = "", []
+    text, cases, bars = "", [], []
+    machine = {key: x for key, x in measure.describe_machine().items() if key != "threads"}
     for threads in thread_counts:
         programs = [measure_program(name, threads, rounds, preloads) for name in names]
         group = f"Whole programs on {threads} thread(s)"
         text += f"## {group}\n\n{markdown(programs)}\n\n"
         cases += [report.record(group, x.name, x.work, peak_mib=x.peak_mib) for x in programs]
-        report.save(out / "programs", text, machine=measure.describe_machine(), cases=cases)
+        report.save(out / "programs", text, machine=machine, cases=cases)
+        bars += [(group, x.name, x.work) for x in programs]
     print(text)
+    report.write_plot(out / "programs.png", machine, bars)
