@@ -33,14 +33,14 @@ def _on_match(match: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _fuses(node: Node) -> bool:
-    rules = {op: operator.fuses for op, operator in OPERATORS.items() if operator.fuses}
     # Inductor matches a consumer before its producers, but a rule needs to know whether those fuse.
     # So the first match answers that for the whole graph, in order.
     if FUSES_WITH_INPUTS not in node.meta:
         for each in node.graph.nodes:
-            if each.target in rules:
-                each.meta[FUSES_WITH_INPUTS] = rules[each.target](each, ask_consumers=False)
-    return rules[node.target](node, ask_consumers=True)
+            if (operator := OPERATORS.get(each.target)) and operator.fuses:
+                each.meta[FUSES_WITH_INPUTS] = operator.fuses(each, ask_consumers=False)
+    rule = OPERATORS[node.target].fuses
+    return rule is not None and rule(node, ask_consumers=True)
 
 
 def _replace(match: Any, replacement: Callable[..., Any], args: Sequence[Any]) -> None:
