@@ -18,6 +18,7 @@ from torch_ext._core import native as _native  # noqa: F401
 from torch_ext.acceleration.cache import empty_cache
 from torch_ext.acceleration.switch import accelerate
 from torch_ext.collation import collate
+from torch_ext.collation.rules import Keep, Pack, Pad, Stack
 from torch_ext.ops.joining.cat import cat
 from torch_ext.ops.joining.stack import stack
 from torch_ext.ops.padding.packed import row_ids, to_packed, to_padded
@@ -40,10 +41,14 @@ from torch_ext._integrations.export import decompositions
 
 _reimport.note_import_finished()
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 # `range` is public too, but `from torch_ext import *` must not hide the builtin.
 __all__ = [
+    "Keep",
+    "Pack",
+    "Pad",
+    "Stack",
     "TensorArray",
     "TensorArrayModule",
     "accelerate",

@@ -45,7 +45,7 @@ inline constexpr bool kMarked = true;
 
 namespace cpu {
 EXT_EXPORT void stack_padded(const StackPaddedPlan& plan);
-void mark_parts(const StackPaddedPlan& plan);
+EXT_EXPORT void mark_parts(const StackPaddedPlan& plan);
 }  // namespace cpu
 
 namespace cuda {

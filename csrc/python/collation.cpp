@@ -1,70 +1,20 @@
 #include "python/collation.h"
 
-#include <sys/mman.h>
-#include <torch/csrc/DynamicTypes.h>
-
-#include "ops/support/fills.h"
-#include "ops/support/planning.h"
-#include "python/samples.h"
+#include "python/field.h"
+#include "python/metadata.h"
 
 namespace ext::python::collation {
 namespace {
 
-constexpr const char* kOp = "ext::collate";
-
-// A tuple keeps the samples alive, whatever another thread or a key's __eq__ does to their list.
-THPObjectPtr snapshot(PyObject* sequence) {
-  THPObjectPtr tuple(PySequence_Tuple(sequence));
-  if (!tuple) throw python_error();
-  return tuple;
+bool fits(const at::Tensor& out, at::ScalarType dtype, at::IntArrayRef sizes) {
+  return is_plain(out) && out.is_cpu() && out.scalar_type() == dtype && out.sizes() == sizes &&
+         out.is_contiguous();
 }
 
-// One field of a batch, parsed from the five arguments that measure_samples and join_samples share.
-struct Batch {
-  THPObjectPtr held;
-  Samples samples;
-  at::DimVector sizes;
-  Fill fill = {};
-  bool pads_left = false;
-
-  bool read(Objects objects) {
-    std::optional<at::ScalarType> numpy_dtype;
-    std::optional<at::Scalar> number;
-    int64_t multiple;
-    // A mode or a tracer must see the operators that compute the result, and this code calls none.
-    if (at::impl::torch_function_mode_enabled() || is_dispatch_mode_on() ||
-        c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) ||
-        !parse(objects[1], numpy_dtype) || !parse(objects[2], number) ||
-        !parse(objects[3], multiple) || multiple < 1 || !parse(objects[4], pads_left)) {
-      return false;
-    }
-    held = snapshot(objects[0]);
-    if (!samples.read(items_of(held), numpy_dtype, number.has_value())) return false;
-    sizes.push_back(samples.count);
-    sizes.append(samples.sizes);
-    if (!number || samples.sizes.empty()) return true;
-    fill = plan_fill(kOp, *number, samples.dtype);
-    const int64_t rest = sizes[1] % multiple;
-    return !__builtin_add_overflow(sizes[1], rest ? multiple - rest : 0, &sizes[1]);
-  }
-
-  bool fits(const at::Tensor& out) const {
-    return is_plain(out) && out.is_cpu() && out.scalar_type() == samples.dtype &&
-           out.sizes() == at::IntArrayRef(sizes) && out.is_contiguous();
-  }
-
-  void write(const at::Tensor& out) {
-    StackPaddedPlan plan;
-    samples.plan_parts(plan, out.sizes().slice(1));
-    plan.whole = output_bytes(out);
-    plan.part_types = nullptr;
-    plan.fill = fill;
-    plan.pads_left = pads_left;
-    std::optional<pybind11::gil_scoped_release> released;
-    if (out.numel() >= kMinElementsToReleaseGil) released.emplace();
-    cpu::stack_padded(plan);
-  }
-};
+// Returns a tuple of the dtype and the shape.
+pybind11::tuple describe_output(at::ScalarType dtype, at::IntArrayRef sizes) {
+  return pybind11::make_tuple(dtype_object(dtype), as_tuple(sizes));
+}
 
 }  // namespace
 
@@ -115,41 +65,32 @@ PyObject* dict_columns(Objects objects) {
 }
 
 PyObject* measure_samples(Objects objects) {
-  TORCH_CHECK_TYPE(objects.size() == 5, "measure_samples takes 5 arguments");
-  Batch batch;
-  if (!batch.read(objects)) Py_RETURN_NOTIMPLEMENTED;
-  THPObjectPtr shape(PyTuple_New(batch.sizes.size()));
-  if (!shape) return nullptr;
-  for (size_t d = 0; d < batch.sizes.size(); ++d) {
-    PyObject* size = PyLong_FromLongLong(batch.sizes[d]);
-    if (!size) return nullptr;
-    PyTuple_SET_ITEM(shape.get(), d, size);
-  }
-  return PyTuple_Pack(2, torch::getTHPDtype(batch.samples.dtype), shape.get());
+  TORCH_CHECK_TYPE(objects.size() == 3, "measure_samples takes 3 arguments");
+  Field field;
+  if (!field.read(objects)) Py_RETURN_NOTIMPLEMENTED;
+  const pybind11::tuple out = describe_output(field.dtype, field.sizes);
+  if (!field.extra_sizes) return PyTuple_Pack(1, out.ptr());
+  return PyTuple_Pack(2, out.ptr(), describe_output(field.extra_dtype(), *field.extra_sizes).ptr());
 }
 
 PyObject* join_samples(Objects objects) {
-  std::optional<HeldTensor> given;
-  TORCH_CHECK_TYPE(objects.size() == 6 && parse(objects[5], given),
-                   "join_samples takes 6 arguments, and the last is a tensor or None");
-  Batch batch;
-  if (!batch.read(objects) || (given && !batch.fits(given->get()))) Py_RETURN_NOTIMPLEMENTED;
-  at::Tensor out = given ? given->get() : allocate(kOp, batch.sizes, batch.samples.dtype, at::kCPU);
-  if (out.numel() > 0) batch.write(out);
-  return wrap(std::move(out));
-}
-
-PyObject* map_pages(Objects objects) {
-  TORCH_CHECK_TYPE(objects.size() == 1 && torch::isStorage(objects[0]),
-                   "map_pages takes a storage");
-  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack
-  const at::Storage storage = torch::createStorage(objects[0]);
-  {
-    const pybind11::gil_scoped_release released;
-    // Before Linux 5.14 this fails, and the pages are mapped as they are written.
-    madvise(storage.mutable_data(), storage.nbytes(), kPopulateWrite);
+  std::optional<HeldTensors> given;
+  TORCH_CHECK_TYPE(objects.size() == 4 && parse(objects[3], given),
+                   "join_samples takes 4 arguments, and the last is a list of tensors or None");
+  Field field;
+  if (!field.read(objects)) Py_RETURN_NOTIMPLEMENTED;
+  std::vector<at::Tensor> outputs;
+  const auto add_output = [&](at::ScalarType dtype, at::IntArrayRef sizes) {
+    outputs.push_back(given ? given->get().at(outputs.size())
+                            : allocate(kOp, sizes, dtype, at::kCPU));
+    return !given || fits(outputs.back(), dtype, sizes);
+  };
+  if (!add_output(field.dtype, field.sizes) ||
+      (field.extra_sizes && !add_output(field.extra_dtype(), *field.extra_sizes))) {
+    Py_RETURN_NOTIMPLEMENTED;
   }
-  Py_RETURN_NONE;
+  field.write(outputs[0], field.extra_sizes ? outputs[1] : at::Tensor());
+  return wrap(std::move(outputs));
 }
 
 }  // namespace ext::python::collation

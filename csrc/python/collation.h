@@ -7,6 +7,8 @@
 
 namespace ext::python::collation {
 
+inline constexpr const char* kOp = "ext::collate";
+
 // (items): returns a list of the first item of each type in a list or a tuple, provided that there
 // are only a few types.
 PyObject* one_of_each_type(Objects objects);
@@ -15,20 +17,16 @@ PyObject* one_of_each_type(Objects objects);
 // of every dict's value. Every dict must have exactly those keys.
 PyObject* dict_columns(Objects objects);
 
-// (samples, dtype, fill, multiple_of, pads_left): returns the dtype and shape of the tensor that
-// join_samples would return.
+// (samples, dtype, rule): returns the dtype and shape of each tensor that join_samples would
+// return.
 //
-// The samples must all have one type: Python numbers, lists of numbers, or CPU tensors that need no
-// gradient. If `dtype` is given, they are NumPy arrays or scalars instead, and the first has that
-// dtype. Unless `fill` is None, the samples are padded along their first dim.
+// The samples must all have one type: Python numbers, nested lists or tuples of numbers, or CPU
+// tensors that need no gradient. If `dtype` is given, they are NumPy arrays or scalars instead, and
+// the first has that dtype. `rule` is a `Layout` of torch_ext/collation/layouts.py.
 PyObject* measure_samples(Objects objects);
 
-// (samples, dtype, fill, multiple_of, pads_left, out): stacks the samples into `out`, or into a new
-// tensor if `out` is None.
+// (samples, dtype, rule, outputs): returns a list of the joined samples and, if the rule asks for
+// it, their mask or offsets. These are the tensors in `outputs`, or new ones if that is None.
 PyObject* join_samples(Objects objects);
-
-// (storage): maps all pages of a new shared-memory storage at once, which is quicker than taking a
-// page fault for each.
-PyObject* map_pages(Objects objects);
 
 }  // namespace ext::python::collation

@@ -19,6 +19,7 @@
 #include "python/operator_call.h"
 #include "python/range.h"
 #include "python/ranges.h"
+#include "python/transport.h"
 
 namespace ext::python {
 namespace {
@@ -116,7 +117,6 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<collation::dict_columns>("dict_columns"),
       fastcall<collation::measure_samples>("measure_samples"),
       fastcall<collation::join_samples>("join_samples"),
-      fastcall<collation::map_pages>("map_pages"),
       fastcall<set_cache_bound>("set_cache_bound"),
       fastcall<cache_bound_from_environment>("cache_bound_from_environment"),
       fastcall<arena_usage>("arena_usage"),
@@ -138,5 +138,9 @@ PyMODINIT_FUNC PyInit__C() {
   static std::vector<PyMethodDef> methods = ext::python::list_methods();
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_ext._C", nullptr, -1,
                                    methods.data()};
-  return PyModule_Create(&definition);
+  HANDLE_TH_ERRORS
+  THPObjectPtr module(PyModule_Create(&definition));
+  if (module) ext::python::collation::bind_transport(module.get());
+  return module.release();
+  END_HANDLE_TH_ERRORS
 }

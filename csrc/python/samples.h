@@ -1,17 +1,16 @@
-// Locates the data of one field of a batch, so that the stack_padded kernel can copy it without a
-// tensor being created for each sample. NumPy arrays and tensors are read in place, and Python
-// numbers are converted into one buffer.
+// Locates the data of one field of a batch, so that a kernel can copy it without a tensor being
+// created for each sample. NumPy arrays and tensors are read in place, and Python numbers are
+// converted into one buffer.
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
-#include <vector>
 
 #include "ops/support/checks.h"
 #include "ops/support/memory.h"
 #include "plans/stack_padded.h"
 #include "python/entry.h"
+#include "python/numbers.h"
 
 namespace ext::python::collation {
 
@@ -24,76 +23,53 @@ class Samples {
     std::for_each_n(buffers_.get(), buffer_count_, [](auto& x) { PyBuffer_Release(&x); });
   }
 
-  // Returns false unless all samples have the same Python type, dtype and shape. If `are_ragged` is
-  // set, their first dim may vary.
-  bool read(Objects samples, std::optional<at::ScalarType> numpy_dtype, bool are_ragged) {
+  // Returns false unless all samples have the same Python type, dtype and rank. Python's numbers
+  // are converted to `cast`, if that is given.
+  bool read(Objects samples, std::optional<at::ScalarType> numpy_dtype,
+            std::optional<at::ScalarType> cast) {
     const auto is_like_first = [&](PyObject* x) { return Py_TYPE(x) == Py_TYPE(samples[0]); };
     if (samples.empty() || !std::ranges::all_of(samples, is_like_first)) return false;
-    are_ragged_ = are_ragged;
     count = samples.size();
     if (numpy_dtype) return read_numpy(samples, *numpy_dtype);
-    if (THPVariable_CheckExact(samples[0])) return read_tensors(samples);
-    return PyList_CheckExact(samples[0]) ? read_lists(samples) : read_numbers(samples);
+    return THPVariable_CheckExact(samples[0]) ? read_tensors(samples) : read_numbers(samples, cast);
   }
 
-  // Plans the copy into a contiguous, non-empty batch, in which one sample has `slice_sizes`.
-  void plan_parts(StackPaddedPlan& plan, at::IntArrayRef slice_sizes) {
-    plan.width = width_;
-    plan.count = count;
-    plan.part_words = words_.data();
-    if (!are_contiguous_) {
-      plan.shape.rank = slice_sizes.size();
-      std::ranges::copy(slice_sizes, plan.shape.sizes);
-      return;
-    }
-    // Contiguous samples are copied as 1-D, so each one's address, sizes and strides in `words_`
-    // are rewritten in place as those of a 1-D part.
-    plan.shape.rank = 1;
-    plan.shape.sizes[0] = c10::multiply_integers(slice_sizes);
-    if (sizes.size() <= 1) return;
-    const int64_t inner = c10::multiply_integers(slice_sizes.slice(1));
-    const int64_t* from = words_.data();
-    for (int64_t* to = words_.data(); to < words_.data() + count * 3; to += 3) {
-      to[0] = from[0], to[1] = from[1] * inner, to[2] = width_;
-      from += PaddedPart::count_words(sizes.size());
-    }
-  }
+  // A sample's address, then its sizes, then its strides in bytes, as a PaddedPart has them. A
+  // 0-dim sample is recorded as 1-D.
+  int64_t* words(int64_t index) { return words_.data() + index * word_count_; }
 
-  int64_t count = 0;
+  int64_t count = 0, width = 0;
+  int rank = 0;
   at::ScalarType dtype = at::ScalarType::Undefined;
-  at::DimVector sizes;  // the largest of any sample
+  bool are_contiguous = true, are_aligned = true;
 
  private:
-  void begin(at::ScalarType element_dtype, at::IntArrayRef first_sizes) {
+  bool begin(at::ScalarType element_dtype, size_t sample_rank) {
     dtype = element_dtype;
-    width_ = c10::elementSize(dtype);
-    sizes.assign(first_sizes.begin(), first_sizes.end());
-    words_.reserve(count * PaddedPart::count_words(std::max<int>(sizes.size(), 1)));
+    width = c10::elementSize(dtype);
+    rank = sample_rank;
+    word_count_ = PaddedPart::count_words(std::max(rank, 1));
+    words_.resize_for_overwrite(count * word_count_);
+    return rank < kMaxRank;
   }
 
-  // Appends a sample's address, sizes and strides to `words_`, in the layout of a PaddedPart. A
-  // 0-dim sample is recorded as 1-D. `strides` is in units of `stride_bytes`. Returns false if the
-  // sample's shape differs from the others', or if the kernel cannot take its layout.
-  bool add(const void* data, at::IntArrayRef own_sizes, const int64_t* strides,
-           int64_t stride_bytes) {
-    const int rank = own_sizes.size();
-    if (own_sizes.size() != sizes.size() || rank >= kMaxRank) return false;
-    const size_t first = words_.size();
-    words_.resize_for_overwrite(first + PaddedPart::count_words(std::max(rank, 1)));
-    int64_t* const words = words_.data() + first;
-    words[1] = 1, words[2] = width_;
-    int64_t dense_stride = width_;
+  // `strides` is in units of `stride_bytes`, or null if the sample is contiguous. Returns false if
+  // the sample has another rank, or if the kernel cannot take its layout.
+  bool record(int64_t index, const void* data, at::IntArrayRef sizes, const int64_t* strides,
+              int64_t stride_bytes) {
+    if (std::ssize(sizes) != rank) return false;
+    int64_t* const own = words(index);
+    own[1] = 1, own[2] = width;
+    int64_t dense_stride = width;
     for (int d = rank - 1; d >= 0; --d) {
-      const int64_t size = own_sizes[d];
-      if (size != sizes[d] && !(d == 0 && are_ragged_)) return false;
-      const int64_t stride = size > 1 ? strides[d] * stride_bytes : dense_stride;
-      if (stride < 0 || (stride & (width_ - 1))) return false;  // no tensor has such a stride
-      sizes[d] = std::max(sizes[d], size);
-      are_contiguous_ &= stride == dense_stride;
-      words[1 + d] = size, words[1 + rank + d] = stride;
-      if (__builtin_mul_overflow(dense_stride, size, &dense_stride)) return false;
+      const int64_t stride = strides && sizes[d] > 1 ? strides[d] * stride_bytes : dense_stride;
+      if (stride < 0 || (stride & (width - 1))) return false;  // no tensor has such a stride
+      are_contiguous &= stride == dense_stride;
+      own[1 + d] = sizes[d], own[1 + rank + d] = stride;
+      if (__builtin_mul_overflow(dense_stride, sizes[d], &dense_stride)) return false;
     }
-    words[0] = dense_stride == 0 ? 0 : reinterpret_cast<intptr_t>(data);
+    own[0] = dense_stride == 0 ? 0 : reinterpret_cast<intptr_t>(data);
+    are_aligned &= (own[0] & (width - 1)) == 0;
     return true;
   }
 
@@ -103,96 +79,60 @@ class Samples {
     THPObjectPtr first_dtype(PyObject_GetAttr(samples[0], kDtype));
     if (!first_dtype) throw python_error();
     buffers_ = std::make_unique_for_overwrite<Py_buffer[]>(count);
-    for (PyObject* sample : samples) {
-      THPObjectPtr own_dtype(PyObject_GetAttr(sample, kDtype));
+    for (int64_t i = 0; i < count; ++i) {
+      THPObjectPtr own_dtype(PyObject_GetAttr(samples[i], kDtype));
       const int is_same = own_dtype ? PyObject_RichCompareBool(own_dtype, first_dtype, Py_EQ) : -1;
       if (is_same == 0) return false;
-      Py_buffer& buffer = buffers_[buffer_count_];
-      if (is_same < 0 || PyObject_GetBuffer(sample, &buffer, PyBUF_STRIDES) < 0) {
+      Py_buffer& buffer = buffers_[i];
+      if (is_same < 0 || PyObject_GetBuffer(samples[i], &buffer, PyBUF_STRIDES) < 0) {
         throw python_error();
       }
-      const at::IntArrayRef own_sizes(buffer.shape, buffer.ndim);
-      if (buffer_count_++ == 0) begin(element_dtype, own_sizes);
-      if (buffer.itemsize != width_ || !add(buffer.buf, own_sizes, buffer.strides, 1)) return false;
+      if (buffer_count_++ == 0 && !begin(element_dtype, buffer.ndim)) return false;
+      const at::IntArrayRef sizes(buffer.shape, buffer.ndim);
+      if (buffer.itemsize != width || !record(i, buffer.buf, sizes, buffer.strides, 1))
+        return false;
     }
     return true;
   }
 
   [[gnu::flatten]] bool read_tensors(Objects samples) {
     if (!tensors_.hold(samples)) return false;
-    for (const at::Tensor& tensor : tensors_.get()) {
+    const at::TensorList tensors = tensors_.get();
+    for (int64_t i = 0; i < count; ++i) {
+      const at::Tensor& tensor = tensors[i];
       if (!is_plain(tensor) || !tensor.is_cpu() || has_conj_or_neg_bit(tensor)) return false;
       // Tensors with gradients or tangents must go through the operators, which record them.
       if (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined()) return false;
-      if (words_.empty()) begin(tensor.scalar_type(), tensor.sizes());
+      if (i == 0 && !begin(tensor.scalar_type(), tensor.dim())) return false;
       if (tensor.scalar_type() != dtype) return false;
       if (tensor.numel() > 0 && !fits_its_storage(*tensor.unsafeGetTensorImpl())) return false;
-      if (!add(tensor.const_data_ptr(), tensor.sizes(), tensor.strides().data(), width_))
-        return false;
-    }
-    return true;
-  }
-
-  bool read_numbers(Objects samples) {
-    if (!begin_numbers(samples[0], {}, count) || !convert(samples, numbers_.get())) return false;
-    for (int64_t i = 0; i < count; ++i) add(numbers_.get() + i * width_, {}, nullptr, 0);
-    return true;
-  }
-
-  bool read_lists(Objects samples) {
-    int64_t total = 0;
-    for (PyObject* list : samples) total += PyList_GET_SIZE(list);
-    if (total == 0) return false;
-    const Objects model =
-        items_of(*std::ranges::find_if(samples, [](auto x) { return Py_SIZE(x) > 0; }));
-    if (!begin_numbers(model[0], {std::ssize(model)}, total)) return false;
-    char* next = numbers_.get();
-    for (PyObject* list : samples) {
-      const int64_t length = PyList_GET_SIZE(list);
-      if (!convert(items_of(list), next) || !add(next, length, &width_, 1)) return false;
-      next += length * width_;
-    }
-    return true;
-  }
-
-  bool begin_numbers(PyObject* model, at::IntArrayRef first_sizes, int64_t total) {
-    const bool is_float = PyFloat_CheckExact(model), is_bool = PyBool_Check(model);
-    if (!is_float && !is_bool && !PyLong_CheckExact(model)) return false;
-    begin(is_float ? at::kDouble : (is_bool ? at::kBool : at::kLong), first_sizes);
-    numbers_ = std::make_unique_for_overwrite<char[]>(total * width_);
-    return true;
-  }
-
-  bool convert(Objects numbers, char* bytes) const {
-    if (dtype == at::kLong) return convert_to<int64_t>(numbers, bytes);
-    return dtype == at::kBool ? convert_to<bool>(numbers, bytes)
-                              : convert_to<double>(numbers, bytes);
-  }
-
-  template <class Element>
-  static bool convert_to(Objects numbers, char* bytes) {
-    for (PyObject* number : numbers) {
-      Element element;
-      if constexpr (std::is_same_v<Element, double>) {
-        if (!PyFloat_CheckExact(number)) return false;
-        element = PyFloat_AS_DOUBLE(number);
-      } else if (!parse(number, element)) {
+      if (!record(i, tensor.const_data_ptr(), tensor.sizes(), tensor.strides().data(), width)) {
         return false;
       }
-      std::memcpy(bytes, &element, sizeof(element));
-      bytes += sizeof(element);
     }
     return true;
   }
 
-  bool are_ragged_ = false, are_contiguous_ = true;
-  int64_t width_ = 0;
+  bool read_numbers(Objects samples, std::optional<at::ScalarType> cast) {
+    Numbers numbers;
+    if (!numbers.read(samples)) return false;
+    numbers_ = cast ? numbers.values.to(*cast) : numbers.values;
+    begin(numbers_.scalar_type(), numbers.rank);
+    const char* next = static_cast<const char*>(numbers_.const_data_ptr());
+    for (int64_t i = 0; i < count; ++i) {
+      record(i, next, numbers.sizes_of(i), nullptr, 0);
+      next += c10::multiply_integers(numbers.sizes_of(i)) * width;
+    }
+    return true;
+  }
+
+  int word_count_ = 0;
   c10::SmallVector<int64_t, 256> words_;
 
   // One of these three keeps the elements alive.
   std::unique_ptr<Py_buffer[]> buffers_;
   HeldTensors tensors_;
-  std::unique_ptr<char[]> numbers_;
+  at::Tensor numbers_;
   int64_t buffer_count_ = 0;
 };
 

@@ -1,10 +1,6 @@
 # ruff: noqa: E501
 import collections
 import contextlib
-import copy
-import functools
-import io
-import os
 import pickle
 import random
 import sys
@@ -15,54 +11,36 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import torch_ext
+from tests.collation.batches import (
+    EACH_LEAF_WITH_ONES,
+    NUMPY_CODES,
+    REFUSALS,
+    Pair,
+    Tagged,
+    assert_same,
+    collate_with,
+    draw_batch,
+    in_worker,
+)
 from tests.support.helpers import (
-    DENSE_DTYPES,
-    LAYOUTS,
     ROOT,
-    assert_same_bits,
     make,
     run_python,
-    slow,
 )
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*fork", "ignore:.*not writable", "ignore:.*masked element", "ignore:.*extremely slow"
 )
 
-Pair = collections.namedtuple("Pair", "first second")
 Swapped = collections.namedtuple("Swapped", "second first")
-
-NUMPY_CODES = "?bhilqBHILefdFD"
-REFUSALS = (IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
-
-
-class Tagged(torch.Tensor):
-    pass
 
 
 class TaggedArray(np.ndarray):
     pass
-
-
-def assert_same(ours, stock):
-    """In every container's type too, which pytrees do not all see."""
-    assert type(ours) is type(stock)
-    if ours is stock:
-        return
-    if isinstance(stock, torch.Tensor):
-        assert_same_bits(ours, stock)
-    elif isinstance(stock, collections.abc.Mapping):
-        assert list(ours) == list(stock)
-        assert_same(list(ours.values()), list(stock.values()))
-    elif isinstance(stock, collections.abc.Sequence) and not isinstance(stock, (str, bytes)):
-        for our_item, item in zip(ours, stock, strict=True):
-            assert_same(our_item, item)
-    else:
-        assert ours == stock
 
 
 def assert_does_as_the_default(batch):
@@ -73,16 +51,6 @@ def assert_does_as_the_default(batch):
             torch_ext.collate(batch)
     else:
         assert_same(torch_ext.collate(batch), expected)
-
-
-def in_worker(function, batches, start_method="fork"):
-    options = {"num_workers": 1, "multiprocessing_context": start_method, "timeout": 120}
-    return list(DataLoader(batches, None, collate_fn=function, **options))
-
-
-def make_array(shape, code, layout="contiguous"):
-    dtype = torch.from_numpy(np.empty(0, code)).dtype
-    return make(shape, dtype, layout).numpy().view(code)
 
 
 # Without the new arguments
@@ -101,8 +69,6 @@ ODD_SAMPLES = {
     "transposed": GRID.reshape(4, 3).T,
     "stepped": np.arange(24).reshape(3, 8)[:, ::2],
     "broadcast": np.broadcast_to(np.arange(4), (3, 4)),
-    "reversed": GRID[::-1],
-    "byte-swapped": GRID.astype(">i8"),
     "read-only": read_only(GRID.copy()),
     "unaligned": np.frombuffer(bytearray(range(97)), np.int64, offset=1).reshape(3, 4),
     "unpickled": pickle.loads(pickle.dumps(GRID)),
@@ -116,7 +82,6 @@ ODD_SAMPLES = {
     "of strings": GRID.astype(str),
     "of dates": GRID.astype("datetime64[s]"),
     "of records": RECORDS,
-    "a field": RECORDS["value"],
     "another shape": GRID[:2],
     "empty": GRID[:0],
     "0-d": np.array(7),
@@ -138,7 +103,7 @@ ODD_SAMPLES = {
     "timedelta": np.timedelta64(1, "s"),
     "str_": np.str_("a"),
     "str": "a",
-    "none": None,
+    "set": {1},
 }
 
 
@@ -167,6 +132,17 @@ def test_two_kinds_of_leaf_give_what_the_default_gives_if_it_does_so_in_both_ord
 @pytest.mark.parametrize("code", NUMPY_CODES.replace("L", "g"))
 def test_numpy_scalars_give_what_the_default_gives(code):
     assert_does_as_the_default(list(np.array([0, 1, 100.25]).astype(code)))
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [GRID[::-1], GRID[:, ::-2], GRID.astype(">i8"), GRID.T.astype(">f4")[::-1], RECORDS["value"]],
+)
+@pytest.mark.parametrize("rule", [None, torch_ext.Pad(), torch_ext.Stack()])
+def test_takes_arrays_that_no_tensor_can_view(sample, rule):
+    plain = np.array(sample.tolist(), sample.dtype.name)
+    for batch in ([sample, sample], [plain, sample], [sample, plain]):
+        assert_same(torch_ext.collate(batch, fields=rule), default_collate([plain, plain]))
 
 
 def test_takes_uint64_scalars_too():
@@ -204,35 +180,6 @@ def test_reads_a_memory_map(tmp_path):
 )
 def test_containers_are_those_of_the_default(batch):
     assert_does_as_the_default(batch)
-
-
-def draw_leaf(rng):
-    """What makes a leaf, given the size of its first dim."""
-    kind = rng.choice(["array", "array", "tensor", "int", "float", "bool", "scalar"])
-    shape = [rng.choice([0, 1, 1, 2, 3, 5, 33]) for _ in range(rng.randrange(4))]
-    codes = rng.sample("?bhilBefdF", 2) if rng.random() < 0.2 else [rng.choice(NUMPY_CODES)]
-    dtype, layouts = rng.choice(DENSE_DTYPES), rng.choice([LAYOUTS[:1], LAYOUTS])
-
-    def sized(length):
-        return [length, *shape[1:]] if shape and length is not None else shape
-
-    return {
-        "array": lambda n: make_array(sized(n), rng.choice(codes), rng.choice(layouts)),
-        "tensor": lambda n: make(sized(n), dtype, rng.choice(layouts)),
-        "int": lambda n: rng.randrange(-(2**63), 2**63),
-        "float": lambda n: rng.gauss(0, 1),
-        "bool": lambda n: rng.random() < 0.5,
-        "scalar": lambda n: np.array(rng.randrange(100)).astype(codes[0].replace("L", "l"))[()],
-    }[kind]
-
-
-def draw_batch(rng, lengths):
-    a, b, c = (draw_leaf(rng) for _ in range(3))
-    sizes = [rng.choice(lengths) for _ in range(rng.choice([1, 2, 3, 9]))]
-    return [{"a": a(n), "b": Pair(b(n), (c(n),))} for n in sizes]
-
-
-EACH_LEAF_WITH_ONES = {"a": 1, "first": 1, "second": {0: 1}}
 
 
 def without_say(batch):
@@ -361,7 +308,7 @@ def test_a_registered_function_can_hand_its_parts_back(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "batch", [[torch.ones(2), torch.ones(3)], [torch.ones(2).to_sparse()], [[1], [1, 2]], [None]]
+    "batch", [[torch.ones(2), torch.ones(3)], [torch.ones(2).to_sparse()], [[1], [1, 2]], [{1}]]
 )
 def test_refuses_what_the_default_refuses(batch):
     assert_does_as_the_default(batch)
@@ -502,10 +449,6 @@ FORMATS = [
 ]
 
 
-def collate_with(call):
-    return torch_ext.collate(call[0], **call[1])
-
-
 @pytest.mark.parametrize("run", [map, in_worker])
 def test_memory_format_holds_for_leaves_of_its_rank(run):
     calls = [(images(layout), options) for layout, options, _ in FORMATS]
@@ -543,7 +486,7 @@ BAD_CALLS = [
     ([], {}, IndexError, "batch is empty"),
     ([*ROWS, {}], {}, KeyError, "batch[2] lacks the key 'ids', which batch[0] has"),
     ([Pair(0, [1]), Pair(0, [])], {}, RuntimeError, "batch[1].second has length 0; it must have length 1"),
-    ([(0, None)], {}, TypeError, "batch[0][1] is None; it must be a tensor, a NumPy array"),
+    ([(0, {1})], {}, TypeError, "batch[0][1] is of type set; it must be a tensor, a NumPy array"),
     ([(1,), (2,), (2**63,)], {}, (RuntimeError, ValueError), "batch[2][0] cannot be collated: Overflow"),
     ([[1], [2**63]], {"pad": 0}, (RuntimeError, ValueError), "batch[1] cannot be collated: Overflow"),
     ([[1], [2, None]], {"pad": 0}, TypeError, "batch[1] cannot be collated"),
@@ -575,139 +518,3 @@ def test_refuses_a_sample_whose_storage_was_freed():
     freed.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match=r"batch\[1\].* storage"):
         torch_ext.collate([torch.ones(2), freed], pad=0)
-
-
-# Workers
-
-
-def samples():
-    return [
-        {
-            "image": make((3, 401, 203), torch.uint8, "channels_last"),
-            "depth": make_array((151, 203), "f"),
-            "ids": list(range(3000 + row)),
-            "pair": Pair(np.full((2, 2), row, np.float16), [torch.tensor(row), row / 2]),
-            "empty": torch.empty(0, 3),
-            "bits": make((5,), torch.bfloat16, "stepped"),
-            "name": f"row {row}",
-            "label": row,
-        }
-        for row in range(8)
-    ]
-
-
-COLLATE_SAMPLES = functools.partial(torch_ext.collate, pad={"ids": -1})
-
-
-def segments_of(*tensors):
-    """The shared files in which the tensors lie, by this process's memory map."""
-    with open("/proc/self/maps") as maps:
-        mapped = [line.split() for line in maps if "/torch_" in line and "/shm/" in line]
-    spans = {x[5]: range(*(int(end, 16) for end in x[0].split("-"))) for x in mapped}
-    return {name for name, span in spans.items() for x in tensors if x.data_ptr() in span}
-
-
-def collate_and_find_segments(batch):
-    collated = COLLATE_SAMPLES(batch)
-    return collated, segments_of(collated["image"], collated["depth"], collated["ids"])
-
-
-@pytest.mark.parametrize("start_method", ["fork", slow("spawn")])
-def test_a_worker_sends_one_segment(start_method):
-    data = samples()
-    torch_ext.stack([torch.ones(1 << 20)] * 2)  # a fork must survive our threads having run
-    batches = [data[:4], data[4:]]
-    arrived = in_worker(collate_and_find_segments, batches, start_method)
-    for (ours, written), batch in zip(arrived, batches, strict=True):
-        assert_same(ours, COLLATE_SAMPLES(batch))
-        assert len(written) == 1
-        assert segments_of(ours["image"]) == segments_of(ours["depth"]) == written
-        assert not segments_of(ours["ids"], ours["label"], ours["bits"], *ours["pair"].second)
-
-
-def open_segments():
-    links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
-    return {link for link in links if "/shm/torch_" in link}
-
-
-def test_each_leaf_can_be_saved_and_kept_on_its_own():
-    data, before = samples()[:4], open_segments()
-    (ours,), expected = in_worker(COLLATE_SAMPLES, [data]), COLLATE_SAMPLES(data)
-    file = io.BytesIO()
-    torch.save(ours, file)
-    assert_same(torch.load(io.BytesIO(file.getvalue()), weights_only=False), expected)
-    assert_same(copy.deepcopy(ours), expected)
-    for key in ("image", "depth", "ids", "label"):
-        assert ours[key].untyped_storage().nbytes() == ours[key].nbytes
-        assert ours[key].data_ptr() % 64 == 0
-    assert_same(ours["image"].share_memory_(), expected["image"])
-    del ours["image"]
-    assert_same(ours.pop("depth"), expected["depth"])
-    assert open_segments() <= before
-    assert_same(ours["ids"], expected["ids"])
-
-
-def collate_and_change(batch):
-    ours = COLLATE_SAMPLES(batch)
-    ours["ids"] += 1
-    ours["label"].mul_(2)
-    ours["depth"].share_memory_().zero_()
-    ours["bits"].resize_(100_000).fill_(3)
-    return ours, ours["image"][1:, 0], ours["label"][1:], ours["ids"] * 2
-
-
-@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
-def test_a_worker_may_change_and_view_its_batch(strategy, monkeypatch):
-    monkeypatch.setattr(torch.multiprocessing, "_sharing_strategy", strategy)
-    data = samples()[:4]
-    (ours,) = in_worker(collate_and_change, [data])
-    assert_same(ours, collate_and_change(data))
-    assert ours[1].untyped_storage() is ours[0]["image"].untyped_storage()
-    assert ours[2].untyped_storage() is ours[0]["label"].untyped_storage()
-
-
-def test_generated_batches_arrive_from_a_worker():
-    batches = [draw_batch(random.Random(seed), [0, 3, 300]) for seed in range(60)]
-    collate = functools.partial(torch_ext.collate, pad=EACH_LEAF_WITH_ONES, side="left")
-    assert_same(in_worker(collate, batches), list(map(collate, batches)))
-
-
-def outcome(batch):
-    try:
-        collated = torch_ext.collate(batch)
-    except (RuntimeError, TypeError) as error:
-        return type(error).__name__
-    return type(collated).__name__, collated.dtype, collated.tolist()
-
-
-def test_later_samples_count_in_a_worker_as_they_do_without_one():
-    byte, large = torch.tensor([7], dtype=torch.uint8), torch.tensor([300])
-    batches = [
-        [byte, large],
-        [byte.numpy(), large.numpy()],
-        [byte.bool(), byte, torch.tensor([-1], dtype=torch.int8)],
-        [large, torch.tensor([0.5], dtype=torch.half), torch.tensor([0.1], dtype=torch.bfloat16)],
-        [large.float(), torch.tensor([1j]).conj()],
-        [byte[:0], large[:0]],
-        [torch.nn.Parameter(byte, requires_grad=False), large],
-        [byte.as_subclass(Tagged), large],
-        [byte, large.as_subclass(Tagged)],
-        [large.float(), large.to(torch.float8_e5m2)],
-        [byte, large.to_sparse()],
-        [byte, large.to("meta")],
-        [byte, large.repeat(2)],
-        [byte, None],
-    ]
-    arrived = in_worker(outcome, batches)
-    assert arrived == [outcome(batch) for batch in batches]
-    assert arrived[0] == ("Tensor", torch.int64, [[7], [300]])
-    assert arrived[7] == arrived[8] == ("Tagged", torch.int64, [[7], [300]])
-
-
-@pytest.mark.parametrize("pad", [None, 0])
-@pytest.mark.slow
-@pytest.mark.portable
-def test_worker_refuses_a_gradient_that_it_could_not_send(pad):
-    data = [{"x": torch.ones(2)}, {"x": torch.ones(2, requires_grad=True)}]
-    with pytest.raises(RuntimeError, match=r"batch\[1\]\['x'\] requires grad"):
-        in_worker(collate_with, [(data, {"pad": pad})])

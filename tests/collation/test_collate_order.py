@@ -120,6 +120,8 @@ def described(value):
 
 
 def row_of(collated, row, count):
+    if collated is None:
+        return None
     if isinstance(collated, torch.Tensor):
         return described(collated[row])
     if isinstance(collated, Mapping):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch_ext._core import arguments
 from torch_ext._core.native import direct
+from torch_ext.collation import unchanged
 
 
 class Counts(NamedTuple):
@@ -15,12 +16,19 @@ class Counts(NamedTuple):
     declined_bytes: int
 
 
+def _switch(enabled: bool) -> bool:
+    """Returns the previous setting."""
+    unchanged.set_enabled(enabled)
+    return direct.set_accelerated(enabled)
+
+
 class accelerate:
     """Makes stock PyTorch faster on the CPU, with the same results.
 
     Large tensors reuse freed memory, and operators that move data, such as `cat`, `x[i]` and
-    `index_add_`, run on our kernels. It holds for the whole process, and so for libraries too.
-    Bits, strides, gradients, errors and warnings stay stock's. As a context manager it restores the
+    `index_add_`, run on our kernels. The workers of a `DataLoader` with the default `collate_fn`
+    reuse their shared memory. It holds for the whole process, and so for libraries too. Bits,
+    strides, gradients, errors and warnings stay stock's. As a context manager it restores the
     previous setting.
 
     Args:
@@ -42,13 +50,13 @@ class accelerate:
         if not isinstance(enabled, bool):
             described = arguments.describe(enabled)
             raise RuntimeError(f"torch_ext.accelerate: enabled is {described}; it must be a bool")
-        self._previous: bool = direct.set_accelerated(enabled)
+        self._previous: bool = _switch(enabled)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        direct.set_accelerated(self._previous)
+        _switch(self._previous)
 
     @staticmethod
     def counts() -> dict[str, Counts]:

@@ -1,6 +1,7 @@
-"""Splits the samples' mappings and sequences into fields, and rebuilds them for the batch."""
+"""Splits the samples' containers into fields, and rebuilds them for the batch."""
 
 import copy
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
@@ -34,14 +35,20 @@ def is_named_tuple(sample: object) -> bool:
     return isinstance(sample, tuple) and hasattr(sample, "_fields")
 
 
+def _field_names(sample: Any) -> tuple[str, ...] | None:
+    if isinstance(sample, (list, tuple, Sequence)):
+        return sample._fields if is_named_tuple(sample) else None  # type: ignore[attr-defined, union-attr]
+    return tuple([field.name for field in dataclasses.fields(sample)])
+
+
 def common_fields(samples: Sequence[Any], examples: Sequence[Any], path: str) -> tuple[str, ...]:
-    """Returns the `_fields` that the named tuples among the samples share, or () if there are none.
+    """Returns the field names that the named tuples or dataclasses share, or () if there are none.
 
     `examples` holds one sample of each type.
     """
-    fields = {x._fields for x in examples if is_named_tuple(x)}
+    fields = {names for x in examples if (names := _field_names(x)) is not None}
     if len(fields) > 1:
-        named = [(at, x._fields) for at, x in enumerate(samples) if is_named_tuple(x)]
+        named = [(at, x) for at, x in enumerate(map(_field_names, samples)) if x is not None]
         first, wanted = named[0]
         position, own = next(each for each in named if each[1] != wanted)
         raise TypeError(
@@ -56,11 +63,10 @@ def check_lengths(samples: Sequence[Any], path: str, *, has_fields: bool) -> Non
         return
     length = len(samples[0])
     position = next(at for at, sample in enumerate(samples) if len(sample) != length)
-    hint = ". To pad it, name its key in pad and have it hold only numbers" * (not has_fields)
     # For named tuples, `default_collate` raises the TypeError of their constructor.
     raise (TypeError if has_fields else RuntimeError)(
         f"{OP}: {name(position, path)} has length {len(samples[position])}; it must have length "
-        f"{length}, like {name(0, path)}{hint}"
+        f"{length}, like {name(0, path)}"
     )
 
 
@@ -95,6 +101,18 @@ def like_sequence(template: Sequence[Any], items: list[Any]) -> Any:
             result[position] = item
     except Exception:
         return items
+    return result
+
+
+def like_dataclass(template: Any, items: Mapping[str, Any]) -> Any:
+    """Returns an instance of `template`'s class that has only these fields.
+
+    `__init__` and `__post_init__` do not run: they have converted and checked each sample already,
+    and would do so wrongly for a batch.
+    """
+    result = object.__new__(type(template))
+    for field, value in items.items():
+        object.__setattr__(result, field, value)  # the class may be frozen
     return result
 
 

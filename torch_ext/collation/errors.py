@@ -1,12 +1,14 @@
 """Errors that name a sample and the path to its leaf, as in `batch[3]['ids']`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 OP = "ext::collate"
 
 Result = TypeVar("Result")
+
+Keys = tuple[Any, ...]  # the keys, names and positions that lead to a field
 
 # What PyTorch raises for a sample that it cannot collate.
 BAD_SAMPLE_ERRORS = (OverflowError, RuntimeError, TypeError, ValueError)
@@ -16,12 +18,25 @@ def name(position: int, path: str) -> str:
     return f"batch[{position}]{path}"
 
 
-def reword(error: Exception, path: str) -> None:
+def nested_mapping(by_keys: Mapping[Keys, Any]) -> Any:
+    """Returns the `pad` or `fields` that gives each field its value."""
+    mapping: dict[Any, Any] = {}
+    for keys, value in by_keys.items():
+        if not keys:
+            return value
+        inner = mapping
+        for key in keys[:-1]:
+            inner = inner.setdefault(key, {})
+        inner[keys[-1]] = value
+    return mapping
+
+
+def reword(error: Exception, path: str, fill_name: str = "pad") -> None:
     """Rewrites an operator's error in place, so that `tensors[3]` becomes `batch[3]['ids']`."""
     text = re.sub(r"^ext::\w+: ", "", str(error))
     text = re.sub(r"tensors\[(\d+)\]", lambda match: name(int(match[1]), path), text)
     if text.startswith("fill"):
-        text = f"pad{text.removeprefix('fill')}, the dtype of batch[:]{path}"
+        text = f"{fill_name}{text.removeprefix('fill')}, the dtype of batch[:]{path}"
     elif "batch[" not in text:
         text = f"batch[:]{path}: {text}"
     error.args = (f"{OP}: {text}",)

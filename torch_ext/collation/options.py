@@ -1,136 +1,198 @@
-"""Checks `collate`'s arguments, and finds the fill value that `pad` gives to each leaf."""
+"""Checks `collate`'s arguments, and finds what `pad` and `fields` have chosen for each field."""
 
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from torch_ext._core import arguments, fills
-from torch_ext.collation.errors import OP
+from torch_ext.collation import layouts
+from torch_ext.collation.errors import OP, Keys, nested_mapping
+from torch_ext.collation.layouts import Layout
+from torch_ext.collation.rules import Keep, Pack, Pad, Rule, Stack
 from torch_ext.ops.padding import ragged
 
-Pad: TypeAlias = complex | Mapping[Any, "Pad"] | None
+Fills: TypeAlias = complex | Mapping[Any, "Fills"] | None
+Fields: TypeAlias = Pad | Pack | Stack | Keep | Mapping[Any, "Fields"] | None
 
 
 @dataclasses.dataclass(slots=True)
-class Fill:
-    """One fill value from `pad`, and the leaves that it applies to."""
+class Choice:
+    """One fill value from `pad` or one rule from `fields`, and the leaves that it applies to."""
 
     name: str  # for errors, such as "pad['ids']"
-    number: complex
-    is_named: bool  # whether it is under a key of `pad`, rather than `pad` itself
-    # Set when the fill applies to a whole container. It lists the keys and the rank of each leaf
-    # found inside, except for scalars, which need no padding.
-    leaves: list[tuple[tuple[Any, ...], int]] | None = None
+    layout: Layout
+    rule: Rule | None = None  # None if it is from `pad`
+    extras: layouts.Extras = ()
+    # Set when it applies to a whole container. It lists the keys and the rank of each leaf found
+    # inside, except for scalars, which are always stacked.
+    leaves: list[tuple[Keys, int]] | None = None
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it is under a key, rather than the argument itself."""
+        return self.name not in ("pad", "fields")
 
 
-# A mapping in `pad`. Each key has its name for errors, and the padding of the field under it.
-Entries: TypeAlias = dict[Any, tuple[str, "Padding"]]
+# A mapping in `pad` or `fields`. Each key has its name for errors, and the scope under it.
+Entries: TypeAlias = dict[Any, tuple[str, "Scope"]]
 
-# The padding of one field: a fill for all of it, entries for some of its keys, or none.
-Padding: TypeAlias = Fill | Entries | None
+
+class Both(NamedTuple):
+    """The scope of a field that both arguments reach. At most one of the two is a `Choice`."""
+
+    pad: "Choice | Entries"
+    fields: "Choice | Entries"
+
+
+# What applies to one field: a choice for all of it, entries for some of its keys, or nothing.
+Scope: TypeAlias = Choice | Entries | Both | None
+
+
+def choice_in(scope: Scope) -> Choice | None:
+    if isinstance(scope, Both):
+        return choice_in(scope.pad) or choice_in(scope.fields)
+    return scope if isinstance(scope, Choice) else None
 
 
 class Options:
-    """The arguments of one call. It records where `pad` has applied, so it cannot be reused."""
+    """The arguments of one call. It records where they have applied, so it cannot be reused."""
 
-    def __init__(self, pad: Pad, side: ragged.Side, multiple_of: int, memory_format: Any) -> None:
+    def __init__(
+        self, fields: Fields, pad: Fills, side: ragged.Side, multiple_of: int, memory_format: Any
+    ) -> None:
         ragged.check_side(OP, side)
-        self.side = side
-        is_int = type(multiple_of) is int
-        self.multiple_of = (
-            multiple_of if is_int else arguments.as_int(OP, "multiple_of", multiple_of)
-        )
-        if not 0 < self.multiple_of < 2**63:
-            given = arguments.describe(self.multiple_of)
+        if type(multiple_of) is not int:
+            multiple_of = arguments.as_int(OP, "multiple_of", multiple_of)
+        if not 0 < multiple_of < 2**63:
+            given = arguments.describe(multiple_of)
             raise RuntimeError(f"{OP}: multiple_of is {given}; it must be a positive int64")
         if memory_format is not None:
             arguments.check_option(OP, "memory_format", memory_format, torch.memory_format)
+        if pad is None and fields is not None and (side, multiple_of) != ("right", 1):
+            raise ValueError(
+                f"{OP}: side is {side!r} and multiple_of is {multiple_of}, but they apply only to "
+                "pad, which is None; give them to each Pad in fields"
+            )
         self.memory_format: torch.memory_format | None = memory_format
-        self._unmatched: dict[str, None] = {}  # an ordered set of the keys of `pad` not yet found
-        self._fills: list[Fill] = []
-        self.padding = self._parse(pad, "pad")
+        self._pads_left, self._multiple_of = side == "left", multiple_of
+        self._unmatched: dict[str, None] = {}  # an ordered set of the keys not yet found
+        self._shared: list[Choice] = []
+        self.scope = _combine(self._parse(pad, "pad"), self._parse(fields, "fields"))
 
-    def _parse(self, pad: Any, name: str) -> Padding:
-        if pad is None:
+    def _parse(self, given: Any, name: str) -> Choice | Entries | None:
+        if given is None:
             return None
-        is_ordinary = type(pad) is float or (type(pad) is int and abs(pad) < 2**63)
-        if not is_ordinary and isinstance(pad, (dict, Mapping)):
-            entries = {}
-            for key, inner in pad.items():
-                inner_name = f"{name}[{key!r}]"
-                self._unmatched[inner_name] = None
-                entries[key] = (inner_name, self._parse(inner, inner_name))
-            return entries
-        try:
-            return Fill(name, pad if is_ordinary else fills.as_number(OP, pad), name != "pad")
-        except (RuntimeError, ValueError):
-            raise RuntimeError(
-                f"{OP}: {name} is {arguments.describe(pad)}; it must be a number of up to 64 bits, "
-                "a mapping from key to fill, or None"
-            ) from None
+        if isinstance(given, (int, float, Rule)) or not isinstance(given, (dict, Mapping)):
+            return self._parse_fill(given, name) if name[0] == "p" else _parse_rule(given, name)
+        entries: Entries = {}
+        for key, inner in given.items():
+            inner_name = f"{name}[{key!r}]"
+            self._unmatched[inner_name] = None
+            entries[key] = (inner_name, self._parse(inner, inner_name))
+        return entries
 
-    def for_container(self, fill: Fill) -> Fill:
-        """Returns the fill for the fields inside a container, which records the leaves it reaches.
+    def _parse_fill(self, fill: Any, name: str) -> Choice:
+        if not (type(fill) is float or (type(fill) is int and abs(fill) < 2**63)):
+            try:
+                fill = fills.as_number(OP, fill)
+            except (RuntimeError, ValueError):
+                hint = ". Rules go in fields" * isinstance(fill, Rule)
+                raise RuntimeError(
+                    f"{OP}: {name} is {arguments.describe(fill)}; it must be a number of up to 64 "
+                    f"bits, a mapping from key to fill, or None{hint}"
+                ) from None
+        layout = Layout(None, (0,), False, False, fill, (), self._multiple_of, self._pads_left)
+        return Choice(name, layout)
 
-        One key of `pad` may match several containers. Each gets its own copy, and is checked alone.
+    def for_container(self, scope: Scope) -> Scope:
+        """Returns the scope of a container, in which a choice records the leaves that it reaches.
+
+        One key may match several containers. Each gets its own copy, and is checked alone.
         """
-        if fill.leaves is None:
-            fill = Fill(fill.name, fill.number, fill.is_named, leaves=[])
-            self._fills.append(fill)
-        return fill
+        if isinstance(scope, Both):
+            return Both(*map(self.for_container, scope))  # type: ignore[arg-type]
+        if isinstance(scope, Choice) and scope.leaves is None:
+            scope = Choice(scope.name, scope.layout, scope.rule, scope.extras, leaves=[])
+            self._shared.append(scope)
+        return scope
 
-    def padding_under(self, padding: Fill | Entries, keys: tuple[Any, ...]) -> Padding:
-        """Returns a child's padding. In a named tuple, `keys` has its name and its position."""
-        if isinstance(padding, Fill):
-            return padding
+    def scope_under(self, scope: Scope, keys: Keys) -> Scope:
+        """Returns a child's scope. In a named tuple, `keys` has its name and its position."""
+        if isinstance(scope, Both):
+            return _combine(self.scope_under(scope.pad, keys), self.scope_under(scope.fields, keys))
+        if not isinstance(scope, dict):
+            return scope
         for key in keys:
-            if key in padding:
-                name, inner = padding[key]
+            if key in scope:
+                name, inner = scope[key]
                 self._unmatched.pop(name, None)
                 return inner
         # Names may still match in nested containers. Positions are not passed down, since they
         # would match in every nested sequence.
-        return {key: x for key, x in padding.items() if not isinstance(key, numbers.Integral)}
+        return {
+            key: x
+            for key, x in scope.items()
+            if type(key) is str or not isinstance(key, numbers.Integral)
+        }
 
-    def check_pad_fits_batch(self) -> None:
-        """Raises if a key of `pad` is unused or a fill is ambiguous. Call it after planning."""
+    def check_they_fit_batch(self) -> None:
+        """Raises if a key is unused or a fill is ambiguous. Call it after planning."""
         for name in self._unmatched:
             raise ValueError(f"{OP}: {name} is given, but batch[0] has no such key")
-        for fill in self._fills:
-            if fill.leaves and len(fill.leaves) > 1:
-                self._check_shared_fill(fill, fill.leaves)
+        for choice in self._shared:
+            if choice.layout.fill is not None and choice.leaves and len(choice.leaves) > 1:
+                _check_shared_fill(choice, choice.leaves)
 
-    def _check_shared_fill(self, fill: Fill, found: list[tuple[tuple[Any, ...], int]]) -> None:
-        """Raises if applying one fill to several leaves is probably a mistake.
 
-        A nonzero pad token would also fill the attention mask, and `multiple_of` would add channels
-        to an image.
-        """
-        leaves = [keys for keys, _ in found]
-        flat = [keys for keys, rank in found if rank == 1]
-        if self.multiple_of > 1 and len(flat) < len(leaves):
-            fault = f"multiple_of is {self.multiple_of}, and not all of them are 1-D"
-            leaves = flat or leaves[:1]
-        elif fill.number != 0:
-            fault = "only 0 may serve several"
-        else:
-            return
-        raise ValueError(
-            f"{OP}: {fill.name} is {fill.number} for {len(found)} leaves, but {fault}. Name "
-            f"each leaf to pad with its own fill, as in pad={_mapping_for(leaves, fill.number)}"
+def _parse_rule(rule: Any, name: str) -> Choice:
+    if isinstance(rule, Keep):
+        return Choice(name, layouts.STACKED, rule)
+    if not isinstance(rule, (Pad, Pack, Stack)):
+        raise TypeError(
+            f"{OP}: {name} is {arguments.describe(rule)}; it must be Pad(), Pack(), Stack(), "
+            "Keep(), a mapping from key to such a rule, or None"
         )
+    extras = layouts.extras_of(rule)
+    return Choice(name, layouts.layout_of(rule, has_extra=bool(extras)), rule, extras)
 
 
-def _mapping_for(leaves: list[tuple[Any, ...]], number: complex) -> dict[Any, Any]:
-    """Suggests a `pad` for an error: `number` for the first non-mask leaf, and 0 for the rest."""
+def _combine(pad: Any, fields: Any) -> Scope:
+    """A choice under a key goes before one that the other argument makes for the whole sample."""
+    if not pad or not fields:
+        return pad or fields
+    if not (isinstance(pad, Choice) and isinstance(fields, Choice)):
+        return Both(pad, fields)
+    if pad.is_named == fields.is_named:
+        raise ValueError(
+            f"{OP}: {pad.name} and {fields.name} both apply to one field; give only one of them"
+        )
+    return pad if pad.is_named else fields
+
+
+def _check_shared_fill(choice: Choice, found: list[tuple[Keys, int]]) -> None:
+    """Raises if applying one fill to several leaves is probably a mistake.
+
+    A nonzero pad token would also fill the attention mask, and `multiple_of` would add channels to
+    an image.
+    """
+    layout, rule = choice.layout, choice.rule
+    leaves = [keys for keys, _ in found]
+    flat = [keys for keys, rank in found if rank == 1]
+    if layout.multiple_of > 1 and layout.dims == (0,) and len(flat) < len(leaves):
+        fault = f"multiple_of is {layout.multiple_of}, and not all of them are 1-D"
+        leaves = flat or leaves[:1]
+    elif layout.fill != 0:
+        fault = "only 0 may serve several"
+    else:
+        return
+    # The suggestion gives the fill to the first leaf that is not a mask, and 0 to the rest.
     chosen = min(leaves, key=lambda keys: "mask" in str(keys[-1]).lower())
-    mapping: dict[Any, Any] = {}
-    for keys in leaves:
-        inner = mapping
-        for key in keys[:-1]:
-            inner = inner.setdefault(key, {})
-        inner[keys[-1]] = number if keys == chosen else 0
-    return mapping
+    given, zero = (rule, dataclasses.replace(rule, fill=0)) if rule else (layout.fill, 0)  # type: ignore[type-var]
+    mapping = nested_mapping({keys: given if keys == chosen else zero for keys in leaves})
+    raise ValueError(
+        f"{OP}: {choice.name} is {given} for {len(found)} leaves, but {fault}. Name each leaf to "
+        f"pad with its own fill, as in {'fields' if rule else 'pad'}={mapping}"
+    )

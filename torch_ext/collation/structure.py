@@ -1,208 +1,249 @@
-"""Walks the samples, and decides for each field whether it is a leaf or a container.
+"""Walks the samples, and plans each field as a leaf or as a container of further fields."""
 
-`default_collate` decides from the first sample. Here all the samples are considered, so the result
-does not depend on their order.
-"""
-
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.utils.data._utils import collate as stock  # default_collate's docs name this module
+from torch.utils.data._utils import collate as stock
 
 from torch_ext._core import arguments
-from torch_ext.collation import containers, sending, values
-from torch_ext.collation.errors import OP, name
+from torch_ext.collation import advice, containers, extras, kept, kinds, values
+from torch_ext.collation.errors import OP, Keys, name
+from torch_ext.collation.layouts import STACKED, Layout
 from torch_ext.collation.leaves import Build, Leaf
-from torch_ext.collation.options import Fill, Options, Padding
-
-# The kinds of value that a field can hold, worded for errors. They are strings because enum members
-# are slow to look up. The kind of a type that a user has registered is its function.
-_NUMBER, _ARRAY, _TENSOR, _STRING = "a number", "a NumPy array", "a tensor", "a string"
-_MAPPING, _SEQUENCE, _UNKNOWN = "a mapping", "a sequence", "unknown"
-
-# Keyed by `id`, since a user's collate function may be an unhashable object.
-_KIND_OF_FUNCTION = {
-    id(stock.collate_int_fn): _NUMBER,
-    id(stock.collate_float_fn): _NUMBER,
-    id(stock.collate_numpy_scalar_fn): _NUMBER,
-    id(stock.collate_numpy_array_fn): _ARRAY,
-    id(stock.collate_tensor_fn): _TENSOR,
-    id(stock.collate_str_fn): _STRING,
-}
+from torch_ext.collation.options import Choice, Options, Scope, choice_in
+from torch_ext.collation.rules import Keep, Stack
+from torch_ext.collation.transport.arena import Arena, arena_if_in_worker
 
 
 def plan(
     samples: Sequence[Any],
-    keys: tuple[Any, ...],
+    keys: Keys,
     path: str,
-    padding: Padding,
+    scope: Scope,
     options: Options,
-    arena: sending.Arena | None,
+    arena: Arena | None,
 ) -> Build:
     """Plans one field of the batch.
 
     `samples` holds that field from each sample. `keys` lead to it, and `path` names it in errors.
     """
-    first, fill = samples[0], padding if isinstance(padding, Fill) else None
+    choice = choice_in(scope) if scope else None
+    if choice and isinstance(choice.rule, Keep):
+        return kept.plan(samples, arena)
     examples = values.one_of_each_type(samples)
     if len(examples) == 1:
-        kind = _kind_of(first)
+        kind = kinds.kind_of(samples[0])
     else:
-        kind = _common_kind(samples, examples, path, is_padded=fill is not None)
+        try:
+            kind = kinds.common_kind(samples, examples, path, takes_lists=choice is not None)
+        except TypeError as error:
+            raise advice.suggest_keeping(error, keys) from None
 
-    if kind is _STRING:
-        return lambda: samples
-    if kind is _MAPPING:
-        inner = options.for_container(fill) if fill else padding
-        return _plan_mapping(samples, keys, path, inner, options, arena)
-    leaf = Leaf(path, None if fill is None else fill.number, options, arena)
-    if kind is not _SEQUENCE:
-        if fill and fill.leaves is not None and (rank := _rank_of_leaf(samples, examples)):
-            fill.leaves.append((keys, rank))
-        return _plan_leaf(kind, samples, examples, leaf)
+    if kind is kinds.MAPPING:
+        return _plan_mapping(samples, keys, path, scope, options, arena)
+    if kind is kinds.DATACLASS:
+        return _plan_dataclass(samples, examples, keys, path, scope, options, arena)
+    if kind is kinds.SEQUENCE:
+        return _plan_sequence(samples, examples, keys, path, scope, options, arena)
+    if kind is kinds.STRING or kind is kinds.UNKNOWN:
+        return _plan_other(kind, samples, keys, path, choice)
 
-    fields = containers.common_fields(samples, examples, path)
-    if fill and not fields and (build := _plan_padded_lists(samples, examples, keys, fill, leaf)):
-        return build
-    containers.check_lengths(samples, path, has_fields=bool(fields))
-    padding, children = options.for_container(fill) if fill else padding, []
-    for at, column in enumerate(zip(*samples, strict=False)):
-        names, step = ((fields[at], at), f".{fields[at]}") if fields else ((at,), f"[{at}]")
-        inner = options.padding_under(padding, names) if padding else None
-        children.append(plan(column, (*keys, names[0]), path + step, inner, options, arena))
-    return functools.partial(_build_sequence, first, children)
-
-
-def _build_sequence(template: Sequence[Any], children: list[Build]) -> Any:
-    return containers.like_sequence(template, [build() for build in children])
-
-
-def _plan_mapping(
-    samples: Sequence[Any],
-    keys: tuple[Any, ...],
-    path: str,
-    padding: Padding,
-    options: Options,
-    arena: sending.Arena | None,
-) -> Build:
-    first, builds = samples[0], {}
-    own = tuple(first)
-    for key, column in zip(own, containers.columns_by_key(samples, own, path), strict=True):
-        inner = options.padding_under(padding, (key,)) if padding else None
-        builds[key] = plan(column, (*keys, key), f"{path}[{key!r}]", inner, options, arena)
-    return lambda: containers.like_mapping(first, {key: build() for key, build in builds.items()})
-
-
-def _kind_of(sample: Any) -> Any:
-    """Returns one of the kinds above, or the collate function registered for the sample's type."""
-    functions = stock.default_collate_fn_map
-    function = functions.get(type(sample))
-    if function is None:
-        for registered, each in functions.items():
-            if isinstance(sample, registered):
-                function = each
-                break
-    if function is not None:
-        return _KIND_OF_FUNCTION.get(id(function), function)
-    if isinstance(sample, (dict, Mapping)):  # a dict is much quicker to check for
-        return _MAPPING
-    return _SEQUENCE if isinstance(sample, (list, tuple, Sequence)) else _UNKNOWN
-
-
-def _common_kind(
-    samples: Sequence[Any], examples: Sequence[Any], path: str, *, is_padded: bool
-) -> Any:
-    """Returns the kind of a field whose samples differ in type. `examples` has one of each type."""
-    kinds = list(map(_kind_of, examples))
-    deciding = [kind for kind in kinds if not isinstance(kind, str)] or kinds
-    if deciding.count(deciding[0]) == len(deciding):
-        return deciding[0]
-    if all(x is None or _kind_of(x) is _STRING for x in examples):
-        return _STRING
-    # A list can be mixed with arrays only under padding. Otherwise it is a container.
-    convertible = (_NUMBER, _ARRAY, _TENSOR, *[_SEQUENCE] * is_padded)
-    if all(kind in convertible for kind in kinds) and (_ARRAY in kinds or _TENSOR in kinds):
-        return _ARRAY
-
-    each = list(map(_kind_of, samples))
-    leader = next(at for at, kind in enumerate(each) if kind is not _UNKNOWN)
-    wanted = each[leader]
-    others = [at for at, kind in enumerate(each) if kind is not wanted]
-    position = min(others, key=lambda at: each[at] in convertible)
-    raise TypeError(
-        f"{OP}: {name(position, path)} is {arguments.describe(samples[position])}; it must be "
-        f"{wanted if isinstance(wanted, str) else 'of one type'}, like {name(leader, path)}"
-    )
-
-
-def _rank_of_leaf(samples: Sequence[Any], examples: Sequence[Any]) -> int:
-    """Returns the samples' rank. A sample of shape `[0]` is compatible with any rank."""
-    rank = getattr(samples[0], "ndim", 0)
-    if len(examples) > 1 or (rank == 1 and samples[0].shape[0] == 0):
-        return max(getattr(sample, "ndim", 0) for sample in samples)
-    return rank
-
-
-def _plan_padded_lists(
-    samples: Sequence[Any], examples: Sequence[Any], keys: tuple[Any, ...], fill: Fill, leaf: Leaf
-) -> Build | None:
-    """Plans sequences of numbers as one padded leaf, or returns None if they are containers.
-
-    Under a key that `pad` names, nested lists and tuples of numbers count as one leaf. Otherwise
-    only a flat list does, since a tuple or a list of lists is often a record of unrelated fields.
-    The positions of a container are then padded one by one.
-    """
-    rank, build = 1, leaf.plan_lists(samples)
-    if build is None:
-        if not all(isinstance(x, (list, tuple)) for x in examples):
-            return None
-        if not fill.is_named and not any(isinstance(x, list) for x in examples):
-            return None
-        flat = [values.flatten_numbers(x, is_nested=fill.is_named) for x in samples]
-        found = [each for each in flat if each is not None]
-        if len(found) < len(flat) and not any(items for _, items in found):
-            return None
-        rank = max(len(shape) for shape, _ in found)
-        build = leaf.plan_converted(samples)
-    if fill.leaves is not None:
-        fill.leaves.append((keys, rank))
-    return build
-
-
-def _plan_leaf(kind: Any, samples: Sequence[Any], examples: Sequence[Any], leaf: Leaf) -> Build:
-    if kind is _TENSOR:
+    if choice is None:
+        leaf = Leaf(keys, path, arena, options.memory_format)
+    else:
+        # The parts of a registered type have their own ranks, which are found when it recurses.
+        rank = kinds.rank_of_leaf(samples, examples) if isinstance(kind, str) else None
+        leaf = _chosen_leaf(keys, path, choice, rank, options, arena)
+    if kind is kinds.TENSOR:
         return leaf.plan_tensors(samples)
-    if kind is _NUMBER:
+    if kind is kinds.NUMBER:
         return leaf.plan_numbers(samples)
-    if kind is _UNKNOWN:
-        raise TypeError(
-            f"{OP}: {name(0, leaf.path)} is {arguments.describe(samples[0])}; it must be a tensor, "
-            "a NumPy array, a number, a string, a mapping, a sequence, or of a type in "
-            "default_collate_fn_map"
-        )
-    if kind is _ARRAY:
+    if kind is kinds.ARRAY:
         # `default_collate` converts arrays to tensors, and calls the function registered for those.
         kind = stock.default_collate_fn_map.get(Tensor)
         if kind is stock.collate_tensor_fn:
             return leaf.plan_arrays(samples) if len(examples) == 1 else leaf.plan_converted(samples)
-        samples = values.as_tensors(samples, leaf.path, leaf.fill)
-    collated = kind(samples, collate_fn_map=_with_our_functions(leaf))
+        samples = values.as_tensors(samples, path, leaf.layout)
+    collated = kind(samples, collate_fn_map=_with_our_functions(leaf, options))
     return lambda: collated
 
 
-def _with_our_functions(leaf: Leaf) -> dict[Any, Callable[..., Any]]:
+def _chosen_leaf(
+    keys: Keys, path: str, choice: Choice, rank: int | None, options: Options, arena: Arena | None
+) -> Leaf:
+    layout, rule = choice.layout, choice.rule
+    if rank == 0:
+        # A scalar has nothing to pad or pack. That is an error only if the rule is for it alone.
+        if choice.leaves is None and (layout.packs or layout.has_extra or layout.lengths):
+            raise IndexError(
+                f"{OP}: {choice.name} is {rule}, and {name(0, path)} has 0 dims; the rule "
+                "needs a dim"
+            )
+        layout = Layout(layout.dtype) if layout.dtype else STACKED
+    elif rank and choice.leaves is not None:
+        choice.leaves.append((keys, rank))
+    own_format = rule.memory_format if isinstance(rule, Stack) else None
+    return Leaf(keys, path, arena, own_format or options.memory_format, layout, choice)
+
+
+def _plan_other(kind: str, samples: Sequence[Any], keys: Keys, path: str, choice: Any) -> Build:
+    """Plans a field that becomes no tensor: strings, or None in every sample."""
+    if all(sample is None for sample in samples):
+        is_own = choice and choice.leaves is None
+        return lambda: extras.attach(None, lambda _: None, choice, path) if is_own else None
+    position = next(at for at, sample in enumerate(samples) if sample is not None)
+    given = f"{OP}: {name(position, path)} is {arguments.describe(samples[position])}"
+    if kind is kinds.UNKNOWN:
+        error = TypeError(
+            f"{given}; it must be a tensor, a NumPy array, a number, a string, a mapping, a "
+            "sequence, a dataclass, or of a type in default_collate_fn_map"
+        )
+    elif choice and choice.rule and choice.leaves is None:
+        error = TypeError(f"{given}; it must hold numbers, since {choice.name} is {choice.rule}")
+    else:
+        return lambda: samples
+    raise advice.suggest_keeping(error, keys)
+
+
+def _plan_mapping(
+    samples: Sequence[Any],
+    keys: Keys,
+    path: str,
+    scope: Scope,
+    options: Options,
+    arena: Arena | None,
+) -> Build:
+    first, builds = samples[0], {}
+    own, scope = tuple(first), scope and options.for_container(scope)
+    for key, column in zip(own, containers.columns_by_key(samples, own, path), strict=True):
+        inner = options.scope_under(scope, (key,)) if scope else None
+        builds[key] = plan(column, (*keys, key), f"{path}[{key!r}]", inner, options, arena)
+
+    def build() -> Any:
+        items = {key: build_field() for key, build_field in builds.items()}
+        has_new_keys = scope and extras.Extended in map(type, items.values())
+        return containers.like_mapping(
+            first, extras.with_new_keys(items) if has_new_keys else items
+        )
+
+    return build
+
+
+def _plan_dataclass(
+    samples: Sequence[Any],
+    examples: Sequence[Any],
+    keys: Keys,
+    path: str,
+    scope: Scope,
+    options: Options,
+    arena: Arena | None,
+) -> Build:
+    builds, scope = {}, options.for_container(scope)
+    for field in containers.common_fields(samples, examples, path):
+        # A field with `init=False` may never have been set.
+        column = [getattr(sample, field, None) for sample in samples]
+        inner = options.scope_under(scope, (field,))
+        builds[field] = plan(column, (*keys, field), f"{path}.{field}", inner, options, arena)
+    return lambda: containers.like_dataclass(
+        samples[0], {field: extras.without_new_keys(build()) for field, build in builds.items()}
+    )
+
+
+def _plan_sequence(
+    samples: Sequence[Any],
+    examples: Sequence[Any],
+    keys: Keys,
+    path: str,
+    scope: Scope,
+    options: Options,
+    arena: Arena | None,
+) -> Build:
+    fields, choice = containers.common_fields(samples, examples, path), choice_in(scope)
+    if choice and not fields:
+        build = _plan_lists(samples, examples, keys, path, choice, options, arena)
+        if build:
+            return build
+    try:
+        containers.check_lengths(samples, path, has_fields=bool(fields))
+    except RuntimeError as error:
+        shapes = advice.shapes_of_lists(samples)
+        raise advice.suggest_for_shapes(error, shapes, keys, choice and choice.rule) from None
+
+    scope, builds = scope and options.for_container(scope), []
+    for at, column in enumerate(zip(*samples, strict=False)):
+        names, step = ((fields[at], at), f".{fields[at]}") if fields else ((at,), f"[{at}]")
+        inner = options.scope_under(scope, names) if scope else None
+        try:
+            builds.append(plan(column, (*keys, names[0]), path + step, inner, options, arena))
+        except RuntimeError as error:
+            # For a matrix in lists, the rule that helps is for the whole field, not for this row.
+            shapes = advice.shapes_of_lists(samples)
+            if shapes and len(set(map(tuple, shapes))) > 1:
+                advice.suggest_for_shapes(error, shapes, keys, None)
+            raise
+    return lambda: containers.like_sequence(
+        samples[0], [extras.without_new_keys(build()) for build in builds]
+    )
+
+
+def _plan_lists(
+    samples: Sequence[Any],
+    examples: Sequence[Any],
+    keys: Keys,
+    path: str,
+    choice: Choice,
+    options: Options,
+    arena: Arena | None,
+) -> Build | None:
+    """Plans sequences of numbers as one leaf, or returns None if they are containers.
+
+    Under a rule, or a key that `pad` names, nested lists and tuples of numbers count as one leaf.
+    Under a bare fill only a flat list does, since a tuple or a list of lists is often a record of
+    unrelated fields. The positions of a container are then padded one by one.
+    """
+    is_nested = choice.rule is not None or choice.is_named
+    if not all(isinstance(x, (list, tuple)) for x in examples):
+        return None
+    if not is_nested and not any(isinstance(x, list) for x in examples):
+        return None
+    rank = values.depth_of_lists(samples)
+    if rank > 1 and not is_nested:
+        return None
+    # The leaf is recorded in `choice` only once it is known to be one.
+    leaf = _chosen_leaf(keys, path, choice, None, options, arena)
+    build = leaf.plan_lists(samples, rank)
+    if build is None:
+        flat = [values.flatten_numbers(x, is_nested=is_nested) for x in samples]
+        found = [each for each in flat if each is not None]
+        if len(found) < len(flat) and not any(items for _, items in found):
+            return None
+        rank = max(len(shape) for shape, _ in found)
+        try:
+            build = leaf.plan_converted(samples)
+        except RuntimeError as error:
+            if any(-1 in shape for shape, _ in found):
+                advice.suggest_for_uneven_lists(error, samples, keys, choice.rule)
+            raise
+    if choice.leaves is not None:
+        choice.leaves.append((keys, rank))
+    return build
+
+
+def _with_our_functions(leaf: Leaf, options: Options) -> dict[Any, Callable[..., Any]]:
     """Returns the `collate_fn_map` to pass to a user's collate function.
 
     That function may recurse into the parts of its samples, so PyTorch's entries are replaced by
     ours.
     """
+    choice = leaf.choice
+    if choice and choice.rule is None:
+        choice = Choice("pad", choice.layout)
 
     def collate_parts(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        fill = None if leaf.fill is None else Fill("pad", leaf.fill, is_named=False)
         # The user's function needs the result now, so it gets an arena apart from the batch's.
-        return plan(batch, (), leaf.path, fill, leaf.options, sending.arena_if_in_worker())()
+        build = plan(batch, leaf.keys, leaf.path, choice, options, arena_if_in_worker())
+        return extras.without_new_keys(build())
 
     functions = stock.default_collate_fn_map.items()
-    return {kind: collate_parts if id(x) in _KIND_OF_FUNCTION else x for kind, x in functions}
+    return {kind: collate_parts if id(x) in kinds.KIND_OF_FUNCTION else x for kind, x in functions}

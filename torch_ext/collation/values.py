@@ -14,6 +14,7 @@ from torch_ext._core.arguments import describe
 from torch_ext._core.native import direct
 from torch_ext.collation import errors
 from torch_ext.collation.errors import OP, name
+from torch_ext.collation.layouts import Layout
 
 # Keyed by `numpy.dtype.char`, with the sizes that those codes have on 64-bit Linux.
 NUMPY_DTYPES = {
@@ -37,6 +38,10 @@ def common_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype:
 
 def is_number(value: object) -> bool:
     return isinstance(value, numbers.Number) or is_numpy_scalar(value)
+
+
+def is_dense(sample: Tensor) -> bool:
+    return sample.layout == torch.strided and not (sample.is_nested or sample.is_quantized)
 
 
 def is_numpy_scalar(value: object) -> bool:
@@ -83,6 +88,14 @@ def flatten_numbers(sample: Any, *, is_nested: bool) -> tuple[list[int], Sequenc
     return (shape, items) if has_no_dims else None
 
 
+def depth_of_lists(samples: Sequence[Any]) -> int:
+    """How deeply the first sample with items nests lists and tuples, going by its first items."""
+    depth, level = 1, next(filter(None, samples), ())
+    while level and isinstance(level[0], (list, tuple)) and depth < _MOST_DIMS:
+        depth, level = depth + 1, level[0]
+    return depth
+
+
 def numbers_as_tensor(items: Sequence[Any]) -> Tensor:
     """Returns a 1-D tensor. Python's numbers count as bool, int64, float64 and complex128."""
     examples = one_of_each_type(items)
@@ -116,8 +129,8 @@ def _dtype_of(number: Any) -> torch.dtype:
     return dtype
 
 
-def as_tensors(samples: Sequence[Any], path: str, fill: complex | None) -> list[Tensor]:
-    """Converts each sample. An empty list takes its dtype and trailing dims from the others."""
+def as_tensors(samples: Sequence[Any], path: str, layout: Layout) -> list[Tensor]:
+    """Converts each sample. An empty list takes its dtype from the others."""
     check_not_masked(samples, path)
     tensors: list[Tensor | None] = []
     for position, sample in enumerate(samples):
@@ -128,14 +141,14 @@ def as_tensors(samples: Sequence[Any], path: str, fill: complex | None) -> list[
             raise
     known = [x for x in tensors if x is not None]
     floats = {x.dtype for x in known if x.is_floating_point() and x.numel() > 0}
-    if floats and torch.double not in floats:
+    if floats and torch.double not in floats and layout.dtype is None:
         # Python ints become float64 if another sample's narrower float dtype would round them.
         for at, (tensor, sample) in enumerate(zip(tensors, samples, strict=True)):
             if tensor is None or not isinstance(sample, (int, list, tuple)):
                 continue
             if tensor.dtype == torch.int64 and all(_is_rounded_by(tensor, x) for x in floats):
                 tensors[at] = tensor.double()
-    known = known or [numbers_as_tensor([0 if fill is None else fill])]
+    known = known or [numbers_as_tensor([0 if layout.fill is None else layout.fill])]
     template = max(known, key=lambda x: (x.dim(), x.numel() > 0))
     return [
         _empty_like(template, sample) if x is None else x
@@ -148,13 +161,13 @@ def _as_tensor(sample: Any) -> Tensor | None:
     if is_number(sample):
         return numbers_as_tensor([sample]).reshape(())
     if not isinstance(sample, (list, tuple)):
-        return torch.as_tensor(sample)
+        return torch.as_tensor(_in_tensor_layout(sample))
     flat = flatten_numbers(sample, is_nested=True)
     if flat is None:
         raise TypeError("it must hold only numbers, all at one depth")
     shape, items = flat
     if -1 in shape:
-        raise RuntimeError("its inner lists differ in length; only its first dim can be padded")
+        raise RuntimeError("its inner lists differ in length; each sample must be rectangular")
     if not items:
         return None
     if not all(map(is_number, one_of_each_type(items))):
@@ -168,4 +181,18 @@ def _as_tensor(sample: Any) -> Tensor | None:
 
 def _empty_like(template: Tensor, empty: Sequence[Any]) -> Tensor:
     shape, _ = flatten_numbers(empty, is_nested=True) or ([0], ())
-    return template.new_empty(shape if len(shape) > 1 else [0, *template.shape[1:]])
+    return template.new_empty(shape)
+
+
+def _in_tensor_layout(sample: Any) -> Any:
+    """Copies an array that no tensor can view: one that is flipped, big-endian or oddly strided."""
+    numpy = sys.modules.get("numpy")
+    if (
+        numpy is None
+        or not isinstance(sample, numpy.ndarray)
+        or sample.dtype.char not in NUMPY_DTYPES
+    ):
+        return sample
+    if sample.dtype.isnative and all(x >= 0 and x % sample.itemsize == 0 for x in sample.strides):
+        return sample
+    return numpy.array(sample, sample.dtype.newbyteorder("="), order="K")
