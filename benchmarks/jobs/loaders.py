@@ -183,15 +183,17 @@ def training_row() -> Row:
 
 
 def rows() -> Iterator[Row]:
-    # With one thread, the CPU time is the work alone, and a core is left for a worker.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    most_threads = torch.get_num_threads()
     for job in JOBS:
         torch.manual_seed(0)
         data: Any = [job.make_sample() for _ in range(DISTINCT_BATCHES * job.batch_size)]
         data *= job.batches // DISTINCT_BATCHES
         for workers, target in (job.targets or {0: None, 1: None}).items():
-            name = f"DataLoader, {job.name}, {workers} worker{'s' * (workers != 1)}"
-            yield Row(name, compare_loaders(job, data, workers), target)
+            # A worker always has one thread. Without a worker, the loader's own threads collate.
+            for threads in [1] if workers else sorted({1, most_threads}):
+                torch.set_num_threads(threads)
+                setting = f"workers: {workers}" if workers else f"no worker, threads: {threads}"
+                yield Row(f"{job.name}; {setting}", compare_loaders(job, data, workers), target)
+    torch.set_num_threads(1)  # which leaves a core for the worker
     yield training_row()
-    torch.set_num_threads(threads)
+    torch.set_num_threads(most_threads)

@@ -38,7 +38,10 @@ def outcomes(batches, *, is_accelerated):
 
 
 def assert_unchanged(batches):
-    assert_same(outcomes(batches, is_accelerated=True), outcomes(batches, is_accelerated=False))
+    ours, expected = (outcomes(batches, is_accelerated=x) for x in (True, False))
+    for batch, our_outcome, outcome in zip(batches, ours, expected, strict=True):
+        assert type(our_outcome[1]) is type(outcome[1]), (batch, our_outcome[1], outcome[1])
+        assert_same(our_outcome, outcome)
 
 
 def test_generated_batches_are_stocks():

@@ -33,11 +33,8 @@ def kind_of(sample: Any) -> Any:
     """Returns one of the kinds above, or the collate function registered for the sample's type."""
     functions = stock.default_collate_fn_map
     function = functions.get(type(sample))
-    if function is None:
-        for registered, each in functions.items():
-            if isinstance(sample, registered):
-                function = each
-                break
+    if function is None and isinstance(sample, tuple(functions)):
+        function = next(x for kind, x in functions.items() if isinstance(sample, kind))
     if function is not None:
         return KIND_OF_FUNCTION.get(id(function), function)
     if isinstance(sample, (dict, Mapping)):  # a dict is much quicker to check for

@@ -6,10 +6,11 @@ tensors and passed to the operators. Tensors that those do not handle here, such
 to PyTorch's own `collate_tensor_fn`.
 """
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -38,7 +39,8 @@ _MOST_ELEMENTS_WITHOUT_STACK = 4 << 10
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
-class Leaf(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Leaf:
     """Plans one leaf. Each `plan_` method takes that leaf from every sample."""
 
     keys: Keys
@@ -82,15 +84,14 @@ class Leaf(NamedTuple):
         return self.plan_tensors(values.as_tensors(samples, self.path, self.layout))
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
-        if self.memory_format is None or self._format_for(samples) is None:
-            build = self.plan_alike_tensors(samples)
-            if build:
-                return build
-        return self._plan_by_operators(samples)
+        is_contiguous = self.memory_format is None or self._format_for(samples) is None
+        build = self.plan_alike_tensors(samples) if is_contiguous else None
+        return build or self._plan_by_operators(samples)
 
     def plan_alike_tensors(self, samples: Sequence[Any]) -> Build | None:
         """Returns None unless the samples are plain CPU tensors that are alike enough."""
-        if self.layout != STACKED or samples[0].numel() <= _MOST_ELEMENTS_WITHOUT_STACK:
+        layout = self.layout
+        if layout.dims or layout.dtype or samples[0].numel() <= _MOST_ELEMENTS_WITHOUT_STACK:
             return self._plan_direct(samples, None)
         found = self._call_direct(direct.measure_samples, samples, None, STACKED)
         return found and self._plan_by_stack(samples, found[0][0], None)
@@ -101,10 +102,8 @@ class Leaf(NamedTuple):
         `numpy_dtype` is given when the samples are NumPy arrays or scalars.
         """
         if not self.arena:
-            outputs = self._call_direct(
-                direct.join_samples, samples, numpy_dtype, self.layout, None
-            )
-            return outputs and self._plan_finished(outputs)
+            made = self._call_direct(direct.join_samples, samples, numpy_dtype, self.layout, None)
+            return made and (made.pop if len(made) == 1 else self._plan_finished(made))
         found = self._call_direct(direct.measure_samples, samples, numpy_dtype, self.layout)
         if not found:
             return None

@@ -52,9 +52,9 @@ Scope: TypeAlias = Choice | Entries | Both | None
 
 
 def choice_in(scope: Scope) -> Choice | None:
-    if isinstance(scope, Both):
-        return choice_in(scope.pad) or choice_in(scope.fields)
-    return scope if isinstance(scope, Choice) else None
+    if type(scope) is Choice:
+        return scope
+    return choice_in(scope.pad) or choice_in(scope.fields) if type(scope) is Both else None
 
 
 class Options:
@@ -80,12 +80,15 @@ class Options:
         self._pads_left, self._multiple_of = side == "left", multiple_of
         self._unmatched: dict[str, None] = {}  # an ordered set of the keys not yet found
         self._shared: list[Choice] = []
-        self.scope = _combine(self._parse(pad, "pad"), self._parse(fields, "fields"))
+        self.has_rules = fields is not None
+        self.scope: Scope = None if pad is None else self._parse(pad, "pad")
+        if fields is not None:
+            self.scope = _combine(self.scope, self._parse(fields, "fields"))
 
     def _parse(self, given: Any, name: str) -> Choice | Entries | None:
         if given is None:
             return None
-        if isinstance(given, (int, float, Rule)) or not isinstance(given, (dict, Mapping)):
+        if type(given) is not dict and (type(given) is int or not isinstance(given, Mapping)):
             return self._parse_fill(given, name) if name[0] == "p" else _parse_rule(given, name)
         entries: Entries = {}
         for key, inner in given.items():
@@ -104,27 +107,27 @@ class Options:
                     f"{OP}: {name} is {arguments.describe(fill)}; it must be a number of up to 64 "
                     f"bits, a mapping from key to fill, or None{hint}"
                 ) from None
-        layout = Layout(None, (0,), False, False, fill, (), self._multiple_of, self._pads_left)
-        return Choice(name, layout)
+        layout = (None, (0,), False, False, fill, (), self._multiple_of, self._pads_left, "error")
+        return Choice(name, tuple.__new__(Layout, layout))  # Layout(...) takes three times as long
 
     def for_container(self, scope: Scope) -> Scope:
         """Returns the scope of a container, in which a choice records the leaves that it reaches.
 
         One key may match several containers. Each gets its own copy, and is checked alone.
         """
-        if isinstance(scope, Both):
+        if type(scope) is Both:
             return Both(*map(self.for_container, scope))  # type: ignore[arg-type]
-        if isinstance(scope, Choice) and scope.leaves is None:
+        if type(scope) is Choice and scope.leaves is None:
             scope = Choice(scope.name, scope.layout, scope.rule, scope.extras, leaves=[])
             self._shared.append(scope)
         return scope
 
     def scope_under(self, scope: Scope, keys: Keys) -> Scope:
         """Returns a child's scope. In a named tuple, `keys` has its name and its position."""
-        if isinstance(scope, Both):
+        if type(scope) is not dict:
+            if type(scope) is not Both:
+                return scope
             return _combine(self.scope_under(scope.pad, keys), self.scope_under(scope.fields, keys))
-        if not isinstance(scope, dict):
-            return scope
         for key in keys:
             if key in scope:
                 name, inner = scope[key]

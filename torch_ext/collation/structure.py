@@ -53,7 +53,9 @@ def plan(
         leaf = Leaf(keys, path, arena, options.memory_format)
     else:
         # The parts of a registered type have their own ranks, which are found when it recurses.
-        rank = kinds.rank_of_leaf(samples, examples) if isinstance(kind, str) else None
+        rank = None if callable(kind) else getattr(samples[0], "ndim", 0)
+        if rank is not None and (choice.leaves is not None or len(examples) > 1):
+            rank = kinds.rank_of_leaf(samples, examples)
         leaf = _chosen_leaf(keys, path, choice, rank, options, arena)
     if kind is kinds.TENSOR:
         return leaf.plan_tensors(samples)
@@ -122,7 +124,7 @@ def _plan_mapping(
 
     def build() -> Any:
         items = {key: build_field() for key, build_field in builds.items()}
-        has_new_keys = scope and extras.Extended in map(type, items.values())
+        has_new_keys = options.has_rules and extras.Extended in map(type, items.values())
         return containers.like_mapping(
             first, extras.with_new_keys(items) if has_new_keys else items
         )

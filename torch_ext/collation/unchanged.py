@@ -89,9 +89,13 @@ def _collate_tensors(arena: Arena, batch: Sequence[Any], **rest: Any) -> Any:
     if build := Leaf((), "", arena).plan_alike_tensors(batch):
         return build()
     first = batch[0]
-    if all(
-        type(x) is Tensor and is_dense(x) and x.is_cpu and x.shape == first.shape for x in batch
-    ):
+    if all(_is_plain(x) and x.shape == first.shape for x in batch):
         # This is PyTorch's own call, with which the first sample decides the dtype.
-        return torch.stack(batch, 0, out=arena.reserve(first.dtype, (len(batch), *first.shape))())  # type: ignore[arg-type]
+        out = arena.reserve(first.dtype, (len(batch), *first.shape))()
+        return torch.stack(list(batch), 0, out=out)
     return stock.collate_tensor_fn(batch, **rest)
+
+
+def _is_plain(sample: Any) -> bool:
+    is_cpu_tensor = type(sample) is Tensor and sample.is_cpu
+    return is_cpu_tensor and is_dense(sample) and not (sample.is_conj() or sample.is_neg())

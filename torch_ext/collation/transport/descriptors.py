@@ -79,7 +79,9 @@ def mapped_segment(address: str, segment_id: int, generation: int) -> Any:
         return _fetch(address, segment_id)
     if worker.latest_batch != (segment_id, generation):
         worker.latest_batch = (segment_id, generation)
-        worker.segments = {key: x for key, x in worker.segments.copy().items() if not x.is_retired}
+        for key, segment in worker.segments.copy().items():
+            if segment.is_retired and key != segment_id:
+                worker.segments.pop(key, None)
     return worker.segments.get(segment_id) or _fetch(address, segment_id)
 
 
