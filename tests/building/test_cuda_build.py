@@ -158,3 +158,10 @@ def test_loader_prefers_cuda_kernels_and_needs_a_toolkit_only_to_build_them(
     with_cuda.rename(loader.SHIPPED)
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST")
     assert loader.find_or_build() == loader.SHIPPED
+
+    # With no toolkit to build others, only the default architectures stand in for those asked for.
+    for_default_gpus = recipe.describe(loader.find_sources(), with_cuda=True)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+    assert loader.find_or_build() == without
+    recipe.publish({}, for_default_gpus, loader.SHIPPED)
+    assert loader.find_or_build() == loader.SHIPPED and built == [False, True]

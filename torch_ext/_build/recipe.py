@@ -190,7 +190,8 @@ def _check_tools() -> None:
     if shutil.which(compiler) is None:
         raise BuildError(
             f"torch_ext needs a C++20 compiler to build its kernels for torch {torch.__version__}, "
-            f"and {compiler!r} was not found. Install g++, or set CXX, for example to clang++."
+            f"and {compiler!r} was not found. Install g++, or set CXX, for example to clang++, "
+            "or install a binary wheel that was built for this torch and system."
         )
     if not (header := Path(sysconfig.get_path("include"), "Python.h")).is_file():
         raise BuildError(
