@@ -31,10 +31,12 @@ SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRE
 PORTABLE_TESTS := tests/contract tests/ops tests/tensor_array tests/collation tests/stored \
   tests/core/test_overlap.py tests/compiler/test_compiled_mutations.py \
   tests/compiler/test_dynamic_programs.py tests/integrations/test_forking.py
+# A wheel must use torch's own copies of these. With a second copy the import would abort.
+TORCH_LIBRARIES := libc10.so libc10_cuda.so libtorch_cpu.so libtorch_cuda.so libtorch_python.so libcudart.so.*
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test test-slow test-portable sanitize fuzz install-check bench jobs peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
+.PHONY: demo test test-slow test-portable sanitize fuzz wheel install-check bench jobs peers sweep gpt2 batching lint gpu-check gpu-test gpu-bench clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -57,6 +59,12 @@ sanitize: $(VENV)/.extra-test
 
 fuzz: $(VENV)/.extra-test
 	$(if $(WITH_SANITIZERS),$(SANITIZED)) $(RUN) -m tests.fuzz $(ARGS)
+
+# auditwheel tags the wheel with the oldest glibc that can load it, so that pip can tell.
+wheel: $(VENV)/.extra-wheel
+	rm -rf build/wheel
+	TORCH_EXT_BINARY_WHEEL=1 $(RUN) -m pip wheel --no-build-isolation --no-deps --wheel-dir=build/wheel .
+	$(TOOLS) $(RUN) -m auditwheel repair $(TORCH_LIBRARIES:%='--exclude=%') --wheel-dir=dist $(ARGS) build/wheel/*.whl
 
 install-check: $(VENV)/.extra-test
 	$(RUN) -m pytest tests/building/installs.py $(ARGS)

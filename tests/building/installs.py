@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.helpers import ROOT, run_python, start_python
+from tests.support.helpers import ROOT, run_python, run_tool, start_python
 
 WHERE = "import torch_ext; print(torch_ext._core.native.direct.__file__)"
 
@@ -108,3 +108,21 @@ def test_demo_runs_and_torch_is_left_alone(machine, clone, tmp_path, source, iso
     demo = shutil.copy(clone / "examples/demo.py", tmp_path)
     assert "identical to stock" in machine.run(demo).stdout
     assert torch_before and machine.torch_files() == torch_before
+
+
+def test_binary_wheel_runs_the_demo_with_no_compiler(machine, clone, tmp_path, monkeypatch):
+    torch_before = machine.torch_files()
+    builder = [f"PYTHON={machine.settings['python']}", f"VENV={tmp_path / 'builder'}"]
+    builder += ["TORCH_VERSION=", "ARGS="]  # or those of `make install-check` would be inherited
+    run_tool("make", "-C", clone, "wheel", *builder, TORCH_EXT_CACHE=str(machine.cache))
+    (wheel,) = clone.glob("dist/*.whl")
+    demo = shutil.copy(clone / "examples/demo.py", tmp_path)
+
+    monkeypatch.setenv("PATH", str(machine.venv / "bin"))
+    monkeypatch.delenv("CXX", raising=False)
+    assert not any(map(shutil.which, ["g++", "c++", "clang++", "nvcc", "ninja"]))
+    machine.pip("install", "--no-index", wheel)
+    unused = {"TORCH_EXT_CACHE": tmp_path / "cache", "TORCHINDUCTOR_CACHE_DIR": tmp_path / "graphs"}
+    assert Path(machine.run("-c", WHERE, **unused).stdout.strip()).is_relative_to(machine.venv)
+    assert "identical to stock" in machine.run(demo, **unused).stdout
+    assert not (tmp_path / "cache").exists() and machine.torch_files() == torch_before

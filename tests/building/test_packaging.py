@@ -3,6 +3,7 @@
 Builds reuse the object files of the one that `import torch_ext` made, so they take seconds.
 """
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -15,16 +16,14 @@ import zipfile
 
 import pytest
 
-from tests.support.helpers import ROOT, run_python, start_python
+import torch_ext
+from tests.building.packages import USE, cache_of_objects, copy_checkout
+from tests.support.helpers import run_python, start_python
 from torch_ext._build import recipe, rules
 
 # These build in the real cache, or copy it, so they must not overlap.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real cache")]
 
-USE = (
-    "import torch, torch_ext; "
-    "print(torch_ext.range(3).tolist(), torch_ext._core.native.direct.__file__)"
-)
 HIDE_TORCH = "import sys; sys.modules['torch'] = None; "
 
 
@@ -40,9 +39,7 @@ def package(project, kind, destination, prelude=""):
 @pytest.fixture(scope="module")
 def unpacked_sdist(tmp_path_factory):
     work = tmp_path_factory.mktemp("sdist")
-    shutil.copytree(
-        ROOT, work / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
-    )
+    copy_checkout(work / "checkout")
     with tarfile.open(package(work / "checkout", "sdist", work / "dist", HIDE_TORCH)) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(work / "unpacked")
@@ -66,16 +63,17 @@ def install(unpacked_sdist, tmp_path):
 
 @pytest.fixture
 def cache(tmp_path):
-    """A cache with object files and no binary."""
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/objects").symlink_to(recipe.cache_root() / "objects")
-    return tmp_path / "cache"
+    return cache_of_objects(tmp_path / "cache")
 
 
 def test_wheel_built_with_torch_needs_no_compiler(install, tmp_path):
     site = install(torch_at_build=True)
     finished = run_python("-c", USE, cwd=site, CXX="missing", TORCH_EXT_CACHE=tmp_path / "empty")
     assert finished.stdout.strip() == f"[0, 1, 2] {site}/torch_ext/_binary/_C.so"
+    # It was built for this environment alone, which may change its torch later.
+    (installed,) = importlib.metadata.distributions(path=[str(site)])
+    assert installed.version == torch_ext.__version__
+    assert installed.requires[:2] == [f"torch>={recipe.OLDEST_TORCH}", "ninja"]
 
 
 def test_wheel_built_without_torch_builds_once(install, cache):
