@@ -110,13 +110,13 @@ def _read_shipped_record() -> Record | None:
 
 
 def _is_shipped(wanted: Record, shipped: Record | None) -> bool:
-    # An image often names its architectures only while it is built.
-    if shipped and shipped.get("gpus") != recipe.NO_GPUS and wanted["gpus"] == DEFAULT_GPUS:
-        shipped = {**shipped, "gpus": DEFAULT_GPUS}
     return shipped == wanted and recipe.has_intact_binary(SHIPPED)
 
 
 def _find(wanted: Record, shipped: Record | None) -> Path | None:
+    # An image often names its architectures only while it is built.
+    if shipped and shipped.get("gpus") != recipe.NO_GPUS and wanted["gpus"] == DEFAULT_GPUS:
+        shipped = {**shipped, "gpus": DEFAULT_GPUS}
     if _is_shipped(wanted, shipped):
         return SHIPPED
     cached = recipe.cache_root() / recipe.folder_name(wanted)
