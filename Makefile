@@ -31,7 +31,7 @@ SANITIZED = TORCH_EXT_CXXFLAGS="$(SANITIZE)" TORCH_EXT_CUDA=0 CXX="env -u LD_PRE
 PORTABLE_TESTS := tests/contract tests/ops tests/tensor_array tests/collation tests/stored \
   tests/core/test_overlap.py tests/compiler/test_compiled_mutations.py \
   tests/compiler/test_dynamic_programs.py tests/integrations/test_forking.py
-# A wheel must use torch's own copies of these. With a second copy the import would abort.
+# A wheel must use the copies of these that torch has loaded, so auditwheel may not bundle them.
 TORCH_LIBRARIES := libc10.so libc10_cuda.so libtorch_cpu.so libtorch_cuda.so libtorch_python.so libcudart.so.*
 # This checkout comes before any torch_ext among the borrowed packages.
 export PYTHONPATH := $(CURDIR)
