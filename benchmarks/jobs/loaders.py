@@ -6,7 +6,7 @@ loader's process and its workers, apart from the training job, which is in wall 
 
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from benchmarks.timings import Timings
 
 ROUNDS, DISTINCT_BATCHES = 5, 4
 
-Targets = dict[int, float | None]  # by the number of workers
+Targets = Mapping[int, float | None]  # by the number of workers
 
 
 @dataclass(frozen=True)

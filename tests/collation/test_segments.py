@@ -9,6 +9,7 @@ import random
 import resource
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -239,12 +240,38 @@ def from_worker(generate):
 def test_worker_may_keep_many_batches_and_send_them_twice():
     def generate():
         batches = [torch_ext.collate([Numbered(200)[2 * number]] * 2) for number in range(200)]
-        yield from batches * 2
+        yield from (batch | {"none": batch["label"][:0]} for batch in batches * 2)
 
     with few_descriptors():
         arrived = list(from_worker(generate))
     assert len(arrived) == 400
     assert all(holds(x, at % 200) for at, batch in enumerate(arrived) for x in batch.values())
+
+
+def test_threads_of_a_worker_may_collate_at_once():
+    def generate():
+        with ThreadPoolExecutor(4) as threads:
+            yield from threads.map(
+                lambda n: torch_ext.collate([Numbered(60)[2 * n]] * 2), range(60)
+            )
+
+    assert [holds(x["image"], n) for n, x in enumerate(from_worker(generate))] == [True] * 60
+
+
+def test_child_of_a_worker_keeps_its_batch():
+    def generate():
+        batch, (ready, go) = torch_ext.collate([Numbered(1)[0]] * 2), os.pipe()
+        child = os.fork()
+        if child == 0:
+            os.read(ready, 1)
+            os._exit(0 if holds(batch["image"], 0) else 1)
+        del batch
+        for number in range(1, 5):
+            torch_ext.collate([Numbered(5)[2 * number]] * 2)
+        os.write(go, b".")
+        yield os.waitpid(child, 0)[1]
+
+    assert list(from_worker(generate)) == [0]
 
 
 @pytest.mark.parametrize("is_changed", [False, True])

@@ -37,7 +37,7 @@ def is_named_tuple(sample: object) -> bool:
 
 def _field_names(sample: Any) -> tuple[str, ...] | None:
     if isinstance(sample, (list, tuple, Sequence)):
-        return sample._fields if is_named_tuple(sample) else None  # type: ignore[attr-defined, union-attr]
+        return sample._fields if is_named_tuple(sample) else None  # type: ignore[attr-defined]
     return tuple([field.name for field in dataclasses.fields(sample)])
 
 

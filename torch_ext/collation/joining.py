@@ -47,7 +47,7 @@ def with_one_shape(
                 * bool(dims)
             )
             shapes = [x.shape for x in samples]
-            raise advice.suggest_for_shapes(error, shapes, keys, choice and choice.rule)
+            raise advice.suggest_for_shapes(error, shapes, keys, choice.rule if choice else None)
     for dim, length in zip(dims, layout.lengths, strict=False):
         assert choice is not None
         samples = _cut(samples, dim, length, keys, path, choice)

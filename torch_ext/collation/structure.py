@@ -170,7 +170,9 @@ def _plan_sequence(
         containers.check_lengths(samples, path, has_fields=bool(fields))
     except RuntimeError as error:
         shapes = advice.shapes_of_lists(samples)
-        raise advice.suggest_for_shapes(error, shapes, keys, choice and choice.rule) from None
+        raise advice.suggest_for_shapes(
+            error, shapes, keys, choice.rule if choice else None
+        ) from None
 
     scope, builds = scope and options.for_container(scope), []
     for at, column in enumerate(zip(*samples, strict=False)):

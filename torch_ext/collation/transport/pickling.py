@@ -27,6 +27,8 @@ def _reduce(previous: Callable[[Tensor], Any], tensor: Tensor) -> Any:
     if place is None:
         return previous(tensor)
     if place is NotImplemented:
+        if tensor.numel() == 0:
+            return previous(torch.empty_like(tensor))
         try:
             place = direct.send_leaf(_copy_to_segment(tensor))
         except (OSError, RuntimeError) as error:

@@ -1,6 +1,5 @@
 """Chooses the segment for a worker's next batch, and gives up those that it does not need."""
 
-import functools
 import os
 import threading
 from typing import Any
@@ -99,15 +98,22 @@ class Pool:
         self._segments.clear()
 
 
-@functools.cache
+_pool: Pool | None = None
+_first_use = threading.Lock()  # a dataset's own threads may collate
+
+
 def of_this_process() -> Pool:
-    return Pool()
+    global _pool
+    with _first_use:
+        _pool = _pool or Pool()
+        return _pool
 
 
 def _leave_to_parent() -> None:
-    if of_this_process.cache_info().currsize:
-        of_this_process().abandon()
-        of_this_process.cache_clear()
+    global _pool, _first_use
+    if _pool:
+        _pool.abandon()
+    _pool, _first_use = None, threading.Lock()
 
 
 if HAS_KERNELS:
