@@ -28,14 +28,14 @@ jobs:
     env:
       PIP_NO_CACHE_DIR: "1"
       # PyPI's torch is built for CUDA 13.0 or a later 13.x, so one toolkit serves every version.
-      TORCH_INDEX: ${{ matrix.build == 'cpu' && 'https://download.pytorch.org/whl/cpu' || 'https://pypi.org/simple' }}
+      CPU_INDEX: ${{ matrix.build == 'cpu' && 'https://download.pytorch.org/whl/cpu' || '' }}
       TORCH_CUDA_ARCH_LIST: "" # the default architectures, whatever the image sets
     steps:
       - uses: actions/checkout@v5
       - name: Install torch
         run: |
           python${{ matrix.python }} -m venv /tmp/user
-          /tmp/user/bin/pip install --index-url "$TORCH_INDEX" torch==${{ matrix.torch }} numpy
+          /tmp/user/bin/pip install ${CPU_INDEX:+--index-url "$CPU_INDEX"} torch==${{ matrix.torch }} numpy
       - run: make wheel PYTHON=/tmp/user/bin/python
       - name: Check that the CUDA kernels were built
         if: matrix.build != 'cpu'

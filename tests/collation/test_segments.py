@@ -18,7 +18,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 import torch_ext
-from tests.collation.batches import eventually, in_worker, mapped_segments, segments_of
+from tests.collation.batches import Tagged, eventually, in_worker, mapped_segments, segments_of
 from tests.support.helpers import ROOT, run_python, slow
 from torch_ext.collation.transport import memory
 
@@ -356,8 +356,10 @@ def without_pytorchs_segments(_):
 
 def test_batches_need_no_room_in_dev_shm(load):
     sample = (torch.ones(WIDTH), np.ones(3), np.float32(1), 2, 0.5, [True, False])
+    sample += (torch.ones(WIDTH).as_subclass(Tagged),)
     (batch,) = load([sample] * 2, worker_init_fn=without_pytorchs_segments)
     assert holds(batch[0], 1) and batch[3].tolist() == [2, 2]
+    assert type(batch[-1]) is Tagged and holds(batch[-1], 1)
 
 
 def limit_file_size(_):

@@ -1,4 +1,4 @@
-"""Checks and prepares one leaf's tensors for the operators, and pads or packs them.
+"""Checks and prepares one leaf's tensors for the operators, and joins them.
 
 This is the path for samples that `leaves` cannot read where they lie, such as those that differ in
 dtype or need gradients, and the one that finds out what is wrong with bad samples.
@@ -6,16 +6,19 @@ dtype or need gradients, and the one that finds out what is wrong with bad sampl
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data._utils import collate as stock
 
 from torch_ext.collation import advice, values
 from torch_ext.collation.errors import OP, Keys, name
 from torch_ext.collation.layouts import Layout
 from torch_ext.collation.options import Choice
 from torch_ext.collation.rules import Pad
+from torch_ext.collation.transport.arena import Arena
 from torch_ext.ops.joining.cat import cat
 from torch_ext.ops.padding.stack_padded import stack_padded
 
@@ -133,3 +136,23 @@ def pad_or_pack(samples: Sequence[Tensor], layout: Layout) -> list[Tensor]:
         )
     packed = cat(list(samples)).contiguous()
     return [packed, torch.tensor(offsets, dtype=torch.int32, device=packed.device)]
+
+
+def plan_as_stock(samples: Sequence[Any], arena: Arena | None) -> Callable[[], Any]:
+    """Plans what PyTorch's `collate_tensor_fn` does, in the arena if the result can lie there."""
+    first = samples[0]
+    if not arena or not all(_has_own_memory(x) and x.shape == first.shape for x in samples):
+        result = stock.collate_tensor_fn(samples)
+        return lambda: result
+    shape = (len(samples), *first.shape)
+    make = arena.reserve(first.dtype, shape)
+    # As in PyTorch, the first sample makes the output, so that it decides the type and the dtype.
+    return lambda: torch.stack(
+        list(samples), 0, out=first.new(make()._typed_storage()).resize_(shape)
+    )
+
+
+def _has_own_memory(sample: Any) -> bool:
+    if not isinstance(sample, Tensor) or not (values.is_dense(sample) and sample.is_cpu):
+        return False
+    return type(sample).__torch_dispatch__ is Tensor.__torch_dispatch__

@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.utils.data._utils import collate as stock
 
 from torch_ext._core.native import direct
 from torch_ext.collation import errors, extras, joining, values
@@ -128,10 +127,10 @@ class Leaf:
         first = samples[0]
         is_ragged = is_dense(first) and bool(self.layout.dims)
         is_plain = is_dense(first) and first.is_cpu and _PLAIN_TYPES.issuperset(map(type, samples))
-        if not is_plain and not is_ragged:
-            return self._plan_by_stock(samples, dtype)
         if self.arena:
             self._check_no_grad(samples)
+        if not is_plain and not is_ragged:
+            return self._plan_by_stock(samples, dtype)
         memory_format = self._format_for(samples)
         if not is_ragged:
             return self._plan_by_stack(samples, dtype or first.dtype, memory_format)
@@ -151,9 +150,11 @@ class Leaf:
         if self.arena and dtype and is_dense(samples[0]):
             # In a worker, PyTorch allocates the output with the dtype of the first sample.
             samples = [samples[0].to(dtype), *samples[1:]]
-        result = errors.call_naming_bad_sample(stock.collate_tensor_fn, samples, self.path)
-        result = _in_format(result, self._format_for(samples))
-        return lambda: result
+        build = errors.call_naming_bad_sample(
+            functools.partial(joining.plan_as_stock, arena=self.arena), samples, self.path
+        )
+        memory_format = self._format_for(samples)
+        return lambda: _in_format(self._call(build), memory_format)
 
     def _plan_finished(self, outputs: list[Tensor], *, is_plain: bool = True) -> Build:
         """Plans outputs that are already computed. In a worker, they are copied into the arena."""

@@ -8,16 +8,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import dataloader, get_worker_info
 from torch.utils.data._utils import collate as stock
 
 from torch_ext._core import private
 from torch_ext._core.native import HAS_KERNELS
+from torch_ext.collation import joining
 from torch_ext.collation.leaves import Leaf
 from torch_ext.collation.transport.arena import Arena
-from torch_ext.collation.values import is_dense
 
 _NUMBER_FUNCTIONS = (stock.collate_int_fn, stock.collate_float_fn, stock.collate_numpy_scalar_fn)
 
@@ -85,17 +84,7 @@ def _collate_numbers(function: Callable[..., Tensor], arena: Arena, batch: Any, 
     return arena.reserve_copy(result)() if result.is_cpu else result
 
 
-def _collate_tensors(arena: Arena, batch: Sequence[Any], **rest: Any) -> Any:
+def _collate_tensors(arena: Arena, batch: Sequence[Any], **_: Any) -> Any:
     if build := Leaf((), "", arena).plan_alike_tensors(batch):
         return build()
-    first = batch[0]
-    if all(_is_plain(x) and x.shape == first.shape for x in batch):
-        # This is PyTorch's own call, with which the first sample decides the dtype.
-        out = arena.reserve(first.dtype, (len(batch), *first.shape))()
-        return torch.stack(list(batch), 0, out=out)
-    return stock.collate_tensor_fn(batch, **rest)
-
-
-def _is_plain(sample: Any) -> bool:
-    is_cpu_tensor = type(sample) is Tensor and sample.is_cpu
-    return is_cpu_tensor and is_dense(sample) and not (sample.is_conj() or sample.is_neg())
+    return joining.plan_as_stock(batch, arena)()

@@ -1,7 +1,7 @@
 """Pickles a worker's leaves, and their views, as places in a segment.
 
 The leaves are ordinary tensors, which the caller of `collate` may view, modify or drop. Any other
-tensor is left to the function that was registered before, which is normally PyTorch's.
+tensor or storage is left to the function that was registered before, which is normally PyTorch's.
 """
 
 import functools
@@ -10,7 +10,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from torch_ext._core.native import direct
 from torch_ext.collation.transport import descriptors, pool
@@ -18,17 +18,31 @@ from torch_ext.collation.transport import descriptors, pool
 
 @functools.cache
 def install() -> None:
-    previous = ForkingPickler._extra_reducers[Tensor]  # type: ignore[attr-defined]
-    ForkingPickler.register(Tensor, functools.partial(_reduce, previous))
+    for kind, reduce in ((Tensor, _reduce_tensor), (UntypedStorage, _reduce_storage)):
+        previous = ForkingPickler._extra_reducers[kind]  # type: ignore[attr-defined]
+        ForkingPickler.register(kind, functools.partial(reduce, previous))
 
 
-def _reduce(previous: Callable[[Tensor], Any], tensor: Tensor) -> Any:
+def _reduce_tensor(previous: Callable[[Tensor], Any], tensor: Tensor) -> Any:
+    return _reduce_leaf(tensor) or previous(tensor)
+
+
+def _reduce_storage(previous: Callable[[UntypedStorage], Any], storage: UntypedStorage) -> Any:
+    """PyTorch pickles the storage of a tensor subclass, and of a tensor that requires grad."""
+    if storage.device.type == "cpu":
+        reduced = _reduce_leaf(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage))
+        if reduced:
+            return _storage_of, reduced
+    return previous(storage)
+
+
+def _reduce_leaf(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]] | None:
     place = direct.send_leaf(tensor)
     if place is None:
-        return previous(tensor)
+        return None
     if place is NotImplemented:
         if tensor.numel() == 0:
-            return previous(torch.empty_like(tensor))
+            return functools.partial(torch.empty, dtype=tensor.dtype, device="cpu"), (tensor.shape,)
         try:
             place = direct.send_leaf(_copy_to_segment(tensor))
         except (OSError, RuntimeError) as error:
@@ -45,6 +59,10 @@ def _copy_to_segment(tensor: Tensor) -> Tensor:
 
 def _receive(address: str, segment_id: int, generation: int, *place: Any) -> Tensor:
     return descriptors.mapped_segment(address, segment_id, generation).receive(generation, *place)
+
+
+def _storage_of(rebuild: Callable[..., Tensor], arguments: tuple[Any, ...]) -> UntypedStorage:
+    return rebuild(*arguments).untyped_storage()
 
 
 def _raise(error: Exception) -> NoReturn:
