@@ -116,9 +116,29 @@ def rows_case(shape: tuple[int, int, int, int], device: str, *, writes: bool) ->
     return h.Case("array rows", name, prepare, targets, device)
 
 
+def lookup_case(table: tuple[int, ...], ids: tuple[int, ...]) -> h.Case:
+    """A gather by an index of several dims."""
+
+    def prepare() -> h.Contest:
+        array, index = make(table, torch.float32), torch.randint(table[0], ids)
+        return h.Contest(
+            {
+                h.DIRECT: lambda: torch_ext.array_gather(array, index),
+                h.BOXED: lambda: torch.ops.ext.array_gather(array, index),
+                h.EAGER: lambda: array[index],
+                "embedding": lambda: torch.embedding(array, index),
+                h.LIMIT: h.warm_copy(array[index].nbytes),
+            }
+        )
+
+    return h.Case("array_gather", f"{label(table, torch.float32)} by ids {ids}", prepare, [])
+
+
 CACHES = [(32, 12, 1024, 64), (512, 32, 32, 128)]
 
 CASES = [
+    lookup_case((1000, 16), (4, 8)),
+    lookup_case((50_000, 64), (32, 128)),
     *(case(size, "cpu") for case in (write_case, read_case) for size in CPU_SIZES),
     *(case(size, "cuda") for case in (write_case, read_case) for size in GPU_SIZES),
     *(

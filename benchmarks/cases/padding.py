@@ -166,6 +166,63 @@ def conversion_case(
     return h.Case(name, f"{rows[0]:,}x{label(sizes, dtype, layout)}", prepare, targets, device)
 
 
+def mask_case(
+    shape: Sequence[int],
+    pattern: str,
+    dtype: torch.dtype = torch.float,
+    layout: str = "",
+    device: str = "cpu",
+) -> h.Case:
+    """`pattern` is the side of the padding, or "holes" for a mask that is true at random."""
+
+    def prepare() -> h.Contest:
+        padded, (rows, length) = make(shape, dtype, layout), shape[:2]
+        right = mask_of(draw_lengths(rows, 0, length), length)
+        mask = {"right": right, "left": right.flip(1), "holes": torch.rand(rows, length) < 0.5}[
+            pattern
+        ]
+        total = int(mask.sum())
+        size = total if device == "cuda" else None
+        return h.Contest(
+            {
+                h.DIRECT: lambda: torch_ext.to_packed(padded, mask, output_size=size),
+                h.BOXED: lambda: ext.to_packed(padded, mask, output_size=size),
+                h.EAGER: lambda: (padded[mask], offsets_of(mask.sum(1))),
+                h.LIMIT: h.warm_copy(total * padded[0, 0].numel() * dtype.itemsize),
+            }
+        )
+
+    name = f"{label(shape, dtype, layout)} by a mask, {pattern}"
+    return h.Case("to_packed", name, prepare, targets_for(device, torch=2), device)
+
+
+def keep_last_case(
+    rows: tuple[int, int, int], length: int, item: Sequence[int], dtype: torch.dtype
+) -> h.Case:
+    def stock(values: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """Pads on the left, so that each row's window ends at its end offset."""
+        index = offsets[1:, None] + torch.arange(-length, 0)
+        mask = index >= offsets[:-1, None]
+        padded = values.index_select(0, index.clamp_(min=0).flatten()).unflatten(0, index.shape)
+        return padded.masked_fill_(~mask.view(*mask.shape, *[1] * len(item)), 0), mask
+
+    def prepare() -> h.Contest:
+        offsets = offsets_of(draw_lengths(*rows))
+        args = make((int(offsets[-1]), *item), dtype), offsets
+        options: Any = {"length": length, "side": "left", "on_overflow": "keep_last"}
+        return h.Contest(
+            {
+                h.DIRECT: lambda: torch_ext.to_padded(*args, **options),
+                h.BOXED: lambda: ext.to_padded(*args, **options),
+                h.EAGER: lambda: stock(*args),
+                h.LIMIT: h.warm_copy(stock(*args)[0].nbytes),
+            }
+        )
+
+    sizes: Any = [f"{rows[1]}-{rows[2]}", *item]
+    return h.Case("to_padded", f"{rows[0]:,}x{label(sizes, dtype)}, last {length}", prepare, [])
+
+
 # row_ids
 
 
@@ -225,6 +282,22 @@ CASES = [
             conversion_case(name, (256, 1, 59), [64], layout="cropped"),
         )
     ),
+    *(
+        mask_case(shape, pattern, dtype)
+        for shape, dtype in (
+            ((8, 16), torch.int64),
+            ((64, 512), torch.int64),
+            ((100_000, 8), torch.int64),
+            ((256, 60, 64), torch.float),
+            ((16, 500, 1024), torch.bfloat16),
+        )
+        for pattern in ("right", "holes")
+    ),
+    mask_case((64, 512), "left", torch.int64),
+    mask_case((256, 60, 64), "holes", layout="cropped"),
+    mask_case((256, 60, 64), "holes", layout="transposed"),
+    keep_last_case((4096, 0, 200), 50, [], torch.int64),
+    keep_last_case((256, 1, 59), 32, [64], torch.float),
     ids_case((4096, 0, 128), torch=3),
     ids_case((4096, 64, 64), torch=3),
     ids_case((4096, 0, 128), torch.int32, torch=3),
@@ -243,6 +316,8 @@ CASES = [
             ((32, 768, 1280), [1024], torch.bfloat16),
         )
     ),
+    mask_case((64, 512), "holes", torch.int64, device="cuda"),
+    mask_case((32, 1280, 1024), "right", torch.bfloat16, device="cuda"),
     ids_case((4096, 0, 128), device="cuda"),
     ids_case((100_000, 0, 8), device="cuda"),
 ]

@@ -1,5 +1,7 @@
 // The gradients and tangents of the padding operators. Each is linear apart from its fill value, so
 // derivatives use a fill of 0. to_padded and _from_padded are each other's backward.
+#include <ATen/ops/arange.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -13,14 +15,15 @@ namespace {
 using at::Tensor;
 using namespace ops::padding;
 
-// Every node here saves `side` as its first option.
+// A node that needs `side` saves it as its first option.
 std::string_view side_of(const Saved& saved) {
   return saved.options[0] ? "left" : "right";
 }
 
 Tensor pad_with_zeros(const Tensor& values, const Tensor& offsets, const c10::SymInt& length,
-                      std::string_view side) {
-  return std::get<0>(ops::handle<to_padded>().call(values, offsets, 0, length, side, "drop"));
+                      std::string_view side, bool keeps_last = false) {
+  return std::get<0>(ops::handle<to_padded>().call(values, offsets, 0, length, side,
+                                                   keeps_last ? "keep_last" : "drop"));
 }
 
 Tensor pack_at(const Tensor& padded, const Tensor& offsets, const c10::SymInt& size,
@@ -43,6 +46,45 @@ struct ToPackedBackward {
 
   static variable_list backward(const Tensor& grad, const Saved& saved) {
     return {pad_with_zeros(grad, saved.tensors[0], saved.sizes[0], side_of(saved))};
+  }
+};
+
+// The next two calls have no such inverse. Their backward runs the call on the positions of its
+// input's items, counted from 1, which tells where each item of the result came from. A fill of 0
+// then stands for no position.
+Tensor count_from_one(const c10::SymInt& count, const Tensor& beside) {
+  return at::arange(1, count + 1, at::TensorOptions(at::kLong).device(beside.device()));
+}
+
+Tensor return_to(const Tensor& grad, const Tensor& sources, const c10::SymInt& count) {
+  return ops::handle<ops::gather::backward>().call(grad, sources.sub(1), count, 0,
+                                                   /*assume_unique=*/true);
+}
+
+struct KeepLastBackward {
+  static constexpr const char* kName = "ToPaddedKeepLastBackward";
+
+  static variable_list backward(const Tensor& grad, const Saved& saved) {
+    const c10::SymInt& size = saved.sizes[0];
+    const Tensor sources = pad_with_zeros(count_from_one(size, grad), saved.tensors[0],
+                                          grad.sym_size(1), side_of(saved), /*keeps_last=*/true);
+    return {return_to(grad, sources, size)};
+  }
+};
+
+Tensor pack_by_mask(const Tensor& padded, const Tensor& mask, const c10::SymInt& size) {
+  return std::get<0>(ops::handle<to_packed>().call(padded, mask, size, "right"));
+}
+
+struct MaskBackward {
+  static constexpr const char* kName = "ToPackedByMaskBackward";
+
+  static variable_list backward(const Tensor& grad, const Saved& saved) {
+    const Tensor& mask = saved.tensors[0];
+    const c10::SymInt count = mask.sym_numel();
+    const Tensor places = count_from_one(count, grad).view_symint(mask.sym_sizes());
+    const Tensor sources = pack_by_mask(places, mask, grad.sym_size(0));
+    return {return_to(grad, sources, count).unflatten_symint(0, mask.sym_sizes())};
   }
 };
 
@@ -87,13 +129,15 @@ TensorPair to_padded_with_gradients(c10::DispatchKeySet keys, const Tensor& valu
   TensorPair result =
       below_autograd<to_padded>(keys, values, offsets, fill, std::move(length), side, on_overflow);
   const Tensor& padded = std::get<0>(result);
+  const bool keeps_last = on_overflow == "keep_last";
   if (needs_grad(values)) {
-    attach_rule<ToPaddedBackward>(values, padded,
-                                  {{offsets}, {values.sym_size(0)}, {side == "left"}});
+    const auto attach =
+        keeps_last ? attach_rule<KeepLastBackward, Tensor> : attach_rule<ToPaddedBackward, Tensor>;
+    attach(values, padded, {{offsets}, {values.sym_size(0)}, {side == "left"}});
   }
   if (has_tangent(values)) {
-    set_tangent(padded,
-                pad_with_zeros(values._fw_grad(kForwardLevel), offsets, padded.sym_size(1), side));
+    set_tangent(padded, pad_with_zeros(values._fw_grad(kForwardLevel), offsets, padded.sym_size(1),
+                                       side, keeps_last));
   }
   return result;
 }
@@ -103,7 +147,15 @@ TensorPair to_packed_with_gradients(c10::DispatchKeySet keys, const Tensor& padd
                                     std::string_view side) {
   TensorPair result =
       below_autograd<to_packed>(keys, padded, lengths, std::move(output_size), side);
-  differentiate_packing(padded, std::get<1>(result), side, std::get<0>(result));
+  const auto& [values, offsets] = result;
+  if (lengths.scalar_type() != at::kBool) {
+    differentiate_packing(padded, offsets, side, values);
+    return result;
+  }
+  if (needs_grad(padded)) attach_rule<MaskBackward>(padded, values, {{lengths}, {}, {}});
+  if (has_tangent(padded)) {
+    set_tangent(values, pack_by_mask(padded._fw_grad(kForwardLevel), lengths, values.sym_size(0)));
+  }
   return result;
 }
 

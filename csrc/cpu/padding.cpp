@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 
 #include "cpu/copy/segments.h"
 #include "cpu/isa.h"
@@ -122,6 +123,25 @@ void row_ids(const RowIdsPlan& plan) {
   parallel_ranges(plan.rows.size, width, [&](int64_t begin, int64_t end) {
     int64_t hint = 0;
     loops<PaddingLoops>().write_ids(plan, plan.rows.find(begin, hint), begin, end);
+  });
+}
+
+PaddedSides count_true_places(const MaskPlan& plan) {
+  std::mutex mutex;
+  PaddedSides sides{true, true};
+  parallel_ranges(plan.rows, plan.length / 2 + kRowCost, [&](int64_t begin, int64_t end) {
+    const PaddedSides found = loops<PaddingLoops>().count_true_places(plan, begin, end);
+    const std::lock_guard lock(mutex);
+    sides = {sides.right && found.right, sides.left && found.left};
+  });
+  plan.offsets[0] = 0;
+  std::partial_sum(plan.offsets, plan.offsets + plan.rows + 1, plan.offsets);
+  return sides;
+}
+
+void list_true_places(const MaskPlan& plan, PlaceNumbers numbers, int64_t* index) {
+  parallel_ranges(plan.rows, plan.length * sizeof(int64_t), [&](int64_t begin, int64_t end) {
+    loops<PaddingLoops>().list_true_places(plan, numbers, index, begin, end);
   });
 }
 

@@ -24,6 +24,10 @@ struct PaddingLoops {
   void (*pack_short_rows)(const PackPlan&, int64_t& last_row, int64_t& position, int64_t end);
   // Writes the ids of positions [begin, end), none of which may belong to a row before `row`.
   void (*write_ids)(const RowIdsPlan&, int64_t row, int64_t begin, int64_t end);
+  // Writes how many places of each row in [begin, end) are true, where its end offset belongs.
+  PaddedSides (*count_true_places)(const MaskPlan&, int64_t begin, int64_t end);
+  void (*list_true_places)(const MaskPlan&, PlaceNumbers, int64_t* index, int64_t begin,
+                           int64_t end);
 
   static const PaddingLoops baseline, avx2, avx512;
 };

@@ -62,11 +62,22 @@ void add_narrow_to_slots(const char* op, at::Tensor& sums, const at::Tensor& ind
   scatter(sums, index, totals, dim, "drop", /*assume_unique=*/true);
 }
 
+// Merges the dims that a gather's result has from an index of any rank.
+at::Tensor merge_index_dims(const char* op, const at::Tensor& grad, const at::Tensor& index) {
+  TORCH_CHECK(grad.dim() >= index.dim() && grad.sizes().slice(0, index.dim()) == index.sizes(), op,
+              ": grad has shape ", grad.sizes(), "; it must start with index's shape, ",
+              index.sizes());
+  at::DimVector sizes(grad.sizes().slice(index.dim()));
+  sizes.insert(sizes.begin(), index.numel());
+  return grad.reshape(sizes);
+}
+
 }  // namespace
 
 at::Tensor gather(const at::Tensor& array, const at::Tensor& index, int64_t dim,
                   std::string_view out_of_range, bool /*assume_unique*/) {
-  return read_slots(kOperator<gather>.name, Indexing::kManySlots, array, index, dim, out_of_range);
+  return read_slots(kOperator<gather>.name, Indexing::kAnyRankOnDim0, array, index, dim,
+                    out_of_range);
 }
 
 void scatter(at::Tensor& array, const at::Tensor& index, const at::Tensor& values, int64_t dim,
@@ -79,6 +90,10 @@ at::Tensor backward(const at::Tensor& grad, const at::Tensor& index, c10::SymInt
                     bool assume_unique) {
   const char* op = kOperator<backward>.name;
   check_readable(op, "grad", grad);
+  if (dim == 0 && index.dim() != 1) {
+    check_readable(op, "index", index);
+    return backward(merge_index_dims(op, grad, index), index.reshape(-1), slots, 0, assume_unique);
+  }
   const IndexedSlots indexed(op, Indexing::kManySlots, "grad", grad, index, dim, /*drop=*/true);
   TORCH_CHECK(grad.is_floating_point() || grad.is_complex(), op, ": grad is ",
               dtype_name(grad.scalar_type()), "; it must be real or complex");

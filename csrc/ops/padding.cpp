@@ -10,6 +10,7 @@
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
+#include "ops/support/slots.h"
 #include "plans/padding.h"
 
 namespace ext::ops::padding {
@@ -21,22 +22,47 @@ void check_data(const char* op, const char* name, const at::Tensor& data, int64_
               "; it must have at least ", least_rank, least_rank == 1 ? " dim" : " dims");
 }
 
-// Checks offsets or lengths. They may be on the CPU even if `data` is on a GPU.
-void check_vector(const char* op, const char* name, const at::Tensor& vector, const char* data_name,
+// Checks offsets, lengths or a mask. They may be on the CPU even if `data` is on a GPU.
+void check_beside(const char* op, const char* name, const at::Tensor& tensor, const char* data_name,
                   const at::Tensor& data) {
-  check_dense(op, name, vector);
-  if (!vector.is_cpu()) check_same_device(op, name, vector, data_name, data);
-  check_readable(op, name, vector);
+  check_dense(op, name, tensor);
+  if (!tensor.is_cpu()) check_same_device(op, name, tensor, data_name, data);
+  check_readable(op, name, tensor);
+}
+
+void check_vector(const char* op, const char* name, const at::Tensor& vector,
+                  const char* alternative = "") {
   const at::ScalarType dtype = vector.scalar_type();
   TORCH_CHECK((dtype == at::kInt || dtype == at::kLong) && vector.dim() == 1, op, ": ", name,
               " is ", dtype_name(dtype), " with shape ", vector.sizes(),
-              "; it must be int32 or int64, and 1-D");
+              "; it must be int32 or int64, and 1-D", alternative);
+}
+
+void check_lengths_or_mask(const char* op, const at::Tensor& lengths, const at::Tensor& padded) {
+  check_beside(op, "lengths", lengths, "padded", padded);
+  if (lengths.scalar_type() == at::kBool) {
+    const at::IntArrayRef places = padded.sizes().slice(0, 2);
+    TORCH_CHECK(lengths.sizes() == places, op, ": lengths has shape ", lengths.sizes(),
+                "; it must have shape ", places, " to be a mask of padded");
+    return;
+  }
+  check_vector(op, "lengths", lengths, ", or else a bool mask");
+  TORCH_CHECK(lengths.numel() == padded.size(0), op, ": lengths has shape ", lengths.sizes(),
+              "; it must have shape [", padded.size(0), "], one for each row of padded");
+}
+
+// Returns the size of the packed values: `output_size` if it is given, or else `total`.
+int64_t check_room(const char* op, int64_t total, std::optional<int64_t> output_size) {
+  TORCH_CHECK(!output_size || total <= *output_size, op, ": output_size is ", *output_size,
+              "; it must be at least ", total);
+  return output_size.value_or(total);
 }
 
 // Returns the number of rows.
 int64_t check_offsets(const char* op, const at::Tensor& offsets, const char* data_name,
                       const at::Tensor& data) {
-  check_vector(op, "offsets", offsets, data_name, data);
+  check_beside(op, "offsets", offsets, data_name, data);
+  check_vector(op, "offsets", offsets);
   TORCH_CHECK(offsets.numel() > 0, op, ": offsets is empty; it must have at least one element");
   return offsets.numel() - 1;
 }
@@ -143,9 +169,7 @@ int64_t sum_lengths(const char* op, const at::Tensor& lengths, int64_t max_lengt
     if (total == kBadRows) raise_first_bad_length(op, lengths, plan);
     TORCH_CHECK(!plan.lengths.is_int32 || total <= INT32_MAX, op, ": lengths sum to ", total,
                 ", which does not fit int32; they must be int64");
-    TORCH_CHECK(total <= plan.output_size, op, ": output_size is ", plan.output_size,
-                "; it must be at least ", total);
-    return output_size.value_or(total);
+    return check_room(op, total, output_size);
   };
   if (lengths.is_cpu()) return check_total(cpu::sum_lengths(plan));
 
@@ -204,6 +228,93 @@ at::Tensor pack(const char* op, const at::Tensor& padded, const at::Tensor& offs
   return values;
 }
 
+// The first two dims of a padded tensor as the slots of one array, so that a gather can read any of
+// its places without a copy of it. The slots lie as far apart as the greatest common divisor of the
+// two strides. So for a transposed or sliced tensor, some slots are never read.
+class PlacesAsSlots {
+ public:
+  // `padded` must have elements.
+  explicit PlacesAsSlots(const at::Tensor& padded) : length_(padded.size(1)) {
+    const int64_t rows = padded.size(0);
+    int64_t row_stride = rows > 1 ? padded.stride(0) : 0, stride = padded.stride(1);
+    if (length_ == 1) stride = row_stride;
+    if (rows == 1) row_stride = length_ * stride;
+    const int64_t unit = std::max<int64_t>(std::gcd(row_stride, stride), 1);
+    numbers_ = {row_stride / unit, stride / unit};
+    at::DimVector sizes(padded.sizes().slice(1)), strides(padded.strides().slice(1));
+    sizes[0] = (rows - 1) * numbers_.row_step + (length_ - 1) * numbers_.step + 1;
+    strides[0] = unit;
+    array_ = padded.as_strided(sizes, strides);
+  }
+
+  PlaceNumbers numbers() const { return numbers_; }
+
+  // Converts row-major positions of places to slots. A position of -1 stays -1.
+  at::Tensor slots_at(const at::Tensor& positions) const {
+    if (numbers_.row_step == length_ && numbers_.step == 1) return positions;
+    const at::Tensor wide = positions.to(at::kLong);
+    const at::Tensor row_starts = wide.div(length_, "trunc").mul_(numbers_.row_step);
+    return row_starts.add_(wide.remainder(length_), numbers_.step).masked_fill_(wide.lt(0), -1);
+  }
+
+  // A slot of -1 gives zeros.
+  at::Tensor gather(const char* op, const at::Tensor& slots) const {
+    return read_slots(op, Indexing::kManySlots, array_, slots, 0, "drop");
+  }
+
+ private:
+  int64_t length_;
+  PlaceNumbers numbers_;
+  at::Tensor array_;
+};
+
+// Both of these pack by a mask, and return the offsets on the mask's device.
+
+// For a mask on the CPU whose rows are contiguous. One that only marks padding needs no gather.
+TensorPair pack_by_bytes(const char* op, const at::Tensor& padded, const at::Tensor& mask,
+                         std::optional<int64_t> output_size) {
+  const int64_t rows = mask.size(0);
+  at::Tensor offsets = allocate(op, {rows + 1}, at::kLong, at::kCPU);
+  const MaskPlan plan{input_bytes(mask), rows, mask.size(1), stride_bytes(mask, 0),
+                      offsets.mutable_data_ptr<int64_t>()};
+  const PaddedSides sides = cpu::count_true_places(plan);
+  const int64_t total = plan.offsets[rows], size = check_room(op, total, output_size);
+  if (sides.right || sides.left || padded.numel() == 0) {
+    return {pack(op, padded, *placed_on(op, offsets, padded.device()), size, !sides.right),
+            offsets};
+  }
+  const PlacesAsSlots places(padded);
+  const at::Tensor slots = allocate(op, {size}, at::kLong, at::kCPU);
+  int64_t* const index = slots.mutable_data_ptr<int64_t>();
+  cpu::list_true_places(plan, places.numbers(), index);
+  std::fill(index + total, index + size, -1);
+  return {places.gather(op, slots), std::move(offsets)};
+}
+
+// For any mask. Each place counts as a row of length 0 or 1, so the row ids of the packed values
+// are the positions of the true places:
+//
+//     mask   1 0 1 | 0 1 0      starts   0 1 1 | 2 2 3 | 3      row ids   0 2 4
+TensorPair pack_by_scan(const char* op, const at::Tensor& padded, const at::Tensor& mask,
+                        std::optional<int64_t> output_size) {
+  const at::Device device = mask.device();
+  const int64_t count = mask.numel();
+  const at::ScalarType dtype = count <= INT32_MAX ? at::kInt : at::kLong;
+  const at::Tensor starts = allocate(op, {count + 1}, dtype, device);
+  const int64_t size = sum_lengths(
+      op, allocate(op, mask.sizes(), dtype, device).copy_(mask).view(-1), 1, output_size, starts);
+  at::Tensor offsets = allocate(op, {mask.size(0) + 1}, at::kLong, device);
+  offsets.copy_(starts.as_strided(offsets.sizes(), {mask.size(1)}));
+  if (size == 0 || padded.numel() == 0) {
+    return {allocate_items(op, {size}, padded, 2).zero_(), std::move(offsets)};
+  }
+  const at::Tensor positions = allocate(op, {size}, dtype, device);
+  const RowIdsPlan plan{rows_of(starts, size), output_bytes(positions), -1};
+  run_kernel<cpu::row_ids, cuda::row_ids>(op, device, plan);
+  const PlacesAsSlots places(padded);
+  return {places.gather(op, places.slots_at(positions)), std::move(offsets)};
+}
+
 }  // namespace
 
 bool pads_left(const char* op, std::string_view side) {
@@ -216,13 +327,16 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
                      const at::Scalar& fill, std::optional<c10::SymInt> asked_length,
                      std::string_view side, std::string_view on_overflow) {
   constexpr const char* kOp = kOperator<to_padded>.name;
-  const bool is_left = pads_left(kOp, side), drop = parse_drop(kOp, "on_overflow", on_overflow);
+  const bool is_left = pads_left(kOp, side), keeps_last = on_overflow == "keep_last";
+  const bool truncates = keeps_last || on_overflow == "drop";
+  TORCH_CHECK_VALUE(truncates || on_overflow == "error", kOp, ": on_overflow is '", on_overflow,
+                    "'; it must be 'error', 'drop' or 'keep_last'");
   check_data(kOp, "values", values, 1);
   const int64_t rows = check_offsets(kOp, given_offsets, "values", values), size = values.size(0);
   const std::optional<int64_t> length = check_optional_size(kOp, "length", asked_length);
   const Fill element = plan_fill(kOp, fill, values.scalar_type());
-  const Measures measures =
-      check_offset_values(kOp, given_offsets, size, length && !drop ? *length : INT64_MAX, !length);
+  const Measures measures = check_offset_values(
+      kOp, given_offsets, size, length && !truncates ? *length : INT64_MAX, !length);
   const Padding padding{length.value_or(measures.longest_row), is_left};
 
   const at::Device device = values.device();
@@ -237,7 +351,7 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
     plan_items(plan.copy, padded, 1, values, 1);
     plan.copy.rows = {rows, padding.length * plan.copy.places.stride};
     plan.copy.fill = element;
-    plan.map = {marks.rows, padding, input_bytes(values), stride_bytes(values, 0)};
+    plan.map = {marks.rows, padding, input_bytes(values), stride_bytes(values, 0), keeps_last};
     run_kernel<cpu::pad_rows, cuda::pad_rows>(kOp, device, plan);
   }
   return {std::move(padded), std::move(mask)};
@@ -248,15 +362,20 @@ TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
   constexpr const char* kOp = kOperator<to_packed>.name;
   const bool is_left = pads_left(kOp, side);
   check_data(kOp, "padded", padded, 2);
-  check_vector(kOp, "lengths", lengths, "padded", padded);
+  check_lengths_or_mask(kOp, lengths, padded);
   const int64_t rows = padded.size(0), length = padded.size(1);
-  TORCH_CHECK(lengths.numel() == rows, kOp, ": lengths has shape ", lengths.sizes(),
-              "; it must have shape [", rows, "], one for each row of padded");
   const std::optional<int64_t> output_size = check_optional_size(kOp, "output_size", asked_size);
   // Only a tensor with no elements can have sizes that fail this check.
   TORCH_CHECK(rows < INT64_MAX / std::max<int64_t>(length, 1), kOp, ": padded has shape ",
               padded.sizes(), ", whose places cannot be counted in int64");
 
+  if (lengths.scalar_type() == at::kBool) {
+    const bool has_bytes = lengths.is_cpu() && (length <= 1 || lengths.stride(1) == 1);
+    auto [values, offsets] =
+        (has_bytes ? pack_by_bytes : pack_by_scan)(kOp, padded, lengths, output_size);
+    if (offsets.device() != padded.device()) offsets = upload(kOp, offsets, padded.device());
+    return {std::move(values), std::move(offsets)};
+  }
   at::Tensor offsets = allocate(kOp, {rows + 1}, lengths.scalar_type(), lengths.device());
   const int64_t size = sum_lengths(kOp, lengths, length, output_size, offsets);
   if (offsets.device() != padded.device()) offsets = upload(kOp, offsets, padded.device());

@@ -20,6 +20,7 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& offsets, const 
                      std::optional<c10::SymInt> length, std::string_view side,
                      std::string_view on_overflow);
 
+// `lengths` may also be a boolean mask of the places to keep.
 TensorPair to_packed(const at::Tensor& padded, const at::Tensor& lengths,
                      std::optional<c10::SymInt> output_size, std::string_view side);
 

@@ -161,6 +161,23 @@ struct LengthsPlan {
   EXT_PORTABLE bool is_valid(int64_t length) const { return 0 <= length && length <= max_length; }
 };
 
+// The mask of to_packed, on the CPU. The bytes of a row are adjacent, and any but 0 is true.
+struct MaskPlan {
+  const char* mask;
+  int64_t rows, length, row_stride;
+  int64_t* offsets;  // `rows + 1` of them: how many places are true before each row
+};
+
+// The sides on which all of a mask's false places lie. Neither is set if a row has a hole.
+struct PaddedSides {
+  bool right, left;
+};
+
+// Numbers the places of a padded tensor as `row * row_step + place * step`.
+struct PlaceNumbers {
+  int64_t row_step, step;
+};
+
 // A kernel gives this instead of the longest row's length, or of a total, if an offset or a length
 // is invalid. The host then searches for the invalid value, to name it in the error.
 inline constexpr int64_t kBadRows = -1;
@@ -173,6 +190,10 @@ void pad_rows(const PadPlan& plan);
 void pack_rows(const PackPlan& plan);
 void mark_rows(const MarkPlan& plan);
 void row_ids(const RowIdsPlan& plan);
+// Writes the plan's offsets.
+PaddedSides count_true_places(const MaskPlan& plan);
+// Given those offsets, writes the number of each true place to `index`, in order.
+void list_true_places(const MaskPlan& plan, PlaceNumbers numbers, int64_t* index);
 }  // namespace cpu
 
 namespace cuda {

@@ -44,6 +44,8 @@ def check_gradients(mesh):
         results = [
             array_gather(array, INDEX, 1, out_of_range="drop"),
             array_gather(array, INDEX[1], 1),
+            array_gather(array, INDEX, out_of_range="drop"),
+            array_gather(array, INDEX[1, 1]),
             array_read(array, INDEX[0, 0], 1),
             array_read_rows(array, INDEX[:, 1]),
         ]
@@ -57,6 +59,16 @@ def check_gradients(mesh):
         assert_same_bits(spread.grad.full_tensor(), expected)
 
 
+def check_index_of_any_rank(mesh):
+    table, ids = torch.arange(60.0).view(4, 5, 3), INDEX.abs()
+    by_rows = distribute_tensor(ids, mesh, [Shard(0)])
+    for dim, placement in enumerate([Replicate(), Shard(2), Shard(3)]):
+        found = array_gather(distribute_tensor(table, mesh, [Shard(dim)]), by_rows)
+        assert found.placements == (placement,)
+        assert_same_bits(found.full_tensor(), table[ids])
+
+
 def check_family(mesh):
+    check_index_of_any_rank(mesh)
     check_caches(mesh)
     check_gradients(mesh)

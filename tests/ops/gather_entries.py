@@ -46,6 +46,8 @@ def paired_slots(array, index, grid, dim):
 
 
 def array_gather_oracle(array, index, dim=0, **options):
+    if dim % array.dim() == 0 and index.dim() != 1:
+        return array_gather_oracle(array, index.flatten()).view((*index.shape, *array.shape[1:]))
     result = torch.zeros(sizes_with(array.shape, dim, index.shape[-1]), dtype=array.dtype)
     for slot, place in paired_slots(array, index, result, dim):
         place.copy_(slot)
@@ -66,7 +68,7 @@ def backward_oracle(grad, index, slots, dim, assume_unique=False):
     return sums.to(grad.dtype)
 
 
-def gather_samples(dtype, layout, fill):
+def slot_samples(dtype, layout, fill):
     def array(shape):
         return make(shape, dtype, layout, fill)
 
@@ -85,8 +87,16 @@ def gather_samples(dtype, layout, fill):
         yield Sample((array(shape), torch.randint(-1, shape[1] + 1, (2, shape[0])).T, 1), DROP)
 
 
+def gather_samples(dtype, layout, fill):
+    yield from slot_samples(dtype, layout, fill)
+    yield Sample((make((3, 2), dtype, layout, fill), t([[2, 0, 2], [1, 1, 0]]).T))
+    yield Sample((make((3,), dtype, layout, fill), t([[[2, -1]], [[3, 0]]]).int(), -1), DROP)
+    yield Sample((make((3, 2), dtype, layout, fill), t(2)))
+    yield Sample((make((3, 2), dtype, layout, fill), int_ones(2, 0)))
+
+
 def scatter_samples(dtype, layout, fill):
-    for sample in gather_samples(dtype, writable(layout), fill):
+    for sample in slot_samples(dtype, writable(layout), fill):
         array, index, *dim = sample.args
         shape = sizes_with(array.shape, dim[0] if dim else 0, index.shape[-1])
         # The generic tests vary an index, after which it need not be unique.
@@ -101,6 +111,8 @@ def draw_slots(draw, *, writes):
     # The oracle takes a step for each element of the index.
     places = draw.choice((0, 1, 2, 3, 5, 8) if per_row else (0, 1, 2, 3, 5, 8, 33, 70))
     index_shape, may_be_bad = [*shape[:per_row], places], draw.rarely(0.4)
+    if not writes and dim == 0 and draw.rarely(0.4):
+        index_shape = [draw.randint(0, 3) for _ in range(draw.choice((0, 2, 2, 3)))]
     slots = [
         draw.integer() if may_be_bad and draw.rarely(0.3) else draw.randrange(max(shape[dim], 1))
         for _ in range(math.prod(index_shape))
@@ -120,12 +132,13 @@ def draw_slots(draw, *, writes):
     return args
 
 
-def is_valid_gather(array, index, dim, *, out_of_range):
+def is_valid_gather(array, index, dim, *, out_of_range, any_rank=True):
     return (
         -array.dim() <= dim < array.dim()
         and index.dtype in INDEX_DTYPES
         and (
             index.dim() == 1
+            or (any_rank and dim % array.dim() == 0)
             or (index.dim() == 2 and dim % array.dim() != 0 and len(index) == len(array))
         )
         and (
@@ -138,7 +151,7 @@ def is_valid_gather(array, index, dim, *, out_of_range):
 
 def is_valid_scatter(array, index, values, dim, **options):
     return (
-        is_valid_gather(array, index, dim, **options)
+        is_valid_gather(array, index, dim, any_rank=False, **options)
         and values.dtype == array.dtype
         and list(values.shape) == sizes_with(array.shape, dim, index.shape[-1])
         and not overlaps_itself(array)
@@ -149,15 +162,16 @@ def bad_without_data():
     return [
         call(array_gather, ones(()), t([0])),
         call(array_gather, ones(3, 2), t([0]), -3),
-        call(array_gather, ones(3, 2), t(0)),
-        call(array_gather, ones(3, 2), t([[[0]]])),
+        call(array_gather, ones(3, 2), t(0), 1),
+        call(array_gather, ones(3, 2), t([[[0]]]), 1),
         call(array_gather, ones(3, 2), t([True, False, True])),
         call(array_gather, ones(3, 2), t([0.0])),
-        call(array_gather, ones(1, 2), t([[0]])),
+        call(array_gather, ones(1, 2), t([[0.0]])),
         call(array_gather, ones(3, 2), t([[0, 1]]), 1),
         call(array_gather, ones(3, 2), t([0]), out_of_range="wrap"),
         call(array_scatter, ones(3, 2), t([0], dtype=torch.int16), ones(1, 2)),
         call(array_scatter, ones(2, 2), t([[0], [1]]), ones(2, 1), -2),
+        call(array_scatter, ones(3, 2), t(0), ones(2)),
         call(array_scatter, ones(3, 2), t([0, 1]), ones(1, 2)),
         call(array_scatter, ones(3, 2), t([9]), ones(2), out_of_range="drop"),
         call(array_scatter, ones(3, 2), t([0]), ones(1, 2).half()),
@@ -171,6 +185,8 @@ def bad_values():
     return [
         call(array_gather, ones(3, 2), t([0, 3, -1])),
         call(array_gather, ones(2, 3), t([[0, 1], [2, -1]]), 1),
+        call(array_gather, ones(3, 2), t([[[0, 1], [3, 2]]]).mT),
+        call(array_gather, ones(3, 2), t(-1)),
         call(array_gather, ones(0, 2), t([0])),
         call(array_gather, ones(3, 0), t([2**40])),
         call(array_gather, ones(3, 2), t([0], device="meta")),
@@ -182,7 +198,11 @@ def bad_values():
 
 
 def impossible_sizes(vast):
-    return [call(array_gather, vast[None], t([0])), call(array_gather, int_ones(2, 64), vast)]
+    return [
+        call(array_gather, vast[None], t([0])),
+        call(array_gather, int_ones(2, 64), vast),
+        call(array_gather, int_ones(2, 64), vast[None]),
+    ]
 
 
 def too_large(n):
@@ -259,6 +279,10 @@ FAMILY = Family(
         DeviceAssertion(
             "array_gather(ones(2, 3, 0), t([[0], [2**40]]), 1)",
             "ext::array_gather: index.flatten()[1] is 1099511627776, outside [0, 3)",
+        ),
+        DeviceAssertion(
+            "array_gather(ones(3, 2), t([[0, 1], [3, 2]]))",
+            "ext::array_gather: index.flatten()[2] is 3, outside [0, 3)",
         ),
         DeviceAssertion(
             "array_scatter(ones(3), t([0] * 99 + [3]), ones(100))",

@@ -56,7 +56,22 @@ def check_gradients(mesh):
         assert_same_bits(spread.grad.full_tensor(), expected)
 
 
+def check_masks_and_row_ends(mesh):
+    def results(values, mask):
+        ends, _ = to_padded(values, OFFSETS, length=3, side="left", on_overflow="keep_last")
+        packed, offsets = to_packed(ends, mask)
+        (packed * packed).sum().backward()
+        return ends, packed, offsets, values.grad
+
+    holes = torch.tensor([[1, 0, 1], [0, 0, 0], [1, 0, 1]]).bool()
+    expected = results(VALUES.clone().requires_grad_(), holes)
+    for dim, mask in enumerate([holes, distribute_tensor(holes, mesh, [Shard(1)]), holes]):
+        spread = distribute_tensor(VALUES, mesh, [Shard(dim)]).requires_grad_()
+        assert_same_bits([x.full_tensor() for x in results(spread, mask)], expected)
+
+
 def check_family(mesh):
+    check_masks_and_row_ends(mesh)
     check_placements(mesh)
     check_fill_is_not_summed(mesh)
     check_gradients(mesh)

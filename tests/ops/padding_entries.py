@@ -25,7 +25,7 @@ from torch_ext import row_ids, stack_padded, to_packed, to_padded
 
 ext = torch.ops.ext
 
-SIDES = ("right", "left")
+SIDES, OVERFLOWS = ("right", "left"), ("error", "drop", "keep_last")
 FIVE = torch.arange(5)
 
 
@@ -69,7 +69,10 @@ def stack_padded_oracle(tensors, fill=0, *, dims=(0,), length=None, multiple_of=
 
 
 def to_padded_oracle(values, offsets, fill=0, *, length=None, side="right", on_overflow="error"):
-    rows = [values[start:end][:length] for start, end in itertools.pairwise(offsets.tolist())]
+    rows = [values[start:end] for start, end in itertools.pairwise(offsets.tolist())]
+    if length is not None:
+        keeps_last = on_overflow == "keep_last"
+        rows = [row[max(len(row) - length, 0) :] if keeps_last else row[:length] for row in rows]
     lengths = None if length is None else [length]
     padded, mask = stack_padded_oracle([values[:0], *rows], fill, length=lengths, side=side)
     return padded[1:], mask[1:]
@@ -83,7 +86,18 @@ def from_padded_oracle(padded, offsets, size, side):
     return values
 
 
+def by_mask_oracle(padded, mask, output_size):
+    places = mask.nonzero().tolist()
+    size = len(places) if output_size is None else output_size
+    values = filled((size, *padded.shape[2:]), 0, padded.dtype)
+    for position, (row, place) in enumerate(places):
+        values[position].copy_(padded[row, place])
+    return values, t([0, *itertools.accumulate(mask.sum(1).tolist())])
+
+
 def to_packed_oracle(padded, lengths, *, output_size=None, side="right"):
+    if lengths.dtype == torch.bool:
+        return by_mask_oracle(padded, lengths, output_size)
     offsets = t([0, *itertools.accumulate(lengths.tolist())], dtype=lengths.dtype)
     size = int(offsets[-1]) if output_size is None else output_size
     return from_padded_oracle(padded, offsets, size, side), offsets
@@ -144,6 +158,10 @@ def to_padded_samples(dtype, layout, fill):
     yield Sample((*rows((0, 2), 0, 0, 0), 1), {"length": 2})
     yield Sample(rows((4, 0), 0, 1, 4), {"length": 3})
     yield Sample(rows((1,), 0, 0, 1), {"length": 1})
+    for side in SIDES:
+        options = {"length": 2, "side": side, "on_overflow": "keep_last"}
+        yield Sample((*rows((8, 2), 1, 2, 6, 6), 1), options)
+    yield Sample(rows((3,), 0, 3), {"length": 0, "on_overflow": "keep_last"})
 
 
 def to_packed_samples(dtype, layout, fill):
@@ -158,6 +176,17 @@ def to_packed_samples(dtype, layout, fill):
     yield Sample(rows((0, 3)), {"output_size": 2})
     yield Sample(rows((2, 0, 2), 0, 0), {"output_size": 1})
     yield Sample(rows((2, 3, 0), 1, 3), {"output_size": 4})
+
+    def masked(shape, *flags):
+        mask = make(shape[:2], torch.bool, writable(layout)).copy_(t(flags).view(shape[:2]))
+        return make(shape, dtype, layout, fill), mask
+
+    yield Sample(masked((3, 3, 2), 1, 0, 1, 0, 0, 0, 0, 1, 0))
+    yield Sample(masked((2, 3), 0, 1, 0, 1, 0, 1), {"output_size": 5, "side": "left"})
+    yield Sample(masked((2, 2, 2), 0, 1, 1, 1), {"output_size": 3})
+    yield Sample(masked((0, 3)), {"output_size": 2})
+    yield Sample(masked((2, 0, 2)))
+    yield Sample(masked((1, 3, 0), 1, 0, 1), {"output_size": 2})
 
 
 def row_ids_samples(dtype, layout, fill):
@@ -220,7 +249,7 @@ def draw_stack_padded(draw):
 def draw_to_padded(draw):
     end, offsets = draw_offsets(draw)
     values = draw.tensor([end + draw.choice((0, 0, 3)), *draw.shape()[:2]], draw.dtype())
-    options = draw_options(draw, length=(0, 3, 5, 5, 9), side=SIDES, on_overflow=("error", "drop"))
+    options = draw_options(draw, length=(0, 3, 5, 5, 9), side=SIDES, on_overflow=OVERFLOWS)
     return {"values": values, "offsets": offsets, "fill": draw_fill(draw), **options}
 
 
@@ -230,7 +259,12 @@ def draw_to_packed(draw):
     padded = draw.tensor([len(lengths), length, *draw.shape()[:2]], draw.dtype())
     sizes = [sum(lengths) + extra for extra in (-1, 0, 0, 1, 9)]
     options = draw_options(draw, output_size=sizes, side=SIDES)
-    return {"padded": padded, "lengths": draw_vector(draw, lengths), **options}
+    if draw.rarely(0.6):
+        return {"padded": padded, "lengths": draw_vector(draw, lengths), **options}
+    arrange = draw.choice((sorted, list, lambda row: draw.sample(row, length)))
+    flags = [list(arrange([1] * n + [0] * (length - n))) for n in lengths]
+    mask = draw.holding(flags, padded.shape[:2], torch.bool)
+    return {"padded": padded, "lengths": mask, **options}
 
 
 def draw_row_ids(draw):
@@ -286,7 +320,7 @@ def is_valid_stack_padded(tensors, fill, *, dims, length=None, multiple_of=1, si
 
 
 def is_valid_to_padded(values, offsets, fill, *, length=None, side="right", on_overflow="error"):
-    if side not in SIDES or on_overflow not in ("error", "drop") or values.dim() == 0:
+    if side not in SIDES or on_overflow not in OVERFLOWS or values.dim() == 0:
         return False
     if not are_offsets(offsets) or offsets[-1] > len(values) or not fill_fits(fill, values.dtype):
         return False
@@ -299,6 +333,8 @@ def is_valid_to_padded(values, offsets, fill, *, length=None, side="right", on_o
 
 
 def is_valid_to_packed(padded, lengths, *, output_size=None, side="right"):
+    if lengths.dtype == torch.bool and lengths.dim() == 2 and lengths.shape == padded.shape[:2]:
+        lengths = lengths.sum(1)
     if side not in SIDES or padded.dim() < 2 or not is_vector(lengths):
         return False
     if len(lengths) != len(padded) or not all(0 <= n <= padded.size(1) for n in lengths.tolist()):
@@ -357,6 +393,10 @@ def bad_without_data():
         call(to_packed, ones(2, 3), t([1, 2, 3])),
         call(to_packed, ones(2, 3), t([1, 2]), output_size=-1),
         call(to_packed, ones(2, 3), t([1, 2]), side=""),
+        call(to_packed, ones(2, 3), t([True, False])),
+        call(to_packed, ones(2, 3), ones(3, 2).bool()),
+        call(to_packed, ones(2, 3, 1), ones(2, 3, 1).bool()),
+        call(to_packed, ones(2, 3), int_ones(2, 3)),
         call(row_ids, t(3)),
         call(row_ids, bounds[:0]),
         call(row_ids, bounds, output_size=-1),
@@ -380,6 +420,9 @@ def bad_values():
         call(to_packed, ones(2, 3), t([-1, 1], dtype=torch.int32)),
         call(to_packed, ones(2, 3), t([2**63 - 1] * 2), output_size=9),
         call(to_packed, ones(2, 3), t([3, 2]), output_size=4),
+        call(to_packed, ones(1, 3), t([[True, False, True]]), output_size=1),
+        call(to_packed, ones(2, 3), ones(3, 2).bool().T, output_size=5),
+        call(to_packed, ones(2, 3), ones(2, 3, dtype=torch.bool, device="meta")),
         call(to_packed, wide[..., None][..., :0], t([2**31 - 1, 1], dtype=torch.int32)),
         call(row_ids, t([-1, 2])),
         call(row_ids, t([0, 3, 2])),
@@ -395,6 +438,8 @@ def impossible_sizes(vast):
         call(to_padded, FIVE, vast, length=2),
         call(to_packed, vast[None], t([2**58])),
         call(to_packed, vast[:, None], vast),
+        call(to_packed, vast[None], t(True).expand(1, 2**58)),
+        call(to_packed, vast[:, None], t(True).expand(2**58, 1)),
         call(row_ids, t([0, 2**62])),
         call(row_ids, vast, output_size=2**62),
     ]
@@ -405,6 +450,7 @@ def too_large(n):
         call(stack_padded, [FIVE], length=n),
         call(to_padded, FIVE, t([0, 5]), length=n),
         call(to_packed, FIVE[None], t([5]), output_size=n),
+        call(to_packed, FIVE[None], FIVE[None] != 2, output_size=n),
         call(row_ids, t([0, n])),
     ]
     return [(each, f"ext::{each.function.__name__}: cannot allocate") for each in calls]
@@ -415,6 +461,7 @@ def long_calls(n):
         call(stack_padded, [int_ones(n), int_ones(3)]),
         call(to_padded, int_ones(n), torch.arange(n + 1)),
         call(to_packed, int_ones(n, 1), int_ones(n)),
+        call(to_packed, int_ones(n, 2), torch.rand(n, 2) < 0.5),
         call(row_ids, torch.arange(n)),
         call(row_ids, t([0, n])),
     ]
@@ -428,6 +475,8 @@ def other_calls():
         call(stack_padded, [FIVE] * 20, t(1)),
         call(to_padded, leaf, t([0, 2])),
         call(to_packed, leaf, t([1, 2])),
+        call(to_packed, leaf, t([[True, False, True]] * 2)),
+        call(to_padded, leaf, t([0, 2]), length=1, on_overflow="keep_last"),
     ]
 
 
@@ -523,6 +572,9 @@ FAMILY = Family(
             ),
             "to_packed(ones(2, 3), t([3, 2]), output_size=4)": (
                 "ext::to_packed: output_size is 4; it must be at least 5"
+            ),
+            "to_packed(ones(2, 3), ones(2, 3).bool(), output_size=4)": (
+                "ext::to_packed: output_size is 4; it must be at least 6"
             ),
             "row_ids(t([0, 3, 2]), output_size=3)": (
                 "ext::row_ids: offsets[2] is 2; it must be at least 3"

@@ -77,6 +77,36 @@ def test_false_promise_of_unique_slots_still_gives_a_candidate():
     assert (array[1:-1] % 8 == torch.arange(8)[:, None]).all() and (array[[0, -1]] == -1).all()
 
 
+@pytest.mark.parametrize("shape", [(), (1, 1), (4, 70), (2, 3, 4), (3, 0)], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_index_of_any_rank_gives_what_indexing_gives_along_dim_0(shape, layout):
+    index = make(shape, torch.int64, layout, lambda size, dtype: torch.randint(5, size))
+    for array in (make((5,)), make((5, 3, 2), layout=layout)):
+        expected = array[index[None]][0].contiguous()
+        assert_same_bits(array_gather(array, index), expected)
+        assert_same_bits(array_gather(array, index.int(), -array.dim()), expected)
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0), (None, 1), (0, None)])
+@pytest.mark.parametrize("shape", [(), (2, 2), (2, 1, 3)], ids=str)
+@pytest.mark.kernel_only
+def test_per_example_gradients_take_an_index_of_any_rank(in_dims, shape):
+    def gradients(gather):
+        gradient = torch.func.grad(lambda array, index: gather(array, index).square().sum())
+        return torch.vmap(gradient, dims)(arrays, indices)
+
+    dims = in_dims[0], in_dims[1] and min(in_dims[1], len(shape))
+    arrays, indices = torch.arange(24.0).view(3, 4, 2), torch.randint(4, (3, *shape))
+    arrays = arrays[0] if dims[0] is None else arrays
+    indices = indices[0] if dims[1] is None else indices.movedim(0, dims[1])
+    assert torch.equal(gradients(array_gather), gradients(lambda x, index: x[index[None]]))
+
+
+def test_gradient_operator_checks_the_dims_of_such_an_index():
+    with pytest.raises(RuntimeError, match=r"grad has shape \[3, 2\]; it must start with index's"):
+        sum_slots(torch.ones(3, 2), t([[0, 0, 0]] * 2), 4, 0, False)
+
+
 def test_values_and_index_may_be_views_of_the_array():
     array = torch.arange(6)
     array_scatter(array, t([1, 2, 3, 4, 5]), array[:-1])
@@ -430,11 +460,12 @@ RuntimeError: ext::array_gather: index is int64 with shape []; it must be int32 
 RuntimeError: ext::array_gather: index is int64 with shape [1, 1, 1]; it must be int32 or int64 with shape [n] or [rows, n]
 RuntimeError: ext::array_gather: index is bool with shape [3]; it must be int32 or int64 with shape [n] or [rows, n]
 RuntimeError: ext::array_gather: index is float32 with shape [1]; it must be int32 or int64 with shape [n] or [rows, n]
-IndexError: ext::array_gather: dim is 0, which holds the rows; it must be a later dim
+RuntimeError: ext::array_gather: index is float32 with shape [1, 1]; it must be int32 or int64
 RuntimeError: ext::array_gather: index has shape [1, 2]; it must have 3 row(s), like array
 ValueError: ext::array_gather: out_of_range is 'wrap'; it must be 'error' or 'drop'
 RuntimeError: ext::array_scatter: index is int16 with shape [1]; it must be int32 or int64 with shape [n] or [rows, n]
 IndexError: ext::array_scatter: dim is -2, which holds the rows; it must be a later dim
+RuntimeError: ext::array_scatter: index is int64 with shape []; it must be int32 or int64 with shape [n] or [rows, n]
 RuntimeError: ext::array_scatter: values has shape [1, 2]; it must have the named slots' shape, [2, 2]
 RuntimeError: ext::array_scatter: values has shape [2]; it must have the named slots' shape, [1, 2]
 RuntimeError: ext::array_scatter: values is float16; it must be float32, like array
@@ -455,6 +486,8 @@ def test_refusals_of_values_keep_their_text():
         """\
 IndexError: ext::array_gather: index[1] is 3, outside [0, 3)
 IndexError: ext::array_gather: index[1, 1] is -1, outside [0, 3)
+IndexError: ext::array_gather: index[0, 0, 1] is 3, outside [0, 3)
+IndexError: ext::array_gather: index is -1, outside [0, 3)
 IndexError: ext::array_gather: index[0] is 0, outside [0, 0)
 IndexError: ext::array_gather: index[0] is 1099511627776, outside [0, 3)
 RuntimeError: ext::array_gather: index is on meta; it must be on cpu, like array

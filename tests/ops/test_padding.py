@@ -253,6 +253,13 @@ def test_a_long_row_keeps_its_first_elements_on_either_side():
     assert to_padded(values, offsets, side="left", **options)[0].tolist() == [[0, 2], [3, 4]]
 
 
+def test_a_long_row_can_keep_its_last_elements_on_either_side():
+    options = {"length": 2, "on_overflow": "keep_last"}
+    values, offsets = torch.arange(1, 8), t([1, 2, 6])
+    assert to_padded(values, offsets, **options)[0].tolist() == [[2, 0], [5, 6]]
+    assert to_padded(values, offsets, side="left", **options)[0].tolist() == [[0, 2], [5, 6]]
+
+
 def test_int32_lengths_give_cu_seqlens_and_a_tail_of_zeros():
     padded, lengths = t([[9, 1, 2], [9, 9, 9], [3, 4, 5]]), t([2, 0, 3], dtype=torch.int32)
     assert_same_bits(
@@ -276,6 +283,7 @@ def test_the_four_operators_agree(side):
     padded, mask = to_padded(values, offsets, 1, side=side)
     assert_same_bits(stack_padded(values.split(lengths.tolist()), 1, side=side), (padded, mask))
     assert_same_bits(to_packed(padded, mask.sum(1), side=side), (values, offsets))
+    assert_same_bits(to_packed(padded, mask), (values, offsets))
     assert_same_bits(row_ids(offsets), mask.nonzero()[:, 0])
 
 
@@ -291,8 +299,9 @@ def test_rows_around_each_vector_and_the_limits_of_short_rows(item_bytes, side):
         index = INDEX_DTYPES[length % 2]
         offsets = offsets_of(random_lengths(rows, length + 1, index), first=length % 3)
         size = int(offsets[-1]) + rows % 2
-        options = {"length": length, "side": side, "on_overflow": "drop"}
-        assert_matches_oracle(to_padded, make((size, item), dtype), offsets, 77, **options)
+        for on_overflow in ("drop", "keep_last"):
+            options = {"length": length, "side": side, "on_overflow": on_overflow}
+            assert_matches_oracle(to_padded, make((size, item), dtype), offsets, 77, **options)
         padded = make((rows, length, item), dtype)
         assert_matches_oracle(to_packed, padded, random_lengths(rows, length, index), side=side)
         arguments = padded, offsets, size, side
@@ -319,6 +328,8 @@ def test_each_route_of_the_conversions(rows, length, item, layout, assert_matche
         total, dtype = int(lengths.sum()), torch.int32 if item else torch.int64
         values = make((total + 5, *item), dtype, layout)
         assert_matches_on_any_threads(to_padded, values, offsets_of(lengths, 2), -7, side=side)
+        options = {"length": length * 2 // 3, "side": side, "on_overflow": "keep_last"}
+        assert_matches_on_any_threads(to_padded, values, offsets_of(lengths), **options)
         padded = make((rows, length, *item), dtype if item else torch.int32, layout)
         assert_matches_on_any_threads(to_packed, padded, lengths, output_size=total + 3, side=side)
 
@@ -427,6 +438,11 @@ def test_only_elements_that_are_kept_get_a_gradient():
     padded.backward(t([[math.nan, 2], [3, 4]]))
     assert values.grad.tolist() == [0, 2, 3, 4, 0, 0, 0] and not mask.requires_grad
 
+    values.grad = None
+    padded, _ = to_padded(values, t([1, 2, 6]), 5, length=2, on_overflow="keep_last")
+    padded.backward(t([[2, math.nan], [3, 4]]))
+    assert values.grad.tolist() == [0, 2, 0, 0, 3, 4, 0]
+
     padded = ones(2, 3, requires_grad=True)
     to_packed(padded, t([1, 2]), output_size=4, side="left")[0].backward(t([1, 2, 3, math.nan]))
     assert padded.grad.tolist() == [[0, 0, 1], [0, 2, 3]]
@@ -478,6 +494,12 @@ def with_given_sizes(values, ends, places):
     return padded, packed, row_ids(offsets, output_size=size, fill=length)
 
 
+def masks_and_row_ends(padded, scores):
+    values, offsets = to_packed(padded, scores > 0)
+    ends, mask = to_padded(values, offsets, length=2, side="left", on_overflow="keep_last")
+    return ends, to_packed(ends, mask, output_size=padded.numel())
+
+
 def stack_two(first, second):
     padded, mask = stack_padded([first, second], -1, multiple_of=4, side="left")
     length = first.shape[0] + second.shape[0], 3
@@ -491,6 +513,7 @@ def ragged_inputs(size, rows, length):
 TRACED = {
     round_trip: lambda: [(torch.randn(n, 6 + n), random_lengths(n, 6)) for n in (3, 5)],
     with_given_sizes: lambda: [ragged_inputs(9, 4, 3), ragged_inputs(20, 2, 11)],
+    masks_and_row_ends: lambda: [(torch.randn(n, 3 + n), torch.randn(n, 3 + n)) for n in (3, 5)],
     stack_two: lambda: [(torch.randn(a, 2), torch.randn(b, 2)) for a, b in [(3, 5), (9, 4)]],
 }
 each_traced = pytest.mark.parametrize("function", TRACED, ids=lambda each: each.__name__)
@@ -615,6 +638,7 @@ def test_arguments_of_another_type_are_refused_by_name():
         (stack_padded, ([ones(1)],), {"length": 2.0}),
         (to_padded, (ones(1), [0, 1]), {}),
         (to_padded, (ones(1), t([0, 1]), 2**64), {}),
+        (to_padded, (ones(1), t([0, 1])), {"on_overflow": None}),
         (to_packed, (ones(1, 1), [1]), {}),
         (row_ids, (t([0, 1]),), {"fill": 0.5}),
     ]
@@ -629,6 +653,7 @@ RuntimeError: ext::stack_padded: fill requires grad, but it is not differentiabl
 RuntimeError: ext::stack_padded: length is 2.0; it must be an int
 RuntimeError: ext::to_padded: offsets is of type list; it must be a tensor
 RuntimeError: ext::to_padded: fill is 18446744073709551616, which does not fit 64 bits
+RuntimeError: ext::to_padded: on_overflow is None; it must be 'error', 'drop' or 'keep_last'
 RuntimeError: ext::to_packed: lengths is of type list; it must be a tensor
 RuntimeError: ext::row_ids: fill is 0.5; it must be an int""",
     )
@@ -667,12 +692,16 @@ RuntimeError: ext::to_padded: offsets is empty; it must have at least one elemen
 RuntimeError: ext::to_padded: fill is nan, which does not fit int64
 RuntimeError: ext::to_padded: length is -1; it must not be negative
 ValueError: ext::to_padded: side is 'Left'; it must be 'left' or 'right'
-ValueError: ext::to_padded: on_overflow is 'wrap'; it must be 'error' or 'drop'
+ValueError: ext::to_padded: on_overflow is 'wrap'; it must be 'error', 'drop' or 'keep_last'
 RuntimeError: ext::to_packed: padded has shape [5]; it must have at least 2 dims
-RuntimeError: ext::to_packed: lengths is int16 with shape [2]; it must be int32 or int64, and 1-D
+RuntimeError: ext::to_packed: lengths is int16 with shape [2]; it must be int32 or int64, and 1-D, or else a bool mask
 RuntimeError: ext::to_packed: lengths has shape [3]; it must have shape [2], one for each row of padded
 RuntimeError: ext::to_packed: output_size is -1; it must not be negative
 ValueError: ext::to_packed: side is ''; it must be 'left' or 'right'
+RuntimeError: ext::to_packed: lengths has shape [2]; it must have shape [2, 3] to be a mask of padded
+RuntimeError: ext::to_packed: lengths has shape [3, 2]; it must have shape [2, 3] to be a mask of padded
+RuntimeError: ext::to_packed: lengths has shape [2, 3, 1]; it must have shape [2, 3] to be a mask of padded
+RuntimeError: ext::to_packed: lengths is int64 with shape [2, 3]; it must be int32 or int64, and 1-D, or else a bool mask
 RuntimeError: ext::row_ids: offsets is int64 with shape []; it must be int32 or int64, and 1-D
 RuntimeError: ext::row_ids: offsets is empty; it must have at least one element
 RuntimeError: ext::row_ids: output_size is -1; it must not be negative
@@ -690,6 +719,9 @@ RuntimeError: ext::to_packed: lengths[1] is 4, outside [0, 3]
 RuntimeError: ext::to_packed: lengths[0] is -1, outside [0, 3]
 RuntimeError: ext::to_packed: lengths[0] is 9223372036854775807, outside [0, 3]
 RuntimeError: ext::to_packed: output_size is 4; it must be at least 5
+RuntimeError: ext::to_packed: output_size is 1; it must be at least 2
+RuntimeError: ext::to_packed: output_size is 5; it must be at least 6
+RuntimeError: ext::to_packed: lengths is on meta; it must be on cpu, like padded
 RuntimeError: ext::to_packed: lengths sum to 2147483648, which does not fit int32; they must be int64
 RuntimeError: ext::row_ids: offsets[0] is -1; it must not be negative
 RuntimeError: ext::row_ids: offsets[2] is 2; it must be at least 3, the offset before it

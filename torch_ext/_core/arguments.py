@@ -158,9 +158,8 @@ def call(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls `op`. Under `jit.trace`, a size that is traced as a tensor stays dynamic."""
     for name, value in kwargs.items():
         if name in checks.CHOICES and not isinstance(value, (str, Proxy)):
-            raise RuntimeError(
-                f"{op.name()}: {name} is {describe(value)}; it must be {checks.list_choices(name)}"
-            )
+            choices = checks.list_choices(name, op.name())
+            raise RuntimeError(f"{op.name()}: {name} is {describe(value)}; it must be {choices}")
     if not torch.jit.is_tracing():
         return op(*args, **kwargs)
     parameters = op._schema.arguments

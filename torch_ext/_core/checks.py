@@ -18,6 +18,7 @@ CHOICES = {
     "side": ("left", "right"),
     "split": ("ceil", "floor", "balanced"),
 }
+_FURTHER_CHOICES = {("ext::to_padded", "on_overflow"): ("keep_last",)}
 
 _INTEGERS = (
     *(torch.int8, torch.int16, torch.int32, torch.int64),
@@ -95,11 +96,15 @@ def check_size(op: str, name: str, size: IntLikeType | None) -> None:
 
 
 def check_choice(op: str, name: str, value: str) -> None:
-    if value not in CHOICES[name]:
-        raise ValueError(f"{op}: {name} is '{value}'; it must be {list_choices(name)}")
+    if value not in _choices(name, op):
+        raise ValueError(f"{op}: {name} is '{value}'; it must be {list_choices(name, op)}")
 
 
-def list_choices(name: str) -> str:
+def _choices(name: str, op: str) -> tuple[str, ...]:
+    return CHOICES[name] + _FURTHER_CHOICES.get((op, name), ())
+
+
+def list_choices(name: str, op: str = "") -> str:
     """The values of a string option, as in `'ceil', 'floor' or 'balanced'`."""
-    *others, last = (f"'{choice}'" for choice in CHOICES[name])
+    *others, last = (f"'{choice}'" for choice in _choices(name, op))
     return f"{', '.join(others)} or {last}"

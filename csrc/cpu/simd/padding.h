@@ -12,6 +12,7 @@
 
 #include "cpu/padding.h"
 #include "cpu/simd/copy/runs.h"
+#include "cpu/simd/mask.h"
 
 namespace ext::cpu {
 namespace {
@@ -214,6 +215,64 @@ void write_ids(const RowIdsPlan& plan, int64_t first_row, int64_t begin, int64_t
   });
 }
 
+// Calls visit(place, bits, in_row) for each block of a mask's row. Bit i of `bits` says whether
+// `place + i` is true, and that of `in_row` whether the row has such a place.
+template <class Visit>
+EXT_PORTABLE void for_each_block(const MaskPlan& plan, int64_t row, const Visit& visit) {
+  const char* const first = plan.mask + row * plan.row_stride;
+  const int64_t readable = (plan.rows - 1 - row) * plan.row_stride + plan.length;
+  int64_t place = 0;
+  for (; plan.length - place >= kMaskBlock; place += kMaskBlock) {
+    visit(place, bits_of_block(first + place), ~uint64_t{0});
+  }
+  if (place == plan.length) return;
+  // A partial block reads on into the later rows, or is copied if the mask ends too soon.
+  const char* block = first + place;
+  char copy[kMaskBlock];
+  if (readable - place < kMaskBlock) [[unlikely]] {
+    std::memset(copy, 0, kMaskBlock);
+    block = static_cast<const char*>(std::memcpy(copy, block, plan.length - place));
+  }
+  const uint64_t in_row = (uint64_t{1} << (plan.length - place)) - 1;
+  visit(place, bits_of_block(block) & in_row, in_row);
+}
+
+// Padding is on the right if no true place follows a false one, and on the left if the reverse.
+PaddedSides count_true_in_rows(const MaskPlan& given, int64_t begin, int64_t end) {
+  const MaskPlan plan = given;
+  uint64_t rises = 0, falls = 0;
+  for (int64_t row = begin; row < end; ++row) {
+    int64_t count = 0;
+    uint64_t last_bit = 0;
+    for_each_block(plan, row, [&](int64_t place, uint64_t bits, uint64_t in_row) EXT_INLINED {
+      const uint64_t previous = bits << 1 | (place == 0 ? bits & 1 : last_bit);
+      rises |= bits & ~previous;
+      falls |= ~bits & previous & in_row;
+      last_bit = bits >> (kMaskBlock - 1);
+      count += std::popcount(bits);
+    });
+    plan.offsets[row + 1] = count;
+  }
+  return {.right = rises == 0, .left = falls == 0};
+}
+
+// A row writes exactly as many numbers as were counted, even if another thread changes the mask.
+void list_true_in_rows(const MaskPlan& given, PlaceNumbers numbers, int64_t* index, int64_t begin,
+                       int64_t end) {
+  const MaskPlan plan = given;
+  for (int64_t row = begin; row < end; ++row) {
+    int64_t *next = index + plan.offsets[row], *const full = index + plan.offsets[row + 1];
+    for_each_block(plan, row, [&](int64_t place, uint64_t bits, uint64_t) EXT_INLINED {
+      const int64_t first = row * numbers.row_step + place * numbers.step;
+      for (int64_t left = lesser<int64_t>(std::popcount(bits), full - next); left > 0; --left) {
+        *next++ = first + std::countr_zero(bits) * numbers.step;
+        bits &= bits - 1;
+      }
+    });
+    while (next < full) *next++ = -1;
+  }
+}
+
 }  // namespace
 
 const PaddingLoops PaddingLoops::EXT_ISA = {
@@ -222,6 +281,8 @@ const PaddingLoops PaddingLoops::EXT_ISA = {
     .mark_short_rows = cpu::mark_short_rows,
     .pack_short_rows = cpu::pack_short_rows,
     .write_ids = cpu::write_ids,
+    .count_true_places = count_true_in_rows,
+    .list_true_places = list_true_in_rows,
 };
 
 }  // namespace ext::cpu

@@ -30,10 +30,8 @@ void check_index_readable(const char* op, const at::Tensor& index, ArgName array
   check_readable(op, "index", index);
 }
 
-// How an error shows the position of a bad index: "", "[row]", "[place]" or "[row, place]".
-std::string subscript_of(const cpu::BadIndex& bad, bool one_slot, bool per_row) {
-  if (one_slot) return per_row ? c10::str("[", bad.row, "]") : "";
-  return per_row ? c10::str("[", bad.row, ", ", bad.place, "]") : c10::str("[", bad.place, "]");
+bool needs_flattening(const at::Tensor& array, const at::Tensor& index, int64_t dim) {
+  return index.defined() && index.dim() != 1 && (dim == 0 || dim == -array.dim());
 }
 
 }  // namespace
@@ -57,15 +55,20 @@ IndexedSlots::IndexedSlots(const char* op, Indexing indexing, ArgName array_arg,
     : op_(op),
       array_(array),
       index_(index),
-      one_slot_(indexing != Indexing::kManySlots),
+      one_slot_(indexing == Indexing::kOneSlot || indexing == Indexing::kOneSlotPerRow),
       per_row_(indexing == Indexing::kOneSlotPerRow),
+      is_flattened_(indexing == Indexing::kAnyRankOnDim0 && needs_flattening(array, index, dim)),
       drop_(drop) {
   one_slot_ ? check_one_slot_index(array_arg, dim) : check_many_slots_index(array_arg, dim);
   is_host_index_ = indexing == Indexing::kOneSlot && index.is_cpu();
   rows_ = per_row_ ? index.sizes().front() : 1;
-  places_ = one_slot_ ? 1 : index.sizes().back();
+  places_ = one_slot_ ? 1 : (is_flattened_ ? index.numel() : index.sizes().back());
   slots_ = array.sizes()[dim_];
-  index.is_neg() ? replace_index(index.resolve_neg()) : locate_index();
+  if (index.is_neg() || (is_flattened_ && !index.is_contiguous())) {
+    replace_index(allocate(op, index.sizes(), index.scalar_type(), index.device()).copy_(index));
+  } else {
+    locate_index();
+  }
 }
 
 void IndexedSlots::check_one_slot_index(ArgName array_arg, int64_t dim) {
@@ -85,13 +88,24 @@ void IndexedSlots::check_one_slot_index(ArgName array_arg, int64_t dim) {
 
 void IndexedSlots::check_many_slots_index(ArgName array_arg, int64_t dim) {
   check_index_readable(op_, index_, array_arg, array_);
-  per_row_ = index_.dim() == 2;
-  TORCH_CHECK(has_index_dtype(index_) && (per_row_ || index_.dim() == 1), op_, ": index is ",
-              dtype_name(index_.scalar_type()), " with shape ", index_.sizes(),
-              "; it must be int32 or int64 with shape [n] or [rows, n]");
+  per_row_ = !is_flattened_ && index_.dim() == 2;
+  TORCH_CHECK(has_index_dtype(index_) && (is_flattened_ || per_row_ || index_.dim() == 1), op_,
+              ": index is ", dtype_name(index_.scalar_type()), " with shape ", index_.sizes(),
+              "; it must be int32 or int64", is_flattened_ ? "" : " with shape [n] or [rows, n]");
   dim_ = wrap_slot_dim(op_, dim, array_.dim(), per_row_);
   TORCH_CHECK(!per_row_ || index_.size(0) == array_.size(0), op_, ": index has shape ",
               index_.sizes(), "; it must have ", array_.size(0), " row(s), like ", array_arg);
+}
+
+// How an error shows the position of a bad index, such as "[1, 0]". A single index has none.
+std::string IndexedSlots::subscript_of(const cpu::BadIndex& bad) const {
+  if (index_.dim() == 0 || (one_slot_ && !per_row_)) return "";
+  at::DimVector position(index_.dim());
+  for (int64_t d = index_.dim() - 1, rest = bad.row * places_ + bad.place; d >= 0; --d) {
+    position[d] = rest % index_.size(d);
+    rest /= index_.size(d);
+  }
+  return c10::str(at::IntArrayRef(position));
 }
 
 void IndexedSlots::replace_index(at::Tensor copy) {
@@ -103,8 +117,8 @@ void IndexedSlots::replace_index(at::Tensor copy) {
   const at::Tensor& tensor = index();
   const bool is_int32 = tensor.scalar_type() == at::kInt;
   const int64_t width = is_int32 ? sizeof(int32_t) : sizeof(int64_t);
-  const Integers first_row{input_bytes(tensor), one_slot_ ? 0 : tensor.strides().back() * width,
-                           is_int32};
+  const int64_t stride = one_slot_ ? 0 : (is_flattened_ ? 1 : tensor.strides().back());
+  const Integers first_row{input_bytes(tensor), stride * width, is_int32};
   indices_ = is_host_index_ ? SlotIndices{.host_slot = first_row[0]}
                             : SlotIndices{first_row, per_row_ ? tensor.strides()[0] * width : 0};
 }
@@ -113,6 +127,13 @@ void IndexedSlots::replace_index(at::Tensor copy) {
   if (one_slot_) return without_dim(array_.sizes(), dim_);
   at::DimVector sizes(array_.sizes());
   sizes[dim_] = places_;
+  return sizes;
+}
+
+at::DimVector IndexedSlots::result_shape() const {
+  if (!is_flattened_) return values_shape();
+  at::DimVector sizes(index_.sizes());
+  sizes.append(array_.sizes().begin() + 1, array_.sizes().end());
   return sizes;
 }
 
@@ -128,8 +149,8 @@ void IndexedSlots::check_indices() const {
   if (is_host_index_ && is_slot(indices_.host_slot, slots_)) return;
   const auto bad = is_host_index_ ? cpu::BadIndex{0, 0, indices_.host_slot}
                                   : cpu::find_bad_index(indices_, rows_, places_, slots_);
-  TORCH_CHECK_INDEX(!bad, op_, ": index", subscript_of(*bad, one_slot_, per_row_), " is ",
-                    bad->value, ", outside [0, ", slots_, ")");
+  TORCH_CHECK_INDEX(!bad, op_, ": index", subscript_of(*bad), " is ", bad->value, ", outside [0, ",
+                    slots_, ")");
 }
 
 [[gnu::flatten]] AddressRange IndexedSlots::written_range() const {
@@ -159,7 +180,7 @@ void IndexedSlots::prepare_index(bool writes) {
               per_row_ ? array_strides[0] * width : 0,
               {slots_, array_strides[dim_] * width}};
   plan.one_slot = one_slot_;
-  plan.per_row = per_row_;
+  plan.per_row = per_row_ || is_flattened_;  // a GPU's assertion then names index.flatten()
   plan.drop = drop_;
   plan.unique = true;
   plan.table = nullptr;
@@ -205,13 +226,16 @@ at::Tensor read_slots(const char* op, Indexing indexing, const at::Tensor& array
   check_readable(op, "array", array);
   const bool drop = parse_drop(op, "out_of_range", out_of_range);
   IndexedSlots slots(op, indexing, "array", array, index, dim, drop);
-  at::Tensor out = allocate(op, slots.values_shape(), array.scalar_type(), array.device());
+  at::Tensor out = allocate(op, slots.result_shape(), array.scalar_type(), array.device());
   // The output of a call that raises is never seen, so CPU kernels check the index as they copy.
   if (!array.is_cpu() || out.numel() == 0) slots.check_indices();
   if (out.numel() == 0 && !slots.kernel_must_check()) return out;
 
+  using Held = c10::MaybeOwned<at::Tensor>;
+  const Held values =
+      slots.is_flattened() ? Held::owned(out.view(slots.values_shape())) : Held::borrowed(out);
   GatherPlan plan;
-  slots.plan(plan, out, /*writes=*/false);
+  slots.plan(plan, *values, /*writes=*/false);
   if (array.is_cpu()) {
     const bool all_in_range = plan.one_slot ? cpu::array_read(plan) : cpu::array_gather(plan);
     if (!all_in_range) slots.check_indices();
@@ -220,7 +244,7 @@ at::Tensor read_slots(const char* op, Indexing indexing, const at::Tensor& array
   }
   if (has_conj_or_neg_bit(array)) {
     apply_conj_and_neg_bits(array, out);
-    slots.zero_dropped(out);
+    slots.zero_dropped(*values);
   }
   return out;
 }

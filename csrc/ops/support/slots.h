@@ -4,6 +4,8 @@
 
 #include <ATen/core/DimVector.h>
 
+#include <string>
+
 #include "ops/support/checks.h"
 #include "ops/support/memory.h"
 #include "plans/gather.h"
@@ -15,6 +17,7 @@ enum class Indexing {
   kOneSlot,        // array_read, array_write: one element; the value is [rows, width]
   kOneSlotPerRow,  // array_read_rows, array_write_rows: [rows]; the value is [rows, width]
   kManySlots,      // array_gather, array_scatter: [n] or [rows, n]; the values are [rows, n, width]
+  kAnyRankOnDim0,  // array_gather: like kManySlots, but along dim 0 the index may have any rank
 };
 
 // Each runs a whole operator: checks, plan and kernel. A write changes nothing if it raises.
@@ -31,8 +34,8 @@ void check_like_array(const char* op, ArgName arg, const at::Tensor& value,
                       const at::Tensor& array);
 
 // The slots that one call selects. Every form of index is treated as [rows, places], where a place
-// is a position within a row of the index. An index for the whole array has one row, and that of a
-// one-slot operator has one place.
+// is a position within a row of the index. An index for the whole array has one row, into which it
+// is flattened if it is not 1-D. That of a one-slot operator has one place.
 class IndexedSlots {
  public:
   // Checks `dim`, and everything about `index` except its values. The caller has checked `array`.
@@ -44,9 +47,12 @@ class IndexedSlots {
   int64_t dim() const { return dim_; }
   int64_t rows() const { return rows_; }
   int64_t places() const { return places_; }
+  bool is_flattened() const { return is_flattened_; }
 
-  // The shape of the values that are read or written.
+  // The shape of the values that are read or written, with one dim for a flattened index.
   at::DimVector values_shape() const;
+  // The shape of a read's result, which has all the dims of such an index.
+  at::DimVector result_shape() const;
   void check_values_shape(ArgName arg, const at::Tensor& values) const;
 
   // Raises if an index on the CPU is out of range. Reading one on a GPU would synchronize, so the
@@ -70,6 +76,7 @@ class IndexedSlots {
  private:
   void check_one_slot_index(ArgName array_arg, int64_t dim);
   void check_many_slots_index(ArgName array_arg, int64_t dim);
+  std::string subscript_of(const cpu::BadIndex& bad) const;
   void replace_index(at::Tensor copy);
   void locate_index();
 
@@ -78,7 +85,7 @@ class IndexedSlots {
   const at::Tensor& index_;
   at::Tensor index_copy_;
   SlotIndices indices_;
-  bool one_slot_, per_row_, drop_;
+  bool one_slot_, per_row_, is_flattened_, drop_;
   bool is_host_index_;  // one index on the CPU, which kernels get by value and so needs no copy
   int64_t dim_, rows_, places_, slots_;
 };

@@ -25,15 +25,19 @@ def to_local(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> 
     return tensor.redistribute(like.device_mesh, placements).to_local()
 
 
+def without_sharded_dims(placements: Sequence[Placement], dims: Sequence[int]) -> list[Placement]:
+    # A subclass of Shard cannot be rebuilt for another dim, so it is replicated too.
+    return [
+        each if each.is_partial() or (type(each) is Shard and each.dim not in dims) else Replicate()
+        for each in placements
+    ]
+
+
 def without_sharded_dim(
     placements: Sequence[Placement], dim: int
 ) -> tuple[list[Placement], list[Placement]]:
     """Returns `placements` with `dim` unsharded, and the same for a tensor with `dim` removed."""
-    # A subclass of Shard cannot be rebuilt for another dim, so it is replicated too.
-    kept = [
-        each if each.is_partial() or (type(each) is Shard and each.dim != dim) else Replicate()
-        for each in placements
-    ]
+    kept = without_sharded_dims(placements, [dim])
     return kept, [Shard(x.dim - (x.dim > dim)) if isinstance(x, Shard) else x for x in kept]
 
 

@@ -16,7 +16,7 @@ from torch.types import IntLikeType
 from torch_ext._core import arguments, checks, fills
 from torch_ext._core.constants import data_dependent_size
 from torch_ext._core.native import direct
-from torch_ext._core.registry import Linear, register
+from torch_ext._core.registry import register
 from torch_ext._core.rules.batching import batch_first
 from torch_ext._core.rules.decomposing import (
     dense,
@@ -26,7 +26,7 @@ from torch_ext._core.rules.decomposing import (
     require,
     require_room,
 )
-from torch_ext.ops.padding import ragged
+from torch_ext.ops.padding import gradients, ragged
 
 _TO_PADDED, _TO_PACKED, _ROW_IDS = "ext::to_padded", "ext::to_packed", "ext::row_ids"
 _FROM_PADDED = "ext::_from_padded"
@@ -39,7 +39,7 @@ def to_padded(
     *,
     length: int | None = None,
     side: ragged.Side = "right",
-    on_overflow: Literal["error", "drop"] = "error",
+    on_overflow: Literal["error", "drop", "keep_last"] = "error",
 ) -> tuple[Tensor, Tensor]:
     """Pads the rows `values[offsets[r]:offsets[r + 1]]` to one length.
 
@@ -50,8 +50,8 @@ def to_padded(
         fill: What the padding holds. It must fit the dtype, exactly for an integer one.
         length: By default, that of the longest row. Giving it avoids a GPU synchronization.
         side: Where the padding goes.
-        on_overflow: For a row longer than `length`, `"error"` raises, and `"drop"` keeps its first
-            `length` elements.
+        on_overflow: For a row longer than `length`, `"error"` raises, `"drop"` keeps its first
+            `length` elements, and `"keep_last"` keeps its last.
 
     Returns:
         `(padded, mask)`, of shapes `[rows, length, ...]` and `[rows, length]`. `mask` is true on
@@ -59,12 +59,15 @@ def to_padded(
 
     Raises:
         RuntimeError: An offset is bad, a row is too long, or `fill` does not fit the dtype.
-        ValueError: `side` or `on_overflow` is neither of its two strings.
+        ValueError: `side` or `on_overflow` is none of its strings.
 
     Example:
         >>> padded, mask = torch_ext.to_padded(torch.tensor([1, 2, 3]), torch.tensor([0, 2, 3]))
         >>> padded.tolist(), mask.tolist()
         ([[1, 2], [3, 0]], [[True, True], [True, False]])
+        >>> values, offsets = torch.tensor([1, 2, 3, 4]), torch.tensor([0, 3, 4])
+        >>> torch_ext.to_padded(values, offsets, length=2, on_overflow="keep_last")[0].tolist()
+        [[2, 3], [4, 0]]
     """
     if not is_dynamo_compiling():
         result = direct.to_padded(values, offsets, fill, length, side, on_overflow)
@@ -87,22 +90,28 @@ def to_packed(
 
     Args:
         padded: A dense tensor of shape `[rows, length, ...]`.
-        lengths: One for each row, in `[0, length]`. They are int32 or int64, and on the CPU or the
-            device of `padded`.
+        lengths: One int32 or int64 for each row, in `[0, length]`. Or else a boolean mask of shape
+            `[rows, length]`, whose true places are kept in order, wherever they lie. Either is on
+            the CPU or the device of `padded`.
         output_size: The length of `values`, whose tail is then zeros. Giving it avoids a GPU
             synchronization.
-        side: Where the padding is.
+        side: Where the padding is. It has no effect with a mask.
 
     Returns:
         `(values, offsets)`, on the device of `padded`. Row `r` is
-        `values[offsets[r]:offsets[r + 1]]`, and `offsets` has the dtype of `lengths`.
+        `values[offsets[r]:offsets[r + 1]]`, and `offsets` has the dtype of `lengths`, or is int64
+        for a mask.
 
     Raises:
-        RuntimeError: A length is bad, or their total exceeds `output_size` or their dtype.
+        RuntimeError: A length or the mask's shape is bad, or the total exceeds `output_size` or the
+            lengths' dtype.
         ValueError: `side` is neither of its two strings.
 
     Example:
         >>> torch_ext.to_packed(torch.tensor([[1, 2], [3, 0]]), torch.tensor([2, 1]))
+        (tensor([1, 2, 3]), tensor([0, 2, 3]))
+        >>> ids = torch.tensor([[1, 0, 2], [0, 3, 0]])
+        >>> torch_ext.to_packed(ids, ids != 0)
         (tensor([1, 2, 3]), tensor([0, 2, 3]))
     """
     if not is_dynamo_compiling():
@@ -163,17 +172,18 @@ def _check_data(op: str, name: str, data: Tensor, least_rank: int) -> None:
         )
 
 
-def _check_vector(op: str, name: str, vector: Tensor, data_name: str, data: Tensor) -> None:
-    checks.check_index_tensor(op, name, vector, data_name, data)
+def _check_vector(op: str, name: str, vector: Tensor, alternative: str = "") -> None:
     if vector.dtype not in (torch.int32, torch.int64) or vector.dim() != 1:
         raise RuntimeError(
-            f"{op}: {name} is {arguments.describe(vector)}; it must be int32 or int64, and 1-D"
+            f"{op}: {name} is {arguments.describe(vector)}; "
+            f"it must be int32 or int64, and 1-D{alternative}"
         )
 
 
 def _check_offsets(op: str, offsets: Tensor, data_name: str, data: Tensor) -> int:
     """Returns the number of rows."""
-    _check_vector(op, "offsets", offsets, data_name, data)
+    checks.check_index_tensor(op, "offsets", offsets, data_name, data)
+    _check_vector(op, "offsets", offsets)
     torch._check(
         offsets.shape[0] > 0, lambda: f"{op}: offsets is empty; it must have at least one element"
     )
@@ -204,9 +214,13 @@ def _check_to_packed(
     op = _TO_PACKED
     ragged.check_side(op, side)
     _check_data(op, "padded", padded, 2)
-    _check_vector(op, "lengths", lengths, "padded", padded)
-    wanted = "have shape {}, one for each row of padded"
-    checks.check_shape(op, "lengths", lengths, padded.shape[:1], wanted)
+    checks.check_index_tensor(op, "lengths", lengths, "padded", padded)
+    if lengths.dtype == torch.bool:
+        shape, wanted = padded.shape[:2], "have shape {} to be a mask of padded"
+    else:
+        _check_vector(op, "lengths", lengths, ", or else a bool mask")
+        shape, wanted = padded.shape[:1], "have shape {}, one for each row of padded"
+    checks.check_shape(op, "lengths", lengths, shape, wanted)
     checks.check_size(op, "output_size", output_size)
 
 
@@ -267,9 +281,10 @@ def _to_padded_meta(values: Tensor, offsets: Tensor, *args: Any, **options: Any)
 def _to_packed_meta(padded: Tensor, lengths: Tensor, **options: Any) -> Any:
     _check_to_packed(padded, lengths, **options)
     size = _given_or_measured(options.get("output_size"), torch.sum, lengths)
+    dtype = torch.int64 if lengths.dtype == torch.bool else lengths.dtype
     return (
         padded.new_empty((size, *padded.shape[2:])),
-        padded.new_empty((padded.shape[0] + 1,), dtype=lengths.dtype),
+        padded.new_empty((padded.shape[0] + 1,), dtype=dtype),
     )
 
 
@@ -332,7 +347,8 @@ def _decompose_to_padded(
 
     kept = lengths.clamp(max=length)
     mask = ragged.data_mask(kept, length, side)
-    firsts = offsets[:-1] + kept - length if side == "left" else offsets[:-1]
+    starts = offsets[1:] - kept if on_overflow == "keep_last" else offsets[:-1]
+    firsts = starts + kept - length if side == "left" else starts
     index = firsts[:, None] + torch.arange(length, device=values.device)
     return dense(ragged.take_or_fill(values, index, mask, fill)), dense(mask)
 
@@ -351,6 +367,8 @@ def _decompose_from_padded(padded: Tensor, offsets: Tensor, size: int, side: str
 def _decompose_to_packed(
     padded: Tensor, lengths: Tensor, *, output_size: int | None = None, side: str = "right"
 ) -> tuple[Tensor, Tensor]:
+    if lengths.dtype == torch.bool:
+        return _decompose_by_mask(padded, lengths, output_size)
     op, (rows, length) = _TO_PACKED, padded.shape[:2]
     wide = lengths.to(padded.device, torch.int64)
     require(
@@ -368,11 +386,25 @@ def _decompose_to_packed(
                 "they must be int64"
             ),
         )
+    size = _packed_size(offsets, rows * length, output_size)
+    return _decompose_from_padded(padded, offsets, size, side), offsets.to(lengths.dtype)
+
+
+def _decompose_by_mask(
+    padded: Tensor, mask: Tensor, output_size: int | None
+) -> tuple[Tensor, Tensor]:
+    flags, places = mask.to(padded.device, torch.int64), mask.numel()
+    offsets = torch.cat([flags.new_zeros(1), flags.sum(1).cumsum(0)])
+    # The number of places that end at or before a packed position is the place that it comes from.
+    sources = offsets_reached(flags.flatten().cumsum(0), _packed_size(offsets, places, output_size))
+    return dense(ragged.take_or_fill(padded.flatten(0, 1), sources, sources < places, 0)), offsets
+
+
+def _packed_size(offsets: Tensor, places: int, output_size: int | None) -> int:
     if output_size is None:
-        output_size = read_size(offsets[-1].clamp(0, rows * length))
-    else:
-        require_room(op, offsets[-1], output_size)
-    return _decompose_from_padded(padded, offsets, output_size, side), offsets.to(lengths.dtype)
+        return read_size(offsets[-1].clamp(0, places))
+    require_room(_TO_PACKED, offsets[-1], output_size)
+    return output_size
 
 
 def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: int = -1) -> Tensor:
@@ -383,36 +415,6 @@ def _decompose_row_ids(offsets: Tensor, output_size: int | None = None, fill: in
     positions = torch.arange(output_size, device=offsets.device)
     row = offsets_reached(wide, output_size) - 1
     return row.masked_fill((row < 0) | (positions >= wide[-1]), fill).to(offsets.dtype)
-
-
-# Gradients for use without the native library. Padding and packing are each other's gradient.
-
-
-def _pad(length: int, side: str, values: Tensor, offsets: Tensor) -> Tensor:
-    return torch.ops.ext.to_padded(values, offsets, length=length, side=side, on_overflow="drop")[0]
-
-
-def _pack(size: int, side: str, padded: Tensor, offsets: Tensor) -> Tensor:
-    return torch.ops.ext._from_padded(padded, offsets, size, side)
-
-
-def _to_padded_gradient(
-    results: Any, values: Tensor, offsets: Tensor, *_: Any, side: str = "right", **__: Any
-) -> Linear:
-    pad = partial(_pad, results[0].shape[1], side, offsets=offsets)
-    return Linear(offsets, pad, partial(_pack, values.shape[0], side))
-
-
-def _from_padded_gradient(_: Any, padded: Tensor, offsets: Tensor, size: int, side: str) -> Linear:
-    pack = partial(_pack, size, side, offsets=offsets)
-    return Linear(offsets, pack, partial(_pad, padded.shape[1], side))
-
-
-def _to_packed_gradient(
-    results: Any, padded: Tensor, lengths: Tensor, *, side: str = "right", **_: Any
-) -> Linear:
-    values, offsets = results
-    return _from_padded_gradient(values, padded, offsets, values.shape[0], side)
 
 
 # Rules for vmap and DTensor
@@ -518,7 +520,7 @@ register(
     check=_check_to_padded,
     meta=_to_padded_meta,
     decomposition=_decompose_to_padded,
-    gradient=_to_padded_gradient,
+    gradient=gradients.of_to_padded,
     needs_host=lambda node: node.kwargs.get("length") is None,
     **_item_rules(torch.ops.ext.to_padded.default, "length", (1, 2)),
 )
@@ -527,7 +529,7 @@ register(
     check=_check_to_packed,
     meta=_to_packed_meta,
     decomposition=_decompose_to_packed,
-    gradient=_to_packed_gradient,
+    gradient=gradients.of_to_packed,
     needs_host=lambda node: node.kwargs.get("output_size") is None,
     **_item_rules(torch.ops.ext.to_packed.default, "output_size", (2, 1)),
 )
@@ -536,7 +538,7 @@ register(
     check=_check_from_padded,
     meta=_from_padded_meta,
     decomposition=_decompose_from_padded,
-    gradient=_from_padded_gradient,
+    gradient=gradients.of_from_padded,
     **_item_rules(torch.ops.ext._from_padded.default, None, (2, 1)),
 )
 register(

@@ -149,7 +149,7 @@ class _OneSlotRules(rules.SlotRules):
         super().__init__(read, write)
         self._per_row = per_row
 
-    def has_rows(self, index: Tensor) -> bool:
+    def has_rows(self, index: Tensor, dim: int) -> bool:
         return self._per_row
 
     def check_index(self, op: str, array: Tensor, index: Tensor, dim: int) -> int:

@@ -7,7 +7,8 @@ The operators come in three pairs, which differ in the shape of their index:
     array_read_rows, array_write_rows    [rows]              the values lack `dim`
 
 The last two pairs are the first with `n = 1` and that dim squeezed, so `SlotRules` implements all
-three. The errors must equal those of `csrc/ops/support/slots.h`.
+three. Along dim 0, `array_gather` also takes an index of any rank, whose dims replace dim 0. The
+errors must equal those of `csrc/ops/support/slots.h`.
 """
 
 import abc
@@ -22,7 +23,7 @@ from torch_ext._core import arguments, checks
 from torch_ext._core.registry import Linear, register
 from torch_ext._core.rules.batching import batch_first, written_batch_first
 from torch_ext._core.rules.decomposing import dense
-from torch_ext.ops.slots.slots import ClampedIndex, with_size
+from torch_ext.ops.slots.slots import ClampedIndex
 
 
 def call(name: str, dim: int, options: dict[str, Any], **tensors: Tensor) -> Any:
@@ -69,8 +70,8 @@ class SlotRules(abc.ABC):
         self._values_name, self._default_dim = values.name, dim.default_value
 
     @abc.abstractmethod
-    def has_rows(self, index: Tensor) -> bool:
-        """Whether each row of the array has its own part of `index`."""
+    def has_rows(self, index: Tensor, dim: int) -> bool:
+        """Whether each row of the array has its own part of `index`. `dim` is non-negative."""
 
     @abc.abstractmethod
     def check_index(self, op: str, array: Tensor, index: Tensor, dim: int) -> int:
@@ -105,18 +106,20 @@ class SlotRules(abc.ABC):
     def _dim(self, dim: int | None) -> int:
         return self._default_dim if dim is None else dim
 
-    def _gather_index(self, index: Tensor) -> Tensor:
-        if not self.one_slot:
-            return index
-        return index.unsqueeze(1) if self.has_rows(index) else index.reshape(1)
+    def _gather_index(self, index: Tensor, dim: int) -> Tensor:
+        if not self.has_rows(index, dim):
+            return index.flatten()
+        return index.unsqueeze(1) if self.one_slot else index
+
+    def _index_sizes(self, index: Tensor, dim: int) -> Sequence[int]:
+        """The sizes that the values have in place of `dim`."""
+        return () if self.one_slot else index.shape[self.has_rows(index, dim) :]
 
     def _gather_values(self, values: Tensor, dim: int) -> Tensor:
         return values.unsqueeze(dim) if self.one_slot else values
 
     def _values_shape(self, array: Tensor, index: Tensor, dim: int) -> list[int]:
-        if self.one_slot:
-            return checks.without_dim(array.shape, dim)
-        return with_size(array.shape, dim, index.shape[-1])
+        return [*array.shape[:dim], *self._index_sizes(index, dim), *array.shape[dim + 1 :]]
 
     # Checks and the meta kernel. Each check returns the non-negative dim.
 
@@ -149,10 +152,11 @@ class SlotRules(abc.ABC):
     def _clamp(
         self, op: Any, array: Tensor, index: Tensor, dim: int | None, options: dict[str, Any]
     ) -> ClampedIndex:
-        dim = self._dim(dim)
-        clamped = ClampedIndex(array, self._gather_index(index), dim, array.shape[dim])
+        dim = self._dim(dim) % array.dim()
+        clamped = ClampedIndex(array, self._gather_index(index, dim), dim, array.shape[dim])
         if not _may_drop(options):
-            clamped.require_in_range(op.name(), one_slot=self.one_slot)
+            is_single = self.one_slot and not self.has_rows(index, dim)
+            clamped.require_in_range(op.name(), () if is_single else index.shape)
         return clamped
 
     def _decompose_read(
@@ -160,7 +164,9 @@ class SlotRules(abc.ABC):
     ) -> Tensor:
         clamped = self._clamp(self.read, array, index, dim, options)
         found = clamped.gather(array, may_drop=_may_drop(options))
-        return dense(found.squeeze(clamped.dim) if self.one_slot else found)
+        if self.one_slot:
+            return dense(found.squeeze(clamped.dim))
+        return dense(found.reshape(self._values_shape(array, index, clamped.dim)))
 
     def decompose_write(
         self, array: Tensor, index: Tensor, values: Tensor, dim: int | None = None, **options: Any
@@ -176,7 +182,8 @@ class SlotRules(abc.ABC):
         options["out_of_range"] = "drop"
 
         def vjp(grad: Tensor, saved: Tensor) -> Tensor:
-            grad, saved = self._gather_values(grad, slot_dim), self._gather_index(saved)
+            if self.one_slot:
+                grad, saved = grad.unsqueeze(slot_dim), self._gather_index(saved, slot_dim)
             return torch.ops.ext._array_gather_backward(grad, saved, count, slot_dim, unique)
 
         return Linear(index, lambda tangent: self.read(tangent, index, slot_dim, **options), vjp)
@@ -191,7 +198,12 @@ class SlotRules(abc.ABC):
         (array, index, *values), dims = args[: 2 + writes], args[2 + writes :]
         examples = list(map(one_example, (array, index, *values), in_dims))
         check: Any = self.check_write if writes else self.check_read
-        dim, per_row = 1 + check(*examples, *dims, **options), self.has_rows(examples[1])
+        dim = 1 + check(*examples, *dims, **options)
+        per_row = self.has_rows(examples[1], dim - 1)
+        if not (self.one_slot or per_row or examples[1].dim() == 1):  # an index of any rank
+            flat, flat_dim = flatten_examples(index, in_dims[1], examples[1].dim())
+            found, _ = self._vmap(op, info, (in_dims[0], flat_dim), array, flat, **options)
+            return found.view([info.batch_size, *examples[1].shape, *found.shape[2:]]), 0
         if writes:
             arrays = written_batch_first(op.name(), "array", array, in_dims[0])
         else:
@@ -226,17 +238,21 @@ class SlotRules(abc.ABC):
         *args: Any,
         **options: Any,
     ) -> Tensor:
-        """Also runs a gather's gradient, whose result too differs from `source` only on `dim`."""
+        """Also runs a gather's gradient, whose `source` has the index's dims in place of `dim`."""
+        from torch.distributed.tensor import Shard
+
         from torch_ext._core.rules import sharding
 
         dim = check(source, index, *args, **options)
         whole = sharding.check_is_distributed(op.name(), op._schema.arguments[0].name, source)
-        kept, squeezed = sharding.without_sharded_dim(whole.placements, dim)
+        end = dim + (1 if op is self.read else len(self._index_sizes(index, dim)))
+        kept = sharding.without_sharded_dims(whole.placements, range(dim, end))
         local = sharding.to_local(whole, whole, kept)
-        part = op(local, self._local_index(index, whole, kept), *args, **options)
-        if self.one_slot:
-            return sharding.from_local(part, whole, squeezed, checks.without_dim(whole.shape, dim))
-        return sharding.from_local(part, whole, kept, with_size(whole.shape, dim, part.shape[dim]))
+        part = op(local, self._local_index(index, dim, whole, kept), *args, **options)
+        added = part.dim() - whole.dim()
+        moved = [Shard(x.dim + added) if isinstance(x, Shard) and x.dim >= end else x for x in kept]
+        shape = [*whole.shape[:dim], *part.shape[dim : end + added], *whole.shape[end:]]
+        return sharding.from_local(part, whole, moved, shape)
 
     def _write_dtensor(
         self, array: Tensor, index: Tensor, values: Tensor, *args: Any, **options: Any
@@ -255,17 +271,19 @@ class SlotRules(abc.ABC):
                 f"replicated, or sharded on another dim than {dim}"
             )
         kept, squeezed = sharding.without_sharded_dim(placements, dim)
-        index = self._local_index(index, whole, kept)
+        index = self._local_index(index, dim, whole, kept)
         values = sharding.to_local(values, whole, squeezed if self.one_slot else kept)
         self.write(whole.to_local(), index, values, dim, **options)
 
-    def _local_index(self, index: Tensor, array: Any, placements: Sequence[Any]) -> Tensor:
+    def _local_index(
+        self, index: Tensor, dim: int, array: Any, placements: Sequence[Any]
+    ) -> Tensor:
         """An index with rows is sharded where the array's rows are, and otherwise replicated."""
         from torch.distributed.tensor import Replicate
 
         from torch_ext._core.rules import sharding
 
-        per_row = self.has_rows(index)
+        per_row = self.has_rows(index, dim)
         wanted = [each if per_row and each.is_shard(0) else Replicate() for each in placements]
         return sharding.to_local(index, array, wanted)
 
@@ -278,6 +296,20 @@ def one_example(tensor: Tensor, batch_dim: int | None) -> Tensor:
     """A meta tensor like one example, for the checks. It exists even if the batch is empty."""
     shape = tensor.shape if batch_dim is None else checks.without_dim(tensor.shape, batch_dim)
     return torch.empty(shape, dtype=tensor.dtype, device="meta")
+
+
+def merge_dims(tensor: Tensor, start: int, count: int) -> Tensor:
+    """Merges `count` dims from `start` on into one. If `count` is 0, it has size 1."""
+    return tensor.flatten(start, start + count - 1) if count else tensor.unsqueeze(start)
+
+
+def flatten_examples(
+    tensor: Tensor, batch_dim: int | None, count: int
+) -> tuple[Tensor, int | None]:
+    """Merges the first `count` dims of each example. Also returns the result's batch dim."""
+    if batch_dim is None:
+        return merge_dims(tensor, 0, count), None
+    return merge_dims(tensor.movedim(batch_dim, 0), 1, count), 0
 
 
 def _call_on_batched_rows(

@@ -36,9 +36,9 @@ class ClampedIndex:
         self.in_range = (self.given >= 0) & (self.given < count)
         self.clamped = self.given.clamp(0, count - 1)
 
-    def require_in_range(self, op: str, *, one_slot: bool) -> None:
-        """With `one_slot`, the error leaves out the last dim, which the caller's index lacks."""
-        given, in_range = (x.squeeze(-1) if one_slot else x for x in (self.given, self.in_range))
+    def require_in_range(self, op: str, shape: Sequence[int]) -> None:
+        """The error gives a bad index's position in `shape`, that of the caller's index."""
+        given, in_range = (x.reshape(shape) for x in (self.given, self.in_range))
         explain = outside(op, "index", given, self.count)
         require(in_range, f"{op}: index is outside [0, slots)", explain)
 
