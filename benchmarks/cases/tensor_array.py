@@ -17,7 +17,7 @@ GROUP = "TensorArray"
 SLOTS, WIDTH = 1000, 512
 
 
-def fill_case(member: str, kind: str) -> h.Case:
+def fill_case(member: str, kind: str, slots: int = SLOTS) -> h.Case:
     """Fills an array with `member`, which is "append" or "write".
 
     `kind` is "capacity" for an array of fixed capacity, "grown" for a growable one that is already
@@ -27,8 +27,8 @@ def fill_case(member: str, kind: str) -> h.Case:
 
     def prepare() -> h.Contest:
         value = make((WIDTH,), torch.float32)
-        buffer = torch.zeros(SLOTS, WIDTH)
-        kept = TensorArray.from_tensor(buffer, SLOTS if kind == "capacity" else None)
+        buffer = torch.zeros(slots, WIDTH)
+        kept = TensorArray.from_tensor(buffer, slots if kind == "capacity" else None)
 
         def start() -> TensorArray:
             if kind == "growing":
@@ -39,25 +39,69 @@ def fill_case(member: str, kind: str) -> h.Case:
 
         def append() -> Tensor:
             array = start()
-            for _ in range(SLOTS):
+            for _ in range(slots):
                 array.append(value)
-            return array.buffer[:SLOTS]
+            return array.buffer[:slots]
 
         def write() -> Tensor:
             array = start()
-            for slot in range(SLOTS):
+            for slot in range(slots):
                 array.write(slot, value)
-            return array.buffer[:SLOTS]
+            return array.buffer[:slots]
 
         def assign() -> Tensor:
-            for slot in range(SLOTS):
+            for slot in range(slots):
                 buffer[slot] = value
             return buffer
 
         return h.Contest({h.DIRECT: append if member == "append" else write, h.EAGER: assign})
 
-    name = f"{member} {SLOTS:,} of 2 KiB, {kind}"
+    name = f"{member} {slots:,} of 2 KiB, {kind}"
     return h.Case(GROUP, name, prepare, [h.Target(h.DIRECT, h.EAGER, 1.5)])
+
+
+def iterate_case(capacity: int | None, count: int = 128) -> h.Case:
+    """The list copies each value once. The array copies it on the way in and on the way out."""
+
+    def prepare() -> h.Contest:
+        value = make((WIDTH,), torch.float32)
+
+        def ours() -> list[Tensor]:
+            array = TensorArray((WIDTH,), capacity)
+            for _ in range(count):
+                array.append(value)
+            return list(iter(array))
+
+        def clones() -> list[Tensor]:
+            listed = []
+            for _ in range(count):
+                listed.append(value.clone())
+            return list(iter(listed))
+
+        return h.Contest({h.DIRECT: ours, h.EAGER: clones})
+
+    name = f"append {count} of 2 KiB and iterate, {'capacity' if capacity else 'growing'}"
+    return h.Case(GROUP, name, prepare, [h.Target(h.DIRECT, h.EAGER, 0.9)])
+
+
+def many_slots_case(member: str, count: int = 256) -> h.Case:
+    """`member` is "gather" or "scatter". The peers index a plain buffer, and keep no length."""
+
+    def prepare() -> h.Contest:
+        buffer, values = (make((n, WIDTH), torch.float32) for n in (SLOTS, count))
+        array, index = TensorArray.from_tensor(buffer, SLOTS), torch.randperm(SLOTS)[:count]
+        if member == "gather":
+            return h.Contest(
+                {h.DIRECT: lambda: array.gather(index), h.EAGER: lambda: buffer[index]}
+            )
+
+        def scatter() -> Tensor:
+            array.scatter(index, values)
+            return array.buffer
+
+        return h.Contest({h.DIRECT: scatter, h.EAGER: lambda: buffer.index_copy_(0, index, values)})
+
+    return h.Case(GROUP, f"{member} {count} of 2 KiB, capacity", prepare, [])
 
 
 def _array_versus_list(run: Callable[..., Any], shape: tuple[int, ...]) -> h.Contest:
@@ -110,6 +154,11 @@ CASES = [
         for member in ("append", "write")
         for kind in ("capacity", "grown", "growing")
     ),
+    fill_case("append", "growing", 128),
+    iterate_case(None),
+    iterate_case(128),
+    many_slots_case("gather"),
+    many_slots_case("scatter"),
     gru_case(32, 128),
     gru_case(4, 32),
 ]

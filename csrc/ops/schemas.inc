@@ -35,6 +35,7 @@ array_read(Tensor array, Tensor index, int dim=0, *, str out_of_range="error") -
 array_write_rows(Tensor(a!) array, Tensor index, Tensor value, int dim=1, *, str out_of_range="error") -> ()
 array_read_rows(Tensor array, Tensor index, int dim=1, *, str out_of_range="error") -> Tensor
 _array_record(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor value) -> ()
+_array_record_many(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor values) -> ()
 _array_splice(Tensor(a!) array, Tensor(b!) length, Tensor keep, Tensor values) -> ()
 
 array_gather(Tensor array, Tensor index, int dim=0, *, str out_of_range="error", bool assume_unique=False) -> Tensor

@@ -78,6 +78,8 @@ inline constexpr std::tuple kTable{
     Operator<array::read_rows>{"ext::array_read_rows", kOwnAutograd},
 
     Operator<tensor_array::record>{"ext::_array_record", kOwnAutograd},
+    Operator<tensor_array::record_many>{.name = "ext::_array_record_many",
+                                        .integer_argument = "index"},
     Operator<tensor_array::splice>{.name = "ext::_array_splice", .integer_argument = "keep"},
 
     Operator<gather::gather>{"ext::array_gather", kOwnAutograd},

@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
@@ -23,6 +24,12 @@ void check_length(const char* op, const at::Tensor& length, const at::Tensor& ar
 
 int64_t load_index(const at::Tensor& tensor) {
   return Integers{input_bytes(tensor), 0, tensor.scalar_type() == at::kInt}[0];
+}
+
+void include_slot(at::Tensor& length, int64_t slot) {
+  if (!length.is_cpu()) return void(length.clamp_min_(slot + 1));
+  int64_t& host_length = *length.mutable_data_ptr<int64_t>();
+  host_length = std::max(host_length, slot + 1);
 }
 
 void splice_on_host(const char* op, at::Tensor& array, at::Tensor& length, int64_t keep,
@@ -82,9 +89,7 @@ void record(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
   if (index.is_cpu()) {
     const int64_t slot = load_index(index);
     write_value();
-    if (!length.is_cpu()) return void(length.clamp_min_(slot + 1));
-    int64_t& host_length = *length.mutable_data_ptr<int64_t>();
-    host_length = std::max(host_length, slot + 1);
+    include_slot(length, slot);
   } else if (index.const_data_ptr() == length.const_data_ptr()) {  // an append
     write_value();
     length.add_(1);
@@ -93,6 +98,20 @@ void record(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
     write_value();
     length.clamp_min_(end);
   }
+}
+
+void record_many(at::Tensor& array, at::Tensor& length, const at::Tensor& index,
+                 const at::Tensor& values) {
+  const char* op = kOperator<record_many>.name;
+  check_length(op, length, array);
+  check_writable(op, "array", array);
+  // The index is read before the write, because it may be a view of the array.
+  const IndexedSlots slots(op, Indexing::kManySlots, "array", array, index, 0, /*drop=*/false);
+  const at::Tensor last = slots.places() > 0 ? slots.index().max() : at::Tensor();
+  write_slots(op, Indexing::kManySlots, array, index, values, 0, "error", /*assume_unique=*/false);
+  if (!last.defined()) return;
+  if (last.is_cpu()) return include_slot(length, load_index(last));
+  length.clamp_min_(last.to(at::kLong).add(1));
 }
 
 void splice(at::Tensor& array, at::Tensor& length, const at::Tensor& keep,
@@ -129,6 +148,10 @@ bool try_write_slot(const at::Tensor& array, int64_t slot, const at::Tensor& val
   const int64_t width = whole.dtype().itemsize(), bytes = part.numel() * width;
   char* const first = output_bytes(array);
   if (AddressRange(value).overlaps({first + slot * bytes, bytes})) return false;
+  if (part.is_contiguous()) {
+    std::memcpy(first + slot * bytes, input_bytes(value), bytes);
+    return true;
+  }
 
   GatherPlan plan;
   plan_copy(plan.copy.item, part.sizes(), width, first, whole.strides().slice(1),
@@ -142,6 +165,7 @@ bool try_write_slot(const at::Tensor& array, int64_t slot, const at::Tensor& val
 
 TORCH_LIBRARY_FRAGMENT(ext, library) {
   implement<record>(library);
+  implement<record_many>(library);
   implement<splice>(library);
 }
 

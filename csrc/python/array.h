@@ -1,5 +1,5 @@
-// TensorArray's fast paths for storing a small element on the CPU, where the dispatcher, an index
-// tensor or an autograd node would cost several times what the copy does.
+// TensorArray's fast paths for storing and reading a small element on the CPU, where the
+// dispatcher, an index tensor or an autograd node would cost several times what the copy does.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -73,23 +73,95 @@ inline bool try_write(PyObject* array_object, PyObject* length_object, PyObject*
   return true;
 }
 
+// Above this size a full buffer is left to `cat`, which uses threads and releases the GIL.
+constexpr size_t kMostBytesToGrow = 512 << 10;
+
+// Whether a buffer's slots are plain runs of bytes, and not empty.
+inline bool is_dense_buffer(const at::Tensor& array) {
+  return array.dim() > 0 && array.is_contiguous() && array.numel() > 0 &&
+         fits_its_storage(*array.unsafeGetTensorImpl());
+}
+
+// Returns a copy of a full buffer with twice the slots, and `value` in slot `index`, the first new
+// one. Returns an undefined tensor if the fast path does not apply.
+inline at::Tensor try_grow(PyObject* array_object, PyObject* index, PyObject* value_object) {
+  const at::Tensor *array = borrow_to_write(array_object), *value = borrow_small(value_object);
+  int64_t slot;
+  if (!array || !value || autograd::needs_grad(*value) || !is_unobserved() || array->dim() == 0 ||
+      !parse(index, slot) || slot != array->size(0) || (slot > 0 && !is_dense_buffer(*array)) ||
+      array->nbytes() > kMostBytesToGrow || array->sizes().slice(1) != value->sizes() ||
+      array->is_inference() != c10::InferenceMode::is_enabled()) {
+    return {};
+  }
+  at::DimVector sizes(array->sizes());
+  sizes[0] = std::max<int64_t>(2 * slot, 1);
+  at::Tensor grown = allocate("TensorArray", sizes, array->scalar_type(), at::kCPU);
+  if (!ops::tensor_array::try_write_slot(grown, slot, *value)) return {};
+  char* const data = static_cast<char*>(grown.mutable_data_ptr());
+  const size_t used = array->nbytes() + value->nbytes();
+  if (slot > 0) std::memcpy(data, array->const_data_ptr(), array->nbytes());
+  std::memset(data + used, 0, grown.nbytes() - used);
+  return grown;
+}
+
+// Returns a copy of `array[:length][index]`, or an undefined tensor if the fast path does not
+// apply.
+inline at::Tensor try_read(PyObject* array_object, PyObject* length_object, PyObject* index) {
+  const at::Tensor* array = borrow(array_object);
+  int64_t length, slot;
+  if (!array || autograd::needs_grad(*array) || !is_unobserved() || !is_dense_buffer(*array) ||
+      !parse(index, slot)) {
+    return {};
+  }
+  if (const at::Tensor* held = borrow(length_object); held && is_length(*held)) {
+    length = *held->const_data_ptr<int64_t>();
+  } else if (!parse(length_object, length)) {
+    return {};
+  }
+  const int64_t slots = array->size(0), elements = array->numel() / slots;
+  if (length < 0 || length > slots || slot < -length || slot >= length ||
+      elements >= kMinElementsToReleaseGil) {
+    return {};
+  }
+  at::Tensor copy =
+      allocate("TensorArray", array->sizes().slice(1), array->scalar_type(), at::kCPU);
+  const int64_t bytes = copy.nbytes(), start = (slot < 0 ? slot + length : slot) * bytes;
+  std::memcpy(copy.mutable_data_ptr(), static_cast<const char*>(array->const_data_ptr()) + start,
+              bytes);
+  return copy;
+}
+
+inline PyObject* wrap_or_none(at::Tensor tensor) {
+  if (!tensor.defined()) Py_RETURN_NONE;
+  return wrap(std::move(tensor));
+}
+
 }  // namespace array
 
 // Takes (array, length, index, value) as _array_record does, but `index` is an int or `length`
-// itself, and `length` may be None. Returns False and changes nothing if the fast path does not
-// apply. The caller then calls the operator, which also raises any error.
+// itself, and `length` is None for an array that grows. Returns the buffer that holds the value:
+// `array`, or a larger copy if such an array was full. Returns None and changes nothing if the fast
+// path does not apply. The caller then calls the operator, which also raises any error.
 inline PyObject* try_array_write(Objects objects) {
-  return PyBool_FromLong(objects.size() == 4 &&
-                         array::try_write(objects[0], objects[1], objects[2], objects[3]));
+  if (objects.size() != 4) Py_RETURN_NONE;
+  if (array::try_write(objects[0], objects[1], objects[2], objects[3]))
+    return Py_NewRef(objects[0]);
+  if (objects[1] != Py_None) Py_RETURN_NONE;
+  return array::wrap_or_none(array::try_grow(objects[0], objects[2], objects[3]));
 }
 
-// Returns a contiguous copy of a tensor, or None if the caller must use `clone` instead.
+// Returns a contiguous copy of a tensor, or None if the caller must use `clone` instead. Given
+// (array, length, index) in its place, it does the same for one slot; see array::try_read.
 //
-// The copy gets no autograd node of its own, but shares the tensor's gradient edge. Gradients thus
-// flow as if the tensor itself had been stored, even if it is later modified in place. A hook on
-// the copy would also be a hook on the tensor, so the copy must never be returned to the user.
+// A tensor's copy gets no autograd node of its own, but shares the tensor's gradient edge.
+// Gradients thus flow as if the tensor itself had been stored, even if it is later modified in
+// place. A hook on the copy would also be a hook on the tensor, so the copy must never be returned
+// to the user.
 inline PyObject* try_snapshot(Objects objects) {
   constexpr const char* kName = "ext::snapshot";  // TensorArray replaces this name in errors
+  if (objects.size() == 3) {
+    return array::wrap_or_none(array::try_read(objects[0], objects[1], objects[2]));
+  }
   if (objects.size() != 1 || !THPVariable_CheckExact(objects[0])) Py_RETURN_NONE;
   // Raise here if the tensor's storage was freed or shrunk, because `clone` would crash on it.
   if (const at::Tensor& given = THPVariable_Unpack(objects[0]);

@@ -59,6 +59,11 @@ def array_record_oracle(array, length, index, value):
     length.clamp_(min=index.item() + 1)
 
 
+def array_record_many_oracle(array, length, index, values):
+    for slot, value in zip(index.clone(), values.clone(), strict=True):
+        array_record_oracle(array, length, slot, value)
+
+
 def array_splice_oracle(array, length, keep, values):
     start, values = min(length.item(), keep.item()), values.clone()
     array[start : length.item()] = 0
@@ -269,6 +274,11 @@ FAMILY = Family(
             lambda: Sample((torch.zeros(4, 2), t(1), t(2), t([5.0, 6.0]))),
         ),
         PrivateOp(
+            ext._array_record_many.default,
+            array_record_many_oracle,
+            lambda: Sample((torch.zeros(4, 1), t(1), t([2, 0, 2]), t([[5.0], [6.0], [7.0]]))),
+        ),
+        PrivateOp(
             ext._array_splice.default,
             array_splice_oracle,
             lambda: Sample((torch.ones(5, 2), t(4), t(1), t([[5.0, 6.0]]))),
@@ -290,10 +300,14 @@ FAMILY = Family(
         "ext::array_read_rows(Tensor array, Tensor index, int dim=1, *, "
         'str out_of_range="error") -> Tensor',
         "ext::_array_record(Tensor(a!) array, Tensor(b!) length, Tensor index, Tensor value) -> ()",
+        "ext::_array_record_many(Tensor(a!) array, Tensor(b!) length, Tensor index, "
+        "Tensor values) -> ()",
         "ext::_array_splice(Tensor(a!) array, Tensor(b!) length, Tensor keep, Tensor values) -> ()",
         "ext::_checked_index(Tensor index, SymInt slots, bool per_row) -> Tensor",
         "ext::_array_record_functional(SymInt[] array_window, SymInt[] length_window, "
         "Tensor array, Tensor length, Tensor index, Tensor value) -> (Tensor, Tensor)",
+        "ext::_array_record_many_functional(SymInt[] array_window, SymInt[] length_window, "
+        "Tensor array, Tensor length, Tensor index, Tensor values) -> (Tensor, Tensor)",
         "ext::_array_splice_functional(SymInt[] array_window, SymInt[] length_window, "
         "Tensor array, Tensor length, Tensor keep, Tensor values) -> (Tensor, Tensor)",
         "ext::_array_write_functional(SymInt[] array_window, Tensor array, Tensor index, "

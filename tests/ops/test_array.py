@@ -76,6 +76,30 @@ def test_refused_splice_changes_nothing(length, keep, values, message):
     assert (array == 7).all() and state == length
 
 
+def test_length_follows_an_index_that_the_write_overwrites():
+    array, length = t([3, 1, 0, 0, 0]), t(2)
+    torch.ops.ext._array_record_many(array, length, array[1:3], t([4, 4]))
+    assert array.tolist() == [4, 4, 0, 0, 0] and length == 2
+
+
+@pytest.mark.parametrize(
+    ("length", "index", "values", "message"),
+    [
+        (t(2), t([0, 3]), torch.ones(2, 2), r"index\[1\] is 3, outside \[0, 3\)"),
+        (t(2), t([0.0]), torch.ones(1, 2), "index is float32"),
+        (t(2), t([[0]] * 3), torch.ones(3, 2), "dim is 0, which holds the rows"),
+        (t([2]), t([0]), torch.ones(1, 2), r"length is int64 with shape \[1\]"),
+        (t(2), t([2]), torch.ones(2), r"values has shape \[2\]; it must have the named slots'"),
+        (t(2), t([2]), torch.ones(1, 2).double(), "values is float64"),
+    ],
+)
+def test_refused_record_of_many_changes_nothing(length, index, values, message):
+    array, state = torch.full((3, 2), 7.0), length.clone()
+    with pytest.raises((IndexError, RuntimeError), match=f"^ext::_array_record_many: {message}"):
+        torch.ops.ext._array_record_many(array, state, index, values)
+    assert (array == 7).all() and state == length
+
+
 def test_index_may_be_an_element_of_the_slot_it_names():
     array = torch.ones(3, 100_000, dtype=torch.int64)
     torch_ext.array_write(array, array[1, 0], torch.full((100_000,), 2))

@@ -105,6 +105,17 @@ def test_members_agree_with_a_list(kind, steps, part):
     assert contents(reversed(array)) == model[::-1]
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (2, 0), (5000,), (20_000,)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.cdouble], ids=name_of)
+def test_growing_keeps_elements_of_any_size_and_zeroes_the_rest(shape, dtype):
+    array, values = TensorArray(shape, dtype=dtype), list(make((19, *shape), dtype))
+    for slot, value in enumerate(values):
+        array.append(value) if slot % 4 else array.write(slot, value)
+        assert slot < len(array.buffer) <= 2 * slot + 1 and not array.buffer[slot + 1 :].any()
+    assert_same_bits(list(array), values)
+    assert_same_bits([array[-19], array.read(18)], [values[0], values[18]])
+
+
 @each_kind
 def test_is_false_when_empty(kind):
     array, popped = holding(kind, 1, 2), []

@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from torch_ext._compiler.patches import control_flow
 from torch_ext._core.arguments import as_dim
 from torch_ext.tensor_array import arguments, pickling, stores
-from torch_ext.tensor_array.arguments import Index, Values
+from torch_ext.tensor_array.arguments import Index, Indices, Values
 from torch_ext.tensor_array.fixed import FixedStore
 from torch_ext.tensor_array.locks import assign_lock
 from torch_ext.tensor_array.origin import CROSSING, raise_needs_capacity
@@ -178,6 +178,32 @@ class TensorArray(control_flow.Operand):
         op = "TensorArray.extend"
         self._extend(op, arguments.as_values(op, values))
 
+    def scatter(self, index: Indices, values: Tensor) -> None:
+        """Writes many slots at once, each as `write` does. The last write to a slot wins.
+
+        Args:
+            index: An int32 or int64 tensor of any rank, or a list, tuple or range of ints. An error
+                gives a position in the flattened index.
+            values: A tensor of shape `[*index.shape, *element_shape]`.
+
+        Raises:
+            IndexError: An index is negative, or is not below the capacity. Nothing is written.
+            RuntimeError: As for `write`, or the array's shape is open.
+
+        Example:
+            >>> array = torch_ext.TensorArray((), dtype=torch.int64)
+            >>> array.scatter([3, 0], torch.tensor([5, 6]))
+            >>> array.stack()
+            tensor([6, 0, 0, 5])
+        """
+        op = "TensorArray.scatter"
+        with self._lock():
+            shape = stores.one_shape_of(op, self._store)
+            slots, rows = arguments.as_scattered(op, arguments.as_indices(op, index), values, shape)
+            store = stores.suited_to(op, self._store, rows)
+            store.scatter(op, slots, rows)
+            self._adopt(store)
+
     def __setitem__(self, index: Index, value: Tensor) -> None:
         """Writes one of the first `length` slots. A negative int counts from the end."""
         op = "TensorArray.__setitem__"
@@ -225,7 +251,34 @@ class TensorArray(control_flow.Operand):
             RuntimeError: The array has a capacity, and its `buffer` needs a gradient.
         """
         with self._lock():
+            if type(index) is int and not is_dynamo_compiling() and index >= 0:
+                element = self._store.try_read(index)
+                if element is not None:
+                    return element
             return self._store.read("TensorArray.read", index)
+
+    def gather(self, index: Indices) -> Tensor:
+        """Copies many slots at once, each as `read` does.
+
+        Args:
+            index: An int32 or int64 tensor of any rank, or a list, tuple or range of ints.
+
+        Returns:
+            A new, contiguous tensor of shape `[*index.shape, *element_shape]`.
+
+        Raises:
+            IndexError: An index is outside the capacity or, for an array that grows, `length`.
+            RuntimeError: As for `read`, or the array's shape is open.
+
+        Example:
+            >>> array = torch_ext.TensorArray.from_tensor(torch.tensor([[1, 2], [3, 4]]))
+            >>> array.gather(torch.tensor([1, 1, 0])).tolist()
+            [[3, 4], [3, 4], [1, 2]]
+        """
+        op = "TensorArray.gather"
+        with self._lock():
+            stores.one_shape_of(op, self._store)
+            return self._store.gather(op, arguments.as_indices(op, index))
 
     @overload
     def __getitem__(self, index: Index) -> Tensor: ...
@@ -239,15 +292,30 @@ class TensorArray(control_flow.Operand):
             op, store = "TensorArray.__getitem__", self._store
             if isinstance(index, slice):
                 return store.copies(op, arguments.slots_of(op, index, store.count()))
+            if type(index) is int and not is_dynamo_compiling():
+                element = store.try_read(index)
+                if element is not None:
+                    return element
             return store.read(op, store.locate(op, index))
 
     def __iter__(self) -> Iterator[Tensor]:
-        slot = 0
+        op, slot = "TensorArray.__iter__", 0
+        if is_dynamo_compiling():
+            while slot < self._store.count():
+                yield self._store.read(op, slot)
+                slot += 1
+            return
         while True:
-            with self._lock():
-                if slot >= self._store.count():  # like a list's iterator, it sees later changes
-                    return
-                element = self._store.read("TensorArray.__iter__", slot)
+            lock = self._store.lock or assign_lock(self._store)
+            try:
+                lock.acquire()
+                element = self._store.try_read(slot)
+                if element is None:
+                    if slot >= self._store.count():  # like a list's iterator, it sees later changes
+                        return
+                    element = self._store.read(op, slot)
+            finally:
+                lock.release()
             yield element
             slot += 1
 

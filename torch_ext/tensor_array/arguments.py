@@ -10,8 +10,12 @@ from torch.autograd.forward_ad import unpack_dual
 
 from torch_ext._core import arguments, checks
 from torch_ext._core.symbols import guard_or_false
+from torch_ext.ops.slots.rules import merge_dims
 
 Index = Tensor | int
+
+# Many slots: a tensor of any rank, or a sequence of ints.
+Indices = Tensor | Sequence[int]
 
 # Several elements: a list of tensors, or one tensor whose slices along dim 0 are the elements.
 Values = Tensor | list[Tensor]
@@ -107,6 +111,52 @@ def locate(op: str, index: Index, length: int, *, from_end: bool = True) -> int:
     return asked + length if asked < 0 else asked
 
 
+def as_indices(op: str, index: Indices) -> Tensor | list[int]:
+    if isinstance(index, (list, tuple, range)):
+        for position, slot in enumerate(index):
+            if not is_int(slot):
+                given = arguments.describe(slot)
+                raise RuntimeError(f"{op}: index[{position}] is {given}; it must be an int")
+        return [read_index(op, slot, f"index[{position}]") for position, slot in enumerate(index)]
+    if isinstance(index, Tensor):
+        checks.check_dense(op, "index", index)
+        if index.dtype in (torch.int32, torch.int64):
+            return index
+    raise RuntimeError(
+        f"{op}: index is {arguments.describe(index)}; "
+        "it must be an int32 or int64 tensor, or a list, tuple or range of ints"
+    )
+
+
+def indices_shape(index: Tensor | list[int]) -> list[int]:
+    return list(index.shape) if isinstance(index, Tensor) else [len(index)]
+
+
+def indices_tensor(index: Tensor | list[int], buffer: Tensor) -> Tensor:
+    """Like `index_tensor`, for many slots."""
+    if isinstance(index, Tensor):
+        return index
+    target_device = buffer.device if torch.compiler.is_compiling() else "cpu"
+    return torch.tensor(index, dtype=torch.int64, device=target_device)
+
+
+def read_slots(op: str, index: Tensor | list[int], length: int | None = None) -> list[int]:
+    """Returns the flattened index as ints, which synchronizes if it is on the GPU.
+
+    Raises if one is negative, or is not below a `length` that is given.
+    """
+    slots = index.flatten().tolist() if isinstance(index, Tensor) else index
+    for position, slot in enumerate(slots):
+        if slot < 0 or (length is not None and slot >= length):
+            at: list[int] = []
+            for size in reversed(indices_shape(index)):
+                position, within = divmod(position, size)
+                at.insert(0, within)
+            rule = "; it must not be negative" if length is None else f", outside [0, {length})"
+            raise IndexError(f"{op}: index{at or ''} is {slot}{rule}")
+    return slots
+
+
 def slots_of(op: str, part: slice, length: int) -> range:
     try:
         return range(length)[part]
@@ -190,6 +240,23 @@ def check_values(
         return
     for position, value in enumerate(values):
         check_element(op, f"values[{position}]", value, shape, dtype, device)
+
+
+def as_scattered(
+    op: str, index: Tensor | list[int], values: Tensor, shape: Sequence[int | None]
+) -> tuple[Tensor | list[int], Tensor]:
+    """Checks that `values` has an element for each index, and flattens the dims of the index."""
+    check_is_tensor(op, "values", values)
+    checks.check_dense(op, "values", values)
+    sizes = indices_shape(index)
+    if not _fits(values.shape, [*sizes, *shape]):
+        raise RuntimeError(
+            f"{op}: values has shape {list(values.shape)}; it must have the shape of index "
+            f"followed by the elements', {[*sizes, *shape]}"
+        )
+    if isinstance(index, Tensor) and len(sizes) != 1:
+        return index.flatten(), merge_dims(values, 0, len(sizes))
+    return index, values
 
 
 def _fits(sizes: Sequence[int], shape: Sequence[int | None]) -> bool:

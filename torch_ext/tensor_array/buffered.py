@@ -6,6 +6,7 @@ from threading import RLock
 import torch
 from torch import Tensor
 
+from torch_ext._core.native import direct
 from torch_ext.ops.joining.stack import stack
 from torch_ext.ops.unbind import unbind_copy
 from torch_ext.tensor_array import arguments
@@ -14,6 +15,7 @@ from torch_ext.tensor_array.arguments import Values
 
 class BufferedStore(abc.ABC):
     buffer: Tensor  # the slots, along dim 0; those past the length are zeros
+    length: Tensor | int
     lock: "RLock | None" = None  # see locks.py
 
     @abc.abstractmethod
@@ -35,6 +37,9 @@ class BufferedStore(abc.ABC):
     @property
     def device(self) -> torch.device:
         return self.buffer.device
+
+    def try_read(self, index: int) -> Tensor | None:
+        return direct.try_snapshot(self.buffer, self.length, index)
 
     def copies(self, op: str, slots: range) -> list[Tensor]:
         if not slots:

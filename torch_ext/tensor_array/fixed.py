@@ -10,7 +10,8 @@ from torch_ext._core.native import direct
 from torch_ext._core.symbols import is_plain_number
 from torch_ext.ops.joining.stack import stack
 from torch_ext.ops.slots.array import array_read
-from torch_ext.ops.slots.lengths import array_record, array_splice
+from torch_ext.ops.slots.gather import array_gather
+from torch_ext.ops.slots.lengths import array_record, array_record_many, array_splice
 from torch_ext.tensor_array import arguments
 from torch_ext.tensor_array.arguments import Index, Values
 from torch_ext.tensor_array.buffered import BufferedStore, copy_into
@@ -19,9 +20,11 @@ from torch_ext.tensor_array.buffered import BufferedStore, copy_into
 class FixedStore(BufferedStore):
     """Each change is one operator, so an error cannot leave contents and length inconsistent."""
 
+    length: Tensor  # 0-dim int64, on the buffer's device
+
     def __init__(self, buffer: Tensor, length: Tensor) -> None:
         self.buffer = buffer
-        self.length = length  # 0-dim int64, on the buffer's device
+        self.length = length
         control_flow.prepare()
 
     def count(self) -> int:
@@ -63,21 +66,36 @@ class FixedStore(BufferedStore):
         slot = arguments.index_tensor(op, index, self.buffer)
         return arguments.call(op, array_read, self.buffer, slot)
 
+    def gather(self, op: str, index: Tensor | list[int]) -> Tensor:
+        if self.buffer.requires_grad:
+            _check_no_grad(op, "buffer", self.buffer)
+        slots = arguments.indices_tensor(index, self.buffer)
+        return arguments.call(op, array_gather, self.buffer, slots)
+
     def try_write(self, index: Index, value: Tensor) -> bool:
-        if direct.try_array_write(self.buffer, self.length, index, value):
-            return True
+        written = direct.try_array_write(self.buffer, self.length, index, value)
+        return written is not None or self._try_record(index, value)
+
+    def try_append(self, value: Tensor) -> bool:
+        written = direct.try_array_write(self.buffer, self.length, self.length, value)
+        return written is not None or self._try_record(self.length, value)
+
+    def _try_record(self, index: Index, value: Tensor) -> bool:
         try:
             return direct.array_record(self.buffer, self.length, index, value) is None
         except (IndexError, RuntimeError):
             return False  # `write` raises it again, with the method's name
 
-    def try_append(self, value: Tensor) -> bool:
-        return self.try_write(self.length, value)
-
     def write(self, op: str, index: Index, value: Tensor) -> None:
         _check_no_grad(op, "value", value)
         slot = arguments.index_tensor(op, index, self.buffer)
         arguments.call(op, array_record, self.buffer, self.length, slot, value)
+
+    def scatter(self, op: str, index: Tensor | list[int], values: Tensor) -> None:
+        self._check_values(op, values)
+        _check_no_grad(op, "values", values)
+        slots = arguments.indices_tensor(index, self.buffer)
+        arguments.call(op, array_record_many, self.buffer, self.length, slots, values)
 
     def append(self, op: str, value: Tensor) -> None:
         _check_no_grad(op, "value", value)

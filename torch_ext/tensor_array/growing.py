@@ -9,7 +9,9 @@ from torch.compiler import is_dynamo_compiling
 from torch_ext._core.native import direct
 from torch_ext._core.symbols import guard_or_false
 from torch_ext.ops.joining.cat import cat
+from torch_ext.ops.joining.stack import stack
 from torch_ext.ops.slots.array import array_read, array_write
+from torch_ext.ops.slots.gather import array_gather, array_scatter
 from torch_ext.tensor_array import arguments
 from torch_ext.tensor_array.arguments import Index, Values
 from torch_ext.tensor_array.buffered import BufferedStore, copy_into
@@ -18,6 +20,8 @@ from torch_ext.tensor_array.origin import Origin, raise_needs_capacity
 
 class GrowingStore(BufferedStore):
     """The buffer at least doubles when it is full. That needs the length on the host, as an int."""
+
+    length: int
 
     def __init__(self, buffer: Tensor, length: int, origin: Origin) -> None:
         self.buffer = buffer
@@ -41,19 +45,25 @@ class GrowingStore(BufferedStore):
         slot = arguments.index_tensor(op, index, self.buffer)
         return arguments.call(op, array_read, self.written(), slot)
 
+    def gather(self, op: str, index: Tensor | list[int]) -> Tensor:
+        slots = arguments.indices_tensor(index, self.buffer)
+        return arguments.call(op, array_gather, self.written(), slots)
+
     def try_write(self, index: Index, value: Tensor) -> bool:
         if type(index) is not int or index > self.length:
             return False
-        if not direct.try_array_write(self.buffer, None, index, value):
+        buffer = direct.try_array_write(self.buffer, None, index, value)
+        if buffer is None:
             return False
         if index == self.length:
-            self.length += 1
+            self.buffer, self.length = buffer, index + 1
         return True
 
     def try_append(self, value: Tensor) -> bool:
-        if not direct.try_array_write(self.buffer, None, self.length, value):
+        buffer = direct.try_array_write(self.buffer, None, self.length, value)
+        if buffer is None:
             return False
-        self.length += 1
+        self.buffer, self.length = buffer, self.length + 1
         return True
 
     def write(self, op: str, index: Index, value: Tensor) -> None:
@@ -63,7 +73,7 @@ class GrowingStore(BufferedStore):
         if slot < 0:
             raise IndexError(f"{op}: index is {slot}; it must not be negative")
         buffer = self._with_room_for(op, slot)
-        if is_dynamo_compiling() or not direct.try_array_write(buffer, None, slot, value):
+        if is_dynamo_compiling() or direct.try_array_write(buffer, None, slot, value) is None:
             index = arguments.index_tensor(op, slot, buffer)
             arguments.call(op, array_write, buffer, index, value)
         if slot > length and buffer is self.buffer:
@@ -71,6 +81,21 @@ class GrowingStore(BufferedStore):
             buffer[length:slot].zero_()
         if slot >= length:
             self.buffer, self.length = buffer, slot + 1
+
+    def scatter(self, op: str, index: Tensor | list[int], values: Tensor) -> None:
+        self._check_values(op, values)
+        if arguments.count_of(values) == 0:
+            return
+        last, length = _highest_slot(op, index), self.length
+        if torch.compiler.is_compiling() or type(values) is not Tensor:
+            self._check_can_be_traced(op, last, values)
+        buffer = self._with_room_for(op, last)
+        _check_can_write(op, buffer)
+        if last > length and buffer is self.buffer:
+            buffer[length:last].zero_()  # as in `write`
+        arguments.call(op, array_scatter, buffer, arguments.indices_tensor(index, buffer), values)
+        if last >= length:
+            self.buffer, self.length = buffer, last + 1
 
     def append(self, op: str, value: Tensor) -> None:
         self.write(op, self.length, value)
@@ -150,6 +175,16 @@ class GrowingStore(BufferedStore):
             return
         places = "in a traced loop, in an exported program, or to an index that depends on data"
         raise_needs_capacity(op, f"grow {places}")
+
+
+def _highest_slot(op: str, index: Tensor | list[int]) -> int:
+    """Raises if a slot is negative. It synchronizes once if the index is on the GPU."""
+    if isinstance(index, Tensor):
+        lowest, highest = stack(index.aminmax()).tolist()
+        if guard_or_false(lowest < 0):
+            arguments.read_slots(op, index)
+        return highest
+    return max(arguments.read_slots(op, index))
 
 
 def _check_can_write(op: str, buffer: Tensor) -> None:

@@ -64,6 +64,21 @@ class ListStore:
     def read(self, op: str, index: Index) -> Tensor:
         return self.elements[arguments.locate(op, index, self.count(), from_end=False)].clone()
 
+    def try_read(self, index: int) -> Tensor | None:
+        if not -len(self.elements) <= index < len(self.elements):
+            return None
+        element = self.elements[index]
+        copy = None if element.requires_grad else direct.try_snapshot(element)
+        return element.clone() if copy is None else copy
+
+    def gather(self, op: str, index: Tensor | list[int]) -> Tensor:
+        found = [self.elements[slot] for slot in arguments.read_slots(op, index, self.count())]
+        sizes = [*arguments.indices_shape(index), *self._sizes_if_empty(op)]
+        if not found:
+            return self._new_empty(op, sizes)
+        stacked = arguments.call(op, stack, found)
+        return stacked if isinstance(index, list) or index.dim() == 1 else stacked.view(sizes)
+
     def copies(self, op: str, slots: range) -> list[Tensor]:
         return [self.elements[slot].clone() for slot in slots]
 
@@ -98,6 +113,18 @@ class ListStore:
         else:
             self.elements.extend([*self._skipped(op, slot, element), element])
         self.dtype, self.device = dtype, device
+
+    def scatter(self, op: str, index: Tensor | list[int], values: Tensor) -> None:
+        self.origin.check_can_change(op, values)
+        arguments.check_values(op, values, self.shape, *self._dtype_and_device_with(values))
+        slots = arguments.read_slots(op, index)
+        if not slots:
+            return
+        elements, last = arguments.call(op, unbind_copy, values), max(slots)
+        if last >= len(self.elements):
+            self.elements.extend([*self._skipped(op, last, elements[0]), elements[0]])
+        for slot, element in zip(slots, elements, strict=True):
+            self.elements[slot] = element
 
     def append(self, op: str, value: Tensor) -> None:
         self.write(op, len(self.elements), value)

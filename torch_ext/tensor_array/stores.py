@@ -8,7 +8,8 @@ There are three stores, with the same methods.
 | `listed.ListStore` | An open shape, or gradients | A tensor for each element |
 
 A method that can fail takes `op`, the public method's name for errors, and raises before it changes
-anything. Each `try_` method is a fast path, which either completes the call or returns False.
+anything. Each `try_` method is a fast path, which either completes the call or returns False or
+None. `try_read` is `array[index]` for an int.
 """
 
 from collections.abc import Sequence
@@ -74,6 +75,16 @@ def new_store(
     if capacity is None:
         return GrowingStore(buffer, 0, Origin(buffer))
     return FixedStore(buffer, buffer.new_zeros((), dtype=torch.int64))
+
+
+def one_shape_of(op: str, store: Store) -> Sequence[int | None]:
+    """Returns the elements' shape, and raises if it is open."""
+    if store.shape is None or any(size is None for size in store.shape):
+        raise RuntimeError(
+            f"{op}: element_shape is {store.shape}; it must give every size, "
+            "so that the elements have one shape"
+        )
+    return store.shape
 
 
 def suited_to(op: str, store: Store, values: Values) -> Store:

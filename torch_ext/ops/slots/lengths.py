@@ -15,14 +15,23 @@ from torch_ext._core.rules.decomposing import element_is, require, select_bits
 from torch_ext._core.storage import check_storage
 from torch_ext.ops.slots import rules
 from torch_ext.ops.slots.array import WHOLE_ARRAY
+from torch_ext.ops.slots.gather import MANY_SLOTS
+from torch_ext.ops.slots.slots import ClampedIndex
 
-_SPLICE = "ext::_array_splice"
+_RECORD_MANY, _SPLICE = "ext::_array_record_many", "ext::_array_splice"
 
 
 def array_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
     """Does an `array_write` along dim 0, and increases `length` to at least `index + 1`."""
     if is_dynamo_compiling() or direct.array_record(array, length, index, value) is NotImplemented:
         torch.ops.ext._array_record.default(array, length, index, value)
+
+
+def array_record_many(array: Tensor, length: Tensor, index: Tensor, values: Tensor) -> None:
+    """Does an `array_scatter` along dim 0, and increases `length` to include every slot named."""
+    given = array, length, index, values
+    if is_dynamo_compiling() or direct.array_record_many(*given) is NotImplemented:
+        torch.ops.ext._array_record_many.default(*given)
 
 
 def array_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
@@ -50,6 +59,16 @@ def _check_length(op: str, length: Tensor, array: Tensor) -> None:
 def _check_record(array: Tensor, length: Tensor, index: Tensor, value: Tensor) -> None:
     _check_length("ext::_array_record", length, array)
     WHOLE_ARRAY.check_write(array, index, value)
+
+
+def _check_record_many(array: Tensor, length: Tensor, index: Tensor, values: Tensor) -> None:
+    op = _RECORD_MANY
+    _check_length(op, length, array)
+    checks.check_writable(op, "array", array)
+    MANY_SLOTS.check_index(op, array, index, 0)
+    rules.check_like_array(op, "values", values, array)
+    shape = [index.shape[0], *array.shape[1:]]
+    checks.check_shape(op, "values", values, shape, MANY_SLOTS.values_rule)
 
 
 def _check_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
@@ -82,6 +101,14 @@ def _decompose_record(array: Tensor, length: Tensor, index: Tensor, value: Tenso
     end = index.reshape(()).to(length.device, torch.int64) + 1
     WHOLE_ARRAY.decompose_write(array, index, value)
     length.copy_(torch.maximum(length, end))
+
+
+def _decompose_record_many(array: Tensor, length: Tensor, index: Tensor, values: Tensor) -> None:
+    slots = ClampedIndex(array, index, 0, array.shape[0])
+    slots.require_in_range(_RECORD_MANY, index.shape)
+    end = torch.cat([length[None], slots.given + 1]).max()
+    slots.scatter(array, values)
+    length.copy_(end)
 
 
 def _decompose_splice(array: Tensor, length: Tensor, keep: Tensor, values: Tensor) -> None:
@@ -121,5 +148,8 @@ register(
     check=_check_record,
     decomposition=_decompose_record,
     reported_as="ext::array_write",
+)
+register(
+    _ext._array_record_many.default, check=_check_record_many, decomposition=_decompose_record_many
 )
 register(_ext._array_splice.default, check=_check_splice, decomposition=_decompose_splice)
