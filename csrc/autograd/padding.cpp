@@ -84,7 +84,9 @@ struct MaskBackward {
     const c10::SymInt count = mask.sym_numel();
     const Tensor places = count_from_one(count, grad).view_symint(mask.sym_sizes());
     const Tensor sources = pack_by_mask(places, mask, grad.sym_size(0));
-    return {return_to(grad, sources, count).unflatten_symint(0, mask.sym_sizes())};
+    c10::SymDimVector sizes(mask.sym_sizes());
+    sizes.append(grad.sym_sizes().begin() + 1, grad.sym_sizes().end());
+    return {return_to(grad, sources, count).view_symint(sizes)};
   }
 };
 

@@ -27,6 +27,8 @@ def variations(leaf):
     """Three valid values of an argument."""
     if leaf.is_floating_point():
         return [leaf, make(leaf.shape), make(leaf.shape)]
+    if leaf.dtype == torch.bool:
+        return [leaf, leaf.flip(-1), leaf & False]
     return [leaf, leaf // 2, leaf * 0]
 
 

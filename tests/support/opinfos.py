@@ -42,7 +42,7 @@ def with_conj_and_neg_bits(info, which, bit):
 
         def flip(tensor, first=first):
             chosen = which == "all" or (which == "first") == (tensor is first)
-            return bit(bit(tensor).clone()) if chosen else tensor
+            return bit(bit(tensor).clone()) if chosen and tensor.dtype != torch.bool else tensor
 
         sample.args, sample.kwargs = tree_map_only(torch.Tensor, flip, (sample.args, sample.kwargs))
     return samples

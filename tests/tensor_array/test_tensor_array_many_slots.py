@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """`TensorArray.gather` and `scatter`, which must do what many reads and writes do."""
 
 import contextlib

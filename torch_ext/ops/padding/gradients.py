@@ -60,8 +60,7 @@ def _by_positions(
     def vjp(grad: Tensor, saved: Tensor) -> Tensor:
         # Positions count from 1, so that a fill of 0 stands for none.
         sources = move(torch.arange(1, count + 1, device=grad.device).view(sizes), saved) - 1
-        return torch.ops.ext._array_gather_backward(grad, sources, count, 0, True).unflatten(
-            0, sizes
-        )
+        found = torch.ops.ext._array_gather_backward(grad, sources, count, 0, True)
+        return found.view([*sizes, *grad.shape[sources.dim() :]])
 
     return Linear(rows, lambda tangent: move(tangent, rows), vjp)
