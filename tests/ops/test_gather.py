@@ -102,6 +102,20 @@ def test_per_example_gradients_take_an_index_of_any_rank(in_dims, shape):
     assert torch.equal(gradients(array_gather), gradients(lambda x, index: x[index[None]]))
 
 
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.kernel_only
+@pytest.mark.unsanitized
+def test_one_trace_serves_any_sizes_of_such_an_index(tracer):
+    def look_up(table, ids):
+        return array_gather(table, ids)
+
+    calls = [(torch.randn(n + 4, 2), torch.randint(n, (n, 5))) for n in (3, 6)]
+    traced = TRACERS[tracer](look_up, *calls[0])
+    for table, ids in calls:
+        assert_same_bits(traced(table, ids), table[ids])
+
+
 def test_gradient_operator_checks_the_dims_of_such_an_index():
     with pytest.raises(RuntimeError, match=r"grad has shape \[3, 2\]; it must start with index's"):
         sum_slots(torch.ones(3, 2), t([[0, 0, 0]] * 2), 4, 0, False)

@@ -17,7 +17,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import torch_ext
 from tests.support.helpers import DENSE_DTYPES, assert_same_bits, make, name_of, refusal, slow
-from tests.support.tracing import assert_only_stock_operators, compiled, exported
+from tests.support.tracing import TRACERS, assert_only_stock_operators, compiled, exported
 from tests.tensor_array.test_tensor_array_as_list import holding
 from torch_ext import TensorArray
 
@@ -186,6 +186,14 @@ def test_export_cannot_grow_an_array_to_an_index_that_depends_on_data():
 
 def moved_in_a_new_array(rows, sources, targets):
     return move(TensorArray.from_tensor(rows, 6), sources, targets)
+
+
+@pytest.mark.parametrize("tracer", [x for x in ("make_fx", "jit.trace") if x in TRACERS])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_traced_function_follows_the_indices(tracer):
+    traced = TRACERS[tracer](moved_in_a_new_array, torch.randn(2, 2), t([0, 0]), t([1, 1]))
+    args = torch.randn(2, 2), t([1, 0]), t([4, 1])
+    assert_same_bits(traced(*args), moved_in_a_new_array(*args))
 
 
 def test_vmap_batches_the_index_of_a_gather():
