@@ -23,8 +23,8 @@ void splice(at::Tensor& array, at::Tensor& length, const at::Tensor& keep,
 
 // A fast path for array_write along dim 0, without the dispatcher or an index tensor. The caller
 // ensures that both tensors pass is_plain, are on the CPU, and have no conjugate or negative bit,
-// and that `value` is too small for threads to help.
-// Returns false and writes nothing if array_write would raise, or if the call is otherwise unusual.
+// and that `value` is too small for threads to help. Returns false and writes nothing if
+// array_write would raise, or if the call is otherwise unusual.
 EXT_EXPORT bool try_write_slot(const at::Tensor& array, int64_t slot, const at::Tensor& value);
 
 }  // namespace ext::ops::tensor_array
