@@ -40,7 +40,7 @@ struct PackedRows {
   }
 };
 
-// How rows are padded to one length. A longer row is truncated, and keeps its first elements.
+// How rows are padded to one length. A longer row is truncated.
 struct Padding {
   int64_t length;
   bool is_left;
@@ -64,17 +64,23 @@ struct PaddingMap {
   Padding padding;
   char* values;
   int64_t stride;
+  bool keeps_last = false;  // whether a truncated row keeps its last items, and not its first
+
+  // How many items are cut from the start of a row of `length` items.
+  EXT_PORTABLE int64_t skipped(int64_t length) const {
+    return keeps_last && length > padding.length ? length - padding.length : 0;
+  }
 
   EXT_PORTABLE Segment segment_at(int64_t row, int64_t place, int64_t&) const {
     const RowSpan span = rows[row];
-    return padding.segment_at(place, values + span.start * stride,
+    return padding.segment_at(place, values + (span.start + skipped(span.length)) * stride,
                               lesser(span.length, padding.length), stride);
   }
 };
 
 // The segment map of to_packed. Its grid is the packed values, seen as a single row, and the
-// partners are in the padded tensor. A position outside every row, or truncated from its row, has
-// no partner.
+// partners are in the padded tensor. A position outside every row, or past the padded length in its
+// row, has no partner.
 struct PackingMap {
   PackedRows rows;
   Padding padding;
@@ -155,6 +161,23 @@ struct LengthsPlan {
   EXT_PORTABLE bool is_valid(int64_t length) const { return 0 <= length && length <= max_length; }
 };
 
+// The mask of to_packed, on the CPU. The bytes of a row are adjacent, and any but 0 is true.
+struct MaskPlan {
+  const char* mask;
+  int64_t rows, length, row_stride;
+  int64_t* offsets;  // `rows + 1` of them: how many places are true before each row
+};
+
+// The sides on which all of a mask's false places lie. Neither is set if a row has a hole.
+struct PaddedSides {
+  bool right, left;
+};
+
+// Numbers the places of a padded tensor as `row * row_step + place * step`.
+struct PlaceNumbers {
+  int64_t row_step, step;
+};
+
 // A kernel gives this instead of the longest row's length, or of a total, if an offset or a length
 // is invalid. The host then searches for the invalid value, to name it in the error.
 inline constexpr int64_t kBadRows = -1;
@@ -167,6 +190,10 @@ void pad_rows(const PadPlan& plan);
 void pack_rows(const PackPlan& plan);
 void mark_rows(const MarkPlan& plan);
 void row_ids(const RowIdsPlan& plan);
+// Writes the plan's offsets.
+PaddedSides count_true_places(const MaskPlan& plan);
+// Given those offsets, writes the number of each true place to `index`, in order.
+void list_true_places(const MaskPlan& plan, PlaceNumbers numbers, int64_t* index);
 }  // namespace cpu
 
 namespace cuda {
