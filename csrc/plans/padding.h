@@ -40,7 +40,7 @@ struct PackedRows {
   }
 };
 
-// How rows are padded to one length. A longer row is truncated, and keeps its first elements.
+// How rows are padded to one length. A longer row is truncated.
 struct Padding {
   int64_t length;
   bool is_left;
@@ -64,17 +64,23 @@ struct PaddingMap {
   Padding padding;
   char* values;
   int64_t stride;
+  bool keeps_last = false;  // whether a truncated row keeps its last items, and not its first
+
+  // How many items are cut from the start of a row of `length` items.
+  EXT_PORTABLE int64_t skipped(int64_t length) const {
+    return keeps_last && length > padding.length ? length - padding.length : 0;
+  }
 
   EXT_PORTABLE Segment segment_at(int64_t row, int64_t place, int64_t&) const {
     const RowSpan span = rows[row];
-    return padding.segment_at(place, values + span.start * stride,
+    return padding.segment_at(place, values + (span.start + skipped(span.length)) * stride,
                               lesser(span.length, padding.length), stride);
   }
 };
 
 // The segment map of to_packed. Its grid is the packed values, seen as a single row, and the
-// partners are in the padded tensor. A position outside every row, or truncated from its row, has
-// no partner.
+// partners are in the padded tensor. A position outside every row, or past the padded length in its
+// row, has no partner.
 struct PackingMap {
   PackedRows rows;
   Padding padding;

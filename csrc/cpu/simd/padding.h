@@ -100,7 +100,7 @@ int64_t find_longest_row(const OffsetsCheck& check, int64_t begin, int64_t end) 
 
 int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
   return with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
-    const auto [rows, padding, values, item_bytes] = plan.map;
+    const auto [rows, padding, values, item_bytes, keeps_last] = plan.map;
     const int64_t row_bytes = plan.copy.rows.stride, last_row = end_with_room(end, row_bytes);
     const int64_t last_source = rows.size - divide_up(in_whole_vectors(row_bytes), item_bytes);
     if (last_source < 0) return first_row;
@@ -111,7 +111,8 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
     int64_t row = first_row;
     for (int64_t start = offsets[row], next; row < last_row; ++row, start = next) {
       const int64_t kept = count_kept(start, next = offsets[row + 1], padding.length);
-      const uint64_t source = static_cast<uint64_t>(start) - padding.lead(kept);
+      const uint64_t first = keeps_last ? static_cast<uint64_t>(next) - kept : start;
+      const uint64_t source = first - padding.lead(kept);
       if (source > static_cast<uint64_t>(last_source)) break;
       const char *const src = values + source * item_bytes, *const mask = masks[kept];
       int64_t at = 0;
