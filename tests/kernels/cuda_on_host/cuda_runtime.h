@@ -3,6 +3,7 @@
 // Blocks run one after another, and the threads of a block take turns between barriers.
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <cassert>
 #include <cstdint>
@@ -19,7 +20,9 @@
 #define __forceinline__ inline
 #define __noinline__ inline
 #define __shared__ static
-#define __builtin_assume(condition)
+#define __builtin_assume(condition) void(condition)
+// Only load<T> and store<T> in vector.cuh ask this, so it counts their accesses by width.
+#define __isGlobal(address) shim::count_access(sizeof(T))
 #define __assert_fail(text, ...) shim::assertions.push_back(text)
 
 struct dim3 {
@@ -63,11 +66,22 @@ inline cudaStream_t capturing_stream;
 inline std::vector<Launch> launches;
 inline std::vector<std::string> assertions;
 
+// Accesses to global memory: by their bytes, and by the threads of the current block.
+inline int64_t accesses[17], accesses_of_thread[1024], most_accesses_of_a_thread;
+
+inline bool count_access(int bytes) {
+  ++accesses[bytes];
+  most_accesses_of_a_thread =
+      std::max(most_accesses_of_a_thread, ++accesses_of_thread[threadIdx.x]);
+  return true;
+}
+
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
 
 }  // namespace shim
 
 void __syncthreads();
+int __syncthreads_count(bool predicate);
 
 // Here every thread of the block must make this call. On a GPU, only those of the warp must.
 uint64_t __shfl_up_sync(unsigned mask, uint64_t value, int distance);
@@ -78,13 +92,30 @@ inline unsigned atomicExch(unsigned* address, unsigned value) {
   return std::exchange(*address, value);
 }
 
-inline unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
-                                    unsigned long long value) {
+template <class T>
+T atomicCAS(T* address, T expected, T value) {
   return std::exchange(*address, *address == expected ? value : *address);
 }
 
-inline unsigned long long atomicMax(unsigned long long* address, unsigned long long value) {
+template <class T>
+T atomicMax(T* address, T value) {
   return std::exchange(*address, *address < value ? value : *address);
+}
+
+inline unsigned atomicMin(unsigned* address, unsigned value) {
+  return std::exchange(*address, value < *address ? value : *address);
+}
+
+inline unsigned atomicAdd(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address + value);
+}
+
+inline unsigned atomicOr(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address | value);
+}
+
+inline int __ffs(unsigned bits) {
+  return __builtin_ffs(bits);
 }
 
 inline uint32_t __umulhi(uint32_t a, uint32_t b) {

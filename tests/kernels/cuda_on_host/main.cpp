@@ -22,6 +22,8 @@ std::string check(void (*run_case)(World&), uint64_t seed) {
   World cpu(seed, /*on_gpu=*/false), gpu(seed, /*on_gpu=*/true);
   shim::launches.clear();
   shim::assertions.clear();
+  std::ranges::fill(shim::accesses, 0);
+  shim::most_accesses_of_a_thread = 0;
   run_case(cpu);
   run_case(gpu);
   if (!gpu.wrong_plan.empty()) return gpu.wrong_plan;

@@ -25,6 +25,9 @@ ucontext_t scheduler;
 const void* scheduler_stack;
 size_t scheduler_stack_bytes;
 
+// How many threads passed a true predicate to the barrier that they are reaching, and to the last.
+int votes, last_votes;
+
 void yield() {
   __sanitizer_start_switch_fiber(nullptr, scheduler_stack, scheduler_stack_bytes);
   swapcontext(&running->context, &scheduler);
@@ -72,6 +75,7 @@ void run_block(const std::vector<unsigned>& threads) {
         throw std::logic_error("some threads of a block missed a barrier");
       }
     }
+    last_votes = std::exchange(votes, 0);
   }
 }
 
@@ -92,6 +96,7 @@ void shim::run_grid(unsigned blocks, unsigned threads, const std::function<void(
   const std::vector<unsigned> thread_order = in_any_order(threads);
   for (const unsigned block : in_any_order(blocks)) {
     blockIdx.x = block;
+    std::fill_n(accesses_of_thread, threads, 0);
     run_block(thread_order);
   }
 }
@@ -99,6 +104,12 @@ void shim::run_grid(unsigned blocks, unsigned threads, const std::function<void(
 void __syncthreads() {
   if (running == nullptr) throw std::logic_error("some threads of a block missed a barrier");
   yield();
+}
+
+int __syncthreads_count(bool predicate) {
+  votes += predicate;
+  __syncthreads();
+  return last_votes;
 }
 
 uint64_t __shfl_up_sync(unsigned, uint64_t value, int distance) {
