@@ -18,24 +18,10 @@ struct Addresses {
   const char* src;
 };
 
-// `walk` gives each unit's byte offsets. `Ends` is a struct, supplied by the operator, that knows
-// where the two ends of the copy, its source and its destination, are in memory:
-// `ends.resolve(place)` turns the offsets into Addresses, for example by looking up an input's
-// pointer or a row's index.
-template <class Unit, class Index, int kRank, class Ends>
-__global__ void __launch_bounds__(kThreads)
-    copy_units(const __grid_constant__ Walk<Index, kRank> walk, const __grid_constant__ Ends ends) {
-  const Index first = Index{blockIdx.x} * kBlockItems + threadIdx.x;
-  Place<Index> places[kItems];
-  walk.locate(first, places);
-
-  Addresses addresses[kItems];
-#pragma unroll
-  for (int k = 0; k < kItems; ++k) {
-    addresses[k] = first + k * kThreads < walk.items ? ends.resolve(places[k]) : Addresses{};
-  }
-  Unit units[kItems], fill = {};
-  if constexpr (requires { ends.fill; }) fill = load_element<Unit>(ends.fill.bytes);
+// Loads all of a thread's units, and then stores them all.
+template <class Unit>
+__device__ __forceinline__ void move_units(const Addresses (&addresses)[kItems], Unit fill = {}) {
+  Unit units[kItems];
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     units[k] = addresses[k].src ? load<Unit>(addresses[k].src) : fill;
@@ -44,6 +30,40 @@ __global__ void __launch_bounds__(kThreads)
   for (int k = 0; k < kItems; ++k) {
     if (addresses[k].dst) store(addresses[k].dst, units[k]);
   }
+}
+
+// A lookup that many threads would repeat can be done once by their block. Ends or a segment map
+// that want this have a method `for_block(walk)`, which every thread calls, and whose result takes
+// their place in that block.
+template <class Lookup, class AnyWalk>
+__device__ __forceinline__ decltype(auto) for_block(const Lookup& lookup, const AnyWalk& walk) {
+  if constexpr (requires { lookup.for_block(walk); }) {
+    return lookup.for_block(walk);
+  } else {
+    return lookup;
+  }
+}
+
+// `walk` gives each unit's byte offsets. `Ends` is a struct, supplied by the operator, that knows
+// where the two ends of the copy, its source and its destination, are in memory:
+// `ends.resolve(place)` turns the offsets into Addresses, for example by looking up an input's
+// pointer or a row's index.
+template <class Unit, class Index, int kRank, class Ends>
+__global__ void __launch_bounds__(kThreads)
+    copy_units(const __grid_constant__ Walk<Index, kRank> walk, const __grid_constant__ Ends ends) {
+  const auto& own_ends = for_block(ends, walk);
+  const Index first = Index{blockIdx.x} * kBlockItems + threadIdx.x;
+  Place<Index> places[kItems];
+  walk.locate(first, places);
+
+  Addresses addresses[kItems];
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    addresses[k] = first + k * kThreads < walk.items ? own_ends.resolve(places[k]) : Addresses{};
+  }
+  Unit fill = {};
+  if constexpr (requires { ends.fill; }) fill = load_element<Unit>(ends.fill.bytes);
+  move_units(addresses, fill);
 }
 
 template <class Unit, class Index, int kRank, class Ends>

@@ -25,6 +25,12 @@ struct SegmentEnds {
     if (to_grid) return {grid + place.dst, partner ? partner + place.src : nullptr};
     return partner ? Addresses{partner + place.dst, grid + place.src} : Addresses{};
   }
+
+  template <class AnyWalk>
+  __device__ __forceinline__ auto for_block(const AnyWalk& walk) const {
+    using BlockMap = decltype(cuda::for_block(map, walk));
+    return SegmentEnds<BlockMap>{{}, grid, to_grid, cuda::for_block(map, walk)};
+  }
 };
 
 // `partner_bits` gives the partners' alignment. It is the bitwise OR of every address that the map

@@ -76,36 +76,56 @@ __device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
   return byte ^ (((byte >> 5) ^ (byte >> 10)) & 0x7C);
 }
 
-// A tile, and its image in shared memory.
-template <int kGranule, bool kToWhole, class Table>
+// Where the runs of one part lie in the rows of a tile.
+struct PartRuns {
+  Divisor<uint32_t> length;  // of a run, in bytes
+  uint32_t starts;           // see mark_run_starts
+  uint32_t column;           // the bytes that precede the run in its row
+};
+
+// A tile whose parts all have runs of one length. Its `item`s number the vectors that cover it.
+template <bool kToWhole, class Table>
+struct EvenTile : Tile<kToWhole, Table> {
+  using Tile<kToWhole, Table>::Tile;
+
+  __device__ __forceinline__ VectorAccess part_access(uint32_t item) const {
+    const int number = this->tiling.part_accesses.split(item), part = item;
+    if (part >= this->parts) return {};
+    return {part, this->part(part), this->rows * this->run, number};
+  }
+
+  __device__ __forceinline__ VectorAccess whole_access(uint32_t item) const {
+    const Tiling& tiling = this->tiling;
+    const int row_bytes = this->parts * this->run;
+    if (tiling.is_one_segment)
+      return {0, this->whole, this->rows * row_bytes, static_cast<int>(item)};
+    const int number = tiling.row_accesses.split(item), row = item;
+    if (row >= this->rows) return {};
+    return {row, this->whole + row * tiling.pitch, row_bytes, number};
+  }
+
+  __device__ __forceinline__ PartRuns runs_of(int part) const {
+    const Tiling& tiling = this->tiling;
+    return {tiling.tile_run, tiling.run_starts, part * tiling.tile_run.value};
+  }
+
+  __device__ __forceinline__ int image_pitch() const { return this->tiling.image_pitch; }
+};
+
+// The image of a tile in shared memory. `AnyTile` has the methods of EvenTile, and its `whole`.
+template <int kGranule, class AnyTile>
 class Image {
  public:
   using Granule = Word<kGranule>;
 
-  __device__ __forceinline__ Image(const Tile<kToWhole, Table>& tile, char* image)
-      : tile_(tile), tiling_(tile.tiling), image_(image) {}
-
-  __device__ __forceinline__ VectorAccess part_access(uint32_t item) const {
-    const int number = tiling_.part_accesses.split(item), part = item;
-    if (part >= tile_.parts) return {};
-    return {part, tile_.part(part), tile_.rows * tile_.run, number};
-  }
-
-  __device__ __forceinline__ VectorAccess whole_access(uint32_t item) const {
-    const int row_bytes = tile_.parts * tile_.run;
-    if (tiling_.is_one_segment)
-      return {0, tile_.whole, tile_.rows * row_bytes, static_cast<int>(item)};
-    const int number = tiling_.row_accesses.split(item), row = item;
-    if (row >= tile_.rows) return {};
-    return {row, tile_.whole + row * tiling_.pitch, row_bytes, number};
-  }
+  __device__ __forceinline__ Image(const AnyTile& tile, char* image) : tile_(tile), image_(image) {}
 
   // For an access to the whole, calls visit(i, word) for each of its four words, where `word` is a
   // reference into the image.
   template <class Visit>
   __device__ __forceinline__ void visit_words(const VectorAccess& access,
                                               const Visit& visit) const {
-    const uint32_t first = swizzle(origin() + access.segment * tiling_.image_pitch + access.offset);
+    const uint32_t first = swizzle(origin() + access.segment * tile_.image_pitch() + access.offset);
 #pragma unroll
     for (int i = 0; i < kVectorBytes / 4; ++i) {
       visit(i, *reinterpret_cast<uint32_t*>(image_ + (first ^ 4 * i)));
@@ -117,10 +137,11 @@ class Image {
   template <class Visit>
   __device__ __forceinline__ void visit_granules(const VectorAccess& access,
                                                  const Visit& visit) const {
-    const uint32_t run = tiling_.run.tile, pitch = tiling_.image_pitch;
+    const PartRuns runs = tile_.runs_of(access.segment);
+    const uint32_t run = runs.length.value, pitch = tile_.image_pitch();
     uint32_t row = access.offset + access.begin;
-    const uint32_t byte = tiling_.tile_run.split(row);
-    uint32_t at = origin() + row * pitch + access.segment * run + byte - access.begin;
+    const uint32_t byte = runs.length.split(row);
+    uint32_t at = origin() + row * pitch + runs.column + byte - access.begin;
     const auto granule = [&](uint32_t place) -> Granule& {
       return *reinterpret_cast<Granule*>(image_ + place);
     };
@@ -135,7 +156,7 @@ class Image {
     // different bytes, so branching on them would diverge. Instead, two masks with one bit per byte
     // of the vector select each granule's address.
     const uint32_t next_run = lesser(access.begin + run - byte, uint32_t{kVectorBytes});
-    const uint32_t starts_row = tiling_.run_starts << next_run;
+    const uint32_t starts_row = runs.starts << next_run;
     const uint32_t is_in_tile = (1u << access.end) - (1u << access.begin);
     const uint32_t to_next_row = pitch - run + kGranule;
     const uint32_t spare = kImageBytes + threadIdx.x * kSpareBytes;
@@ -153,26 +174,22 @@ class Image {
     return address_bits(tile_.whole) % kVectorBytes;
   }
 
-  const Tile<kToWhole, Table>& tile_;
-  const Tiling& tiling_;
+  const AnyTile& tile_;
   char* image_;
 };
 
-template <int kGranule, bool kToWhole, int kRank, class Table>
-__global__ void __launch_bounds__(kThreads)
-    copy_tiles(const __grid_constant__ Tiling tiling,
-               const __grid_constant__ Walk<uint64_t, kRank> repeats,
-               const __grid_constant__ Table table) {
+// Every thread of the block must call this function.
+template <int kGranule, bool kToWhole, class AnyTile>
+__device__ __forceinline__ void copy_through_image(const AnyTile& tile) {
   __shared__ uint32_t words[(kImageBytes + kThreads * kSpareBytes) / 4];
-  const Tile<kToWhole, Table> tile(tiling, repeats, table);
-  const Image<kGranule, kToWhole, Table> image(tile, reinterpret_cast<char*>(words));
+  const Image<kGranule, AnyTile> image(tile, reinterpret_cast<char*>(words));
 
   VectorAccess accesses[kItems];
   Granules<kGranule> vectors[kItems];
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    accesses[k] = kToWhole ? image.part_access(item) : image.whole_access(item);
+    accesses[k] = kToWhole ? tile.part_access(item) : tile.whole_access(item);
     accesses[k].read(vectors[k]);
   }
 #pragma unroll
@@ -190,7 +207,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const uint32_t item = k * kThreads + threadIdx.x;
-    const VectorAccess access = kToWhole ? image.whole_access(item) : image.part_access(item);
+    const VectorAccess access = kToWhole ? tile.whole_access(item) : tile.part_access(item);
     if (access.is_empty()) continue;
     Granules<kGranule> vector;
     if constexpr (kToWhole) {
@@ -200,6 +217,14 @@ __global__ void __launch_bounds__(kThreads)
     }
     access.write(vector);
   }
+}
+
+template <int kGranule, bool kToWhole, int kRank, class Table>
+__global__ void __launch_bounds__(kThreads)
+    copy_tiles(const __grid_constant__ Tiling tiling,
+               const __grid_constant__ Walk<uint64_t, kRank> repeats,
+               const __grid_constant__ Table table) {
+  copy_through_image<kGranule, kToWhole>(EvenTile<kToWhole, Table>(tiling, repeats, table));
 }
 
 // `repeats` holds the axes that plan_tiles left in the Transfer.

@@ -50,6 +50,11 @@ inline constexpr int kMinTiledBytes = 64 << 10;
 // separate kernel, so higher limits lengthen the build.
 inline constexpr int kMaxFewParts = 8, kLongestFewPartsRun = 8;
 
+// The rows that a block of few_parts.cuh copies.
+EXT_PORTABLE constexpr int count_register_rows(int run) {
+  return kThreads * kVectorBytes / run;
+}
+
 // How one extent of a weave (its rows, its parts or the bytes of its run) is cut into tiles.
 struct Cut {
   int64_t total;
@@ -83,7 +88,7 @@ struct Tiling {
   bool is_one_segment;            // whether the rows of a tile are adjacent in the whole
   int image_pitch;                // from one row to the next in shared memory
   Divisor<uint32_t> tile_run, part_accesses, row_accesses;
-  uint32_t run_starts;  // bit b is set if b is a multiple of the tile's run
+  uint32_t run_starts;  // see mark_run_starts
   bool to_whole;
   bool has_few_parts;  // selects few_parts.cuh: no outer axis, and lay_out's fields are unset
   int granule;         // divides every address, stride and run
@@ -91,13 +96,29 @@ struct Tiling {
   int64_t tiles() const { return int64_t{rows.tiles.value} * parts.tiles.value * run.tiles.value; }
 };
 
+// How many aligned vectors it takes to cover a segment, wherever it starts unless it is `aligned`.
+inline int64_t count_accesses(int64_t bytes, bool aligned) {
+  return divide_up(bytes + (aligned ? 0 : kVectorBytes - 1), kVectorBytes);
+}
+
+// A mask with one bit for each byte of a vector, in which bit b is set if b is a multiple of `run`.
+inline uint32_t mark_run_starts(int run) {
+  uint32_t starts = 0;
+  for (int byte = 0; byte < kVectorBytes; byte += run) starts |= 1u << byte;
+  return starts;
+}
+
+// Rounds a number of runs down so that they fill whole sectors, unless none would remain. Two
+// blocks then do not write to the same sector. `run_bits` is the bitwise OR of the runs' lengths.
+inline int round_to_sectors(int runs, int run_bits) {
+  const int per_sector = kSectorBytes >> __builtin_ctz(run_bits | kSectorBytes);
+  return runs >= per_sector ? runs / per_sector * per_sector : runs;
+}
+
 // Computes the remaining fields of `tiling` from the tile's extents. Returns false if such a tile
 // needs more shared memory or more accesses than one block has.
 inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   const Cut &rows = tiling.rows, &parts = tiling.parts, &run = tiling.run;
-  const auto count_accesses = [](int64_t bytes, bool aligned) {
-    return divide_up(bytes + (aligned ? 0 : kVectorBytes - 1), kVectorBytes);
-  };
   const int row_bytes = parts.tile * run.tile;
   const bool one_segment = rows.tile == 1 || tiling.pitch == row_bytes;
   starts_aligned = starts_aligned && run.keeps_alignment(1);
@@ -121,7 +142,7 @@ inline bool lay_out(Tiling& tiling, bool starts_aligned) {
   tiling.part_accesses = Divisor<uint32_t>(part_accesses);
   tiling.row_accesses = Divisor<uint32_t>(row_accesses);
   tiling.tile_run = Divisor<uint32_t>(run.tile);
-  for (int byte = 0; byte < kVectorBytes; byte += run.tile) tiling.run_starts |= 1u << byte;
+  tiling.run_starts = mark_run_starts(run.tile);
   for (Cut* cut : {&tiling.rows, &tiling.parts, &tiling.run}) cut->set_tile(cut->tile);
   return true;
 }
@@ -141,12 +162,7 @@ inline void choose_tile(Tiling& tiling, bool starts_aligned) {
                                           : lesser(parts.total, cells / lesser(side, rows.total)));
   rows.tile = static_cast<int>(lesser(rows.total, cells / parts.tile));
 
-  // Round extents down to whole sectors where possible, so that two blocks do not write to the same
-  // one.
-  const int per_sector = kSectorBytes >> __builtin_ctz(run.tile | kSectorBytes);
-  const auto trim = [&](Cut& cut, int limit) {
-    cut.tile = limit >= per_sector ? limit / per_sector * per_sector : limit;
-  };
+  const auto trim = [&](Cut& cut, int limit) { cut.tile = round_to_sectors(limit, run.tile); };
   for (Cut* cut : {&rows, &parts}) {
     if (!cut->is_uncut()) trim(*cut, cut->tile);
   }
@@ -238,7 +254,7 @@ inline std::optional<Tiling> plan_tiles(Transfer& transfer, uint64_t base_bits,
                          tiling.pitch == row_bytes && 2 <= parts && parts <= kMaxFewParts &&
                          kLongestFewPartsRun % run == 0;
   if (tiling.has_few_parts) {
-    tiling.rows.set_tile(kThreads * kVectorBytes / run);
+    tiling.rows.set_tile(count_register_rows(run));
     tiling.parts.set_tile(parts);
     tiling.run.set_tile(run);
   } else {

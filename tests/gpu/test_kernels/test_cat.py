@@ -30,3 +30,26 @@ def test_promotes_as_on_the_cpu():
     parts = [(torch.rand(3, 1 + 40 * n) * 100).to(dtype) for n, dtype in enumerate(dtypes)]
     assert_devices_agree(torch_ext.cat, parts, 1)
     assert_devices_agree(torch_ext.stack, [parts[2]] * 9, dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("width", DTYPE_OF_WIDTH)
+@pytest.mark.parametrize(
+    "lengths", [(3, 1), (1, 3), (2, 1), (1, 2), (13, 2, 7), range(1, 65)], ids=str
+)
+def test_short_runs_are_interleaved_in_registers_or_tiles(width, lengths):
+    rows = 100_003 // (sum(lengths) * width) + 3
+    parts = [make((rows + 1, length), DTYPE_OF_WIDTH[width]) for length in lengths]
+    assert_devices_agree(torch_ext.cat, parts, 1)
+    assert_devices_agree(torch_ext.cat, [part[1:] for part in parts], 1)  # misaligned
+
+
+@pytest.mark.parametrize("small_parts", [3, 199, 600])
+def test_one_large_part_among_small_ones(small_parts):
+    large, small, scalar = make((2**20 + 4,)), list(make((small_parts, 768))), make((1,))
+    for parts in ([large, *small, scalar], [scalar, *small[:2], large, *small[2:]]):
+        assert_devices_agree(torch_ext.cat, parts)
+
+
+def test_long_runs_beside_many_short_ones():
+    parts = [make((1000, length), layout="permuted") for length in [3] * 100 + [1100, 1]]
+    assert_devices_agree(torch_ext.cat, parts, 1)
