@@ -7,7 +7,8 @@
 //   sum_chunks        validates given lengths, and sums them within each chunk
 //   scan_lengths      turns the lengths into offsets, starting from the earlier chunks' totals
 //
-// row_ids finds the row of each output element by a binary search of the offsets.
+// to_packed and row_ids must find the row of each output element. See block_rows.cuh for how.
+#include "cuda/block_rows.cuh"
 #include "cuda/copy/segments.cuh"
 #include "cuda/fail.cuh"
 #include "cuda/scan.cuh"
@@ -157,15 +158,42 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void __launch_bounds__(kThreads) write_row_ids(const __grid_constant__ RowIdsPlan plan) {
-  const int64_t first = int64_t{blockIdx.x} * kBlockItems + threadIdx.x;
+  const int64_t first = int64_t{blockIdx.x} * kBlockItems;
+  const int64_t last = lesser(first + kBlockItems, plan.rows.size) - 1;
   const int64_t first_offset = plan.rows.offsets[0];
-  int64_t hint = 0;
-  for (int64_t at = first; at < lesser(first + kBlockItems, plan.rows.size); at += kThreads) {
-    const int64_t row = plan.rows.find(at, hint);
+  const BlockRows rows(plan.rows, first, last);
+  for (int64_t at = first + threadIdx.x; at <= last; at += kThreads) {
+    int64_t row = rows.guess(at);
+    if (!rows.is_exact()) plan.rows.find(at, row);
     const bool is_in_row = at >= first_offset && row < plan.rows.count;
     store_integer(plan.ids, plan.rows.offsets.is_int32, at, is_in_row ? row : plan.fill);
   }
 }
+
+// The segment map of to_packed, which tells a PackingMap the row of each position as its hint.
+struct PackingByBlock {
+  PackingMap map;
+
+  struct InBlock {
+    const PackingMap& map;
+    BlockRows rows;
+
+    __device__ __forceinline__ Segment segment_at(int64_t, int64_t position, int64_t& hint) const {
+      hint = rows.guess(position);
+      return map.segment_at(0, position, hint);
+    }
+  };
+
+  // The grid is contiguous and has one row, so a block's units lie in consecutive places.
+  template <class Index, int kRank>
+  __device__ __forceinline__ InBlock for_block(const Walk<Index, kRank>& walk) const {
+    const Index unit = Index{blockIdx.x} * kBlockItems;
+    Place<Index> first[1], last[1];
+    walk.locate(unit, first);
+    walk.locate(lesser<Index, Index>(unit + kBlockItems, walk.items) - 1, last);
+    return {map, BlockRows(map.rows, first[0].second_selected, last[0].second_selected)};
+  }
+};
 
 }  // namespace
 
@@ -190,7 +218,8 @@ void pad_rows(const PadPlan& plan, Queue queue) {
 
 void pack_rows(const PackPlan& plan, Queue queue) {
   const PackingMap& map = plan.map;
-  copy_segments(plan.copy, map, address_bits(map.padded) | map.row_stride | map.stride, queue);
+  const uint64_t partner_bits = address_bits(map.padded) | map.row_stride | map.stride;
+  copy_segments(plan.copy, PackingByBlock{map}, partner_bits, queue);
 }
 
 void mark_rows(const MarkPlan& plan, Queue queue) {

@@ -31,6 +31,13 @@ def test_any_number_of_chunks_is_checked_and_summed(rows):
     assert_conversions_agree(random_lengths(rows, 2), 2, (), torch.uint8, "contiguous", "left")
 
 
+@pytest.mark.parametrize("empty_rows", [0, 3000, 70_000])
+def test_short_rows_are_found_across_any_number_of_empty_ones(empty_rows):
+    lengths = random_lengths(2000 + empty_rows, 8)
+    lengths[1000 : 1000 + empty_rows] = 0
+    assert_conversions_agree(lengths, 8, (), torch.int32, "contiguous", "right")
+
+
 @pytest.mark.parametrize("width", DTYPE_OF_WIDTH)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stack_padded_matches_the_cpu_in_every_unit_and_layout(width, layout):

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cases.h"
+#include "expectations.h"
 #include "plans/stack_padded.h"
 
 using namespace ext;
@@ -92,8 +93,9 @@ void copy_case(World& world) {
     copy.rows = {count, grid.strides[0]};
     copy.places = {padding.length, grid.strides[1]};
     copy.fill = draw_fill(world, width);
-    world.run(cpu::pad_rows, cuda::pad_rows,
-              PadPlan{copy, {rows, padding, src, source.strides[0]}});
+    world.run(
+        cpu::pad_rows, cuda::pad_rows,
+        PadPlan{copy, {rows, padding, src, source.strides[0], /*keeps_last=*/world.one_in(2)}});
   } else {
     copy.rows = {1, 0};
     copy.places = {rows.size, grid.strides[0]};
@@ -123,6 +125,38 @@ void ids_case(World& world) {
   const RowIdsPlan plan{rows, world.allocate(bytes), world.between(-9, 9)};
   world.run(cpu::row_ids, cuda::row_ids, plan);
   if (spoils) forget(plan.ids, bytes);
+}
+
+// Rows of a few elements, enough of them for a block's search to take three steps. In some draws a
+// block also spans more empty rows than it counts, and searches for each position after all.
+template <bool kIds>
+void short_rows_case(World& world) {
+  constexpr int64_t kLongest = 8;
+  const int64_t count = world.pick({255, 256, 257, 3000, 65'536, 65'537});
+  const bool is_sparse = count > 3000;
+  Sizes offsets(count + 1);
+  for (int64_t row = 0; row < count; ++row) {
+    const bool is_empty = is_sparse && row % 30'000 > 400 && row < count - 3;
+    offsets[row + 1] = offsets[row] + (is_empty ? 0 : world.between(0, kLongest));
+  }
+  const int64_t size = offsets.back() + world.pick({0, 2000});
+  const PackedRows rows{draw_vector(world, offsets, 8), count, size};
+  if (kIds) {
+    world.run(cpu::row_ids, cuda::row_ids, RowIdsPlan{rows, world.allocate(8 * size), -1});
+  } else {
+    const SegmentPlan copy{.item = {.width = 1, .dst = world.allocate(size)},
+                           .rows = {1, 0},
+                           .places = {size, 1},
+                           .to_grid = true};
+    const Padding padding{kLongest, world.one_in(2)};
+    world.run(cpu::pack_rows, cuda::pack_rows,
+              PackPlan{copy, {rows, padding, world.allocate(count * kLongest), kLongest, 1}});
+  }
+  // A block reads each of its rows' offsets, and four more for each thread to find which those are.
+  // Clamped repeats bring the first kind to four for each thread too.
+  const int64_t reads = shim::accesses[8] - kIds * size, threads = divide_up(size, 1024) * 256;
+  expect(world, is_sparse || (count <= reads && reads <= 8 * threads),
+         to_string(reads) + " reads of the offsets by whole blocks");
 }
 
 // Makes one offset invalid, and returns the expected assertion text without the operator's name.
@@ -282,11 +316,17 @@ void stack_case(World& world) {
           : world.run(cpu::stack_padded, cuda::stack_padded, plan);
 }
 
-const AddCases kCases = {
-    {"to_padded", {copy_case<true>, 500}},      {"to_padded_mask", {mask_case, 150}},
-    {"to_packed", {copy_case<false>, 500}},     {"row_ids", {ids_case, 150}},
-    {"offsets", {offsets_case, 150}},           {"offsets_many", {many_offsets_case, 1}},
-    {"lengths", {lengths_case, 100}},           {"lengths_many", {many_lengths_case, 1}},
-    {"stack_padded", {stack_case<false>, 500}}, {"stack_padded_mask", {stack_case<true>, 150}}};
+const AddCases kCases = {{"to_padded", {copy_case<true>, 500}},
+                         {"to_padded_mask", {mask_case, 150}},
+                         {"to_packed", {copy_case<false>, 500}},
+                         {"row_ids", {ids_case, 150}},
+                         {"offsets", {offsets_case, 150}},
+                         {"offsets_many", {many_offsets_case, 1}},
+                         {"lengths", {lengths_case, 100}},
+                         {"lengths_many", {many_lengths_case, 1}},
+                         {"stack_padded", {stack_case<false>, 500}},
+                         {"stack_padded_mask", {stack_case<true>, 150}},
+                         {"to_packed_short_rows", {short_rows_case<false>, 25}},
+                         {"row_ids_short_rows", {short_rows_case<true>, 25}}};
 
 }  // namespace
