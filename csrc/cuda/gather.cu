@@ -1,26 +1,27 @@
-// Reads and writes the slots of an array, one or many, and sums the gradient of a read.
+// Reads and writes the slots of an array, one or many.
 //
 // A read or write is a segment copy (see plans/segments.h): each thread loads the index of its
 // place, checks it, and copies a few bytes to or from that slot. This takes one launch.
 //
 // If a scatter has duplicate indices, the last one must win, so the earlier ones copy nothing. For
 // the index [4, 7, 4], only places 1 and 2 are written. With few places, each thread searches the
-// rest of its row for its slot. With many, two earlier launches clear and fill a hash table for
-// each row. An entry holds 1 + the last place that selects some slot, or 0 if it is empty. The
-// entry's key is the index at that place, so the table stores no keys.
-//
-// The gradient visits each row's places sorted by index. One thread adds all the terms of an output
-// element in that order, so it needs no atomics and the result is deterministic.
+// rest of its row for its slot. With more, each row has a hash table. An entry holds 1 + the last
+// place that selects some slot, or 0 if it is empty. The entry's key is the index at that place, so
+// the table stores no keys. In a small scatter each block builds the tables in shared memory. In a
+// large one, two earlier launches clear and fill them in global memory.
 #include "cuda/copy/segments.cuh"
 #include "cuda/fail.cuh"
-#include "plans/gather.h"
+#include "cuda/integers.cuh"
+#include "plans/gather_on_gpu.h"
 
 namespace ext::cuda {
 namespace {
 
-using Entry = unsigned long long;
+using GlobalEntry = unsigned long long;
 
-// The hash table, with open addressing. It is at most half full, so probing ends for any index.
+// The hash tables, with open addressing. Each is at most half full, so probing ends for any index.
+// The order of the inserts decides where an entry lies, but not what it holds in the end.
+template <class Entry>
 struct LastWriters {
   Entry* entries;
   int64_t row_size;
@@ -30,8 +31,9 @@ struct LastWriters {
     return entries + row * row_size + (((spread(slot) >> shift) + step) & (row_size - 1));
   }
 
-  __device__ __forceinline__ void insert(const Integers& index, int64_t row, int64_t place) const {
-    const int64_t slot = index[place];
+  // `index` is that of `row`, and has `slot` at `place`.
+  __device__ __forceinline__ void insert(const Integers& index, int64_t row, int64_t place,
+                                         int64_t slot) const {
     for (int64_t step = 0;; ++step) {
       Entry* const entry = probe(row, slot, step);
       const Entry held = atomicCAS(entry, Entry{0}, static_cast<Entry>(place + 1));
@@ -51,7 +53,7 @@ struct LastWriters {
 struct CheckedMap {
   SlotMap map;
   int64_t places;
-  LastWriters table;  // `entries` is null if the plan has no table
+  LastWriters<GlobalEntry> table;  // `entries` is null unless the tables are in global memory
   bool writes, one_slot, per_row, drop, unique;
 
   __device__ __forceinline__ const char* bad_index_message() const {
@@ -94,11 +96,60 @@ struct CheckedMap {
   }
 };
 
-__device__ __forceinline__ int64_t thread_number() {
-  return int64_t{blockIdx.x} * kThreads + threadIdx.x;
-}
+// The segment map of a scatter whose blocks each build the hash tables for themselves.
+struct MapWithBlockTables {
+  CheckedMap checked;
+  Divisor<uint32_t> places;
+  uint32_t rows;
 
-__global__ void __launch_bounds__(kThreads) clear_table(Entry* entries, int64_t count) {
+  struct InBlock {
+    const CheckedMap& checked;
+    LastWriters<uint32_t> table;
+
+    __device__ __forceinline__ Segment segment_at(int64_t row, int64_t place, int64_t&) const {
+      const int64_t slot = checked.map.index.at(row, place);
+      const bool has_partner = checked.check(row, place, slot) && table.holds(row, place, slot);
+      return checked.map.segment_of(row, has_partner ? slot : -1);
+    }
+  };
+
+  template <class AnyWalk>
+  __device__ __forceinline__ InBlock for_block(const AnyWalk&) const {
+    __shared__ uint32_t entries[kMostBlockTableEntries];
+    const LastWriters<uint32_t> table{entries, checked.table.row_size, checked.table.shift};
+    for (uint32_t i = threadIdx.x; i < rows * table.row_size; i += kThreads) entries[i] = 0;
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < rows * places.value; first += kBlockItems) {
+      insert_items(table, first);
+    }
+    __syncthreads();
+    return {checked, table};
+  }
+
+  // Inserts the elements `first`, `first + kThreads`, and so on, of the flattened index.
+  __device__ __forceinline__ void insert_items(const LastWriters<uint32_t>& table,
+                                               uint32_t first) const {
+    const SlotIndices& index = checked.map.index;
+    uint32_t row[kItems], place[kItems];
+    int64_t offsets[kItems], slots[kItems];
+#pragma unroll
+    for (int k = 0; k < kItems; ++k) {
+      row[k] = first + k * kThreads;
+      place[k] = places.split(row[k]);
+      offsets[k] =
+          row[k] < rows ? row[k] * index.row_stride + place[k] * index.first_row.stride : 0;
+    }
+    load_integers({index.first_row.data, /*stride=*/1, index.first_row.is_int32}, offsets, slots);
+#pragma unroll
+    for (int k = 0; k < kItems; ++k) {
+      if (row[k] >= rows || !is_slot(slots[k], checked.map.slots.size)) continue;
+      table.insert(index.of_row(row[k]), row[k], place[k], slots[k]);
+    }
+  }
+};
+
+__global__ void __launch_bounds__(kThreads) clear_table(GlobalEntry* entries, int64_t count) {
   if (thread_number() < count) entries[thread_number()] = 0;
 }
 
@@ -110,8 +161,9 @@ __global__ void __launch_bounds__(kThreads)
   uint64_t row = thread_number();
   const int64_t place = places.split(row);
   const SlotIndices& index = checked.map.index;
-  if (checked.check(row, place, index.at(row, place)) && checked.table.entries != nullptr) {
-    checked.table.insert(index.of_row(row), row, place);
+  const int64_t slot = index.at(row, place);
+  if (checked.check(row, place, slot) && checked.table.entries != nullptr) {
+    checked.table.insert(index.of_row(row), row, place, slot);
   }
 }
 
@@ -121,49 +173,24 @@ void copy_slots(const GatherPlan& plan, Queue queue) {
   const int64_t places = copy.places.size, count = copy.rows.size * places;
   CheckedMap checked{map,           places,       {},        !copy.to_grid,
                      plan.one_slot, plan.per_row, plan.drop, plan.unique};
-  if (plan.table != nullptr) {
-    const int64_t row_size = table_size(places), entries = copy.rows.size * row_size;
-    checked.table = {reinterpret_cast<Entry*>(plan.table), row_size, __builtin_clzll(row_size) + 1};
+  const bool has_elements = copy.item.shape.numel() > 0;
+  const uint64_t partner_bits = address_bits(map.array) | map.row_stride | map.slots.stride;
+  if (const int64_t row_size = table_size(places); has_elements && !plan.unique && row_size > 0) {
+    checked.table = {nullptr, row_size, __builtin_clzll(row_size) + 1};
+    if (!needs_table(plan)) {
+      const MapWithBlockTables small{checked, Divisor<uint32_t>(places),
+                                     static_cast<uint32_t>(copy.rows.size)};
+      return copy_segments(copy, small, partner_bits, queue);
+    }
+    const int64_t entries = copy.rows.size * row_size;
+    checked.table.entries = reinterpret_cast<GlobalEntry*>(plan.table);
     launch(queue, clear_table, divide_up(entries, kThreads), checked.table.entries, entries);
   }
-  const bool has_elements = copy.item.shape.numel() > 0;
-  if (plan.table != nullptr || !has_elements) {
+  if (checked.table.entries != nullptr || !has_elements) {
     launch(queue, visit_indices, divide_up(count, kThreads), checked, Divisor<uint64_t>(places),
            count);
   }
-  if (!has_elements) return;
-  copy_segments(copy, checked, address_bits(map.array) | map.row_stride | map.slots.stride, queue);
-}
-
-struct SumSizes {
-  Divisor<uint64_t> elements, places, planes;
-  int64_t count;
-};
-
-// Each element of each place has a thread, with the places in sorted order. Among places with the
-// same index, the first one's threads add up all the terms, and the other threads do nothing.
-template <class Float>
-__global__ void __launch_bounds__(kThreads)
-    sum_sorted(const __grid_constant__ SlotSumPlan plan, const __grid_constant__ SumSizes sizes) {
-  if (thread_number() >= sizes.count) return;
-  uint64_t line = thread_number();
-  const int64_t element = sizes.elements.split(line);
-  int64_t rank = sizes.places.split(line);
-  uint64_t row = line;
-  const int64_t plane = sizes.planes.split(row);
-
-  const Integers index = plan.index.of_row(row);
-  const int64_t* const order = plan.order + row * plan.places.size;
-  const int64_t slot = index[order[rank]];
-  if (!is_slot(slot, plan.slots) || (rank > 0 && index[order[rank - 1]] == slot)) return;
-  const char* const terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride +
-                            element * plan.elements.stride;
-  Float sum = 0;
-  do {
-    sum += load_element<Float>(terms + order[rank] * plan.places.stride);
-  } while (++rank < plan.places.size && index[order[rank]] == slot);
-  reinterpret_cast<Float*>(plan.sums)[(line * plan.slots + slot) * plan.elements.size + element] =
-      sum;
+  if (has_elements) copy_segments(copy, checked, partner_bits, queue);
 }
 
 }  // namespace
@@ -174,14 +201,6 @@ void array_gather(const GatherPlan& plan, Queue queue) {
 
 void array_scatter(const GatherPlan& plan, Queue queue) {
   copy_slots(plan, queue);
-}
-
-void sum_slots(const SlotSumPlan& plan, Queue queue) {
-  const SumSizes sizes{Divisor<uint64_t>(plan.elements.size), Divisor<uint64_t>(plan.places.size),
-                       Divisor<uint64_t>(plan.planes.size),
-                       plan.rows.size * plan.planes.size * plan.places.size * plan.elements.size};
-  launch(queue, plan.is_double ? sum_sorted<double> : sum_sorted<float>,
-         divide_up(sizes.count, kThreads), plan, sizes);
 }
 
 }  // namespace ext::cuda

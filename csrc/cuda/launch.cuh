@@ -20,6 +20,11 @@ inline constexpr int kItems = 4;
 
 inline constexpr int kBlockItems = kThreads * kItems;
 
+// This thread's number among all threads of the launch.
+__device__ __forceinline__ int64_t thread_number() {
+  return int64_t{blockIdx.x} * kThreads + threadIdx.x;
+}
+
 inline const char* advice_for(cudaError_t error) {
   if (error == cudaErrorNotSupported) return "; this call needs NVIDIA's driver 530 or later";
   if (error == cudaErrorNoKernelImageForDevice) {

@@ -1,39 +1,19 @@
-#include <algorithm>
-#include <cstring>
-#include <numeric>
-
 #include "cases.h"
-#include "plans/gather.h"
+#include "expectations.h"
+#include "slot_plans.h"
 
 using namespace ext;
 
 namespace {
 
-// An index in any layout, with duplicates. `spoil(row, place)` may override an element.
-template <class Spoil>
-SlotIndices draw_index(World& world, int64_t rows, int64_t places, int64_t slots,
-                       const Spoil& spoil) {
-  const int64_t width = world.pick({4, 8});
-  const Layout layout = world.any_layout({rows, places}, width, /*written=*/true);
-  char* const data = world.allocate({rows, places}, width, layout, width * world.between(0, 3));
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t place = 0; place < places; ++place) {
-      const int64_t slot = spoil(row, place).value_or(world.between(0, slots - 1));
-      std::memcpy(data + row * layout.strides[0] + place * layout.strides[1], &slot, width);
-    }
-  }
-  return {{data, layout.strides[1], width == 4}, layout.strides[0]};
-}
-
-int64_t bad_slot(World& world, int64_t slots) {
-  return world.pick<int64_t>({-1, slots, INT32_MIN, INT32_MAX});
-}
-
-template <bool kWrites>
+// With kMany, the index is about as long as the hash tables of one block allow, or longer.
+template <bool kWrites, bool kMany = false>
 void copy_case(World& world) {
   const bool per_row = world.one_in(2), drop = world.one_in(2), is_empty = world.one_in(20);
   const int64_t width = world.pick({1, 2, 4, 8, 16}), rows = per_row ? world.magnitude(9) : 1;
-  const int64_t places = world.magnitude(600 / rows), slots = world.magnitude(2 * places);
+  const int64_t places =
+      kMany ? world.pick({2048, 2049, 3000}) / rows : world.magnitude(600 / rows);
+  const int64_t slots = world.magnitude(2 * places);
   const Sizes item = world.sizes(world.magnitude(8000 / rows / places), world.pick({1, 3, 9}));
   const int dim = 1 + world.between(0, item.size());
   const auto sizes_with = [&](int64_t count) {
@@ -83,57 +63,29 @@ void copy_case(World& world) {
                     kWrites ? copy.src_strides : copy.dst_strides);
 
   // The world must not allocate and compare the table, whose contents depend on the thread order.
-  std::vector<uint64_t> table(plan.unique ? 0 : rows * cuda::table_size(places), ~uint64_t{0});
-  if (!table.empty()) plan.table = table.data(), world.most_launches = 3;
+  std::vector<uint64_t> table(cuda::needs_table(plan) ? rows * cuda::table_size(places) : 0,
+                              ~uint64_t{0});
+  if (!table.empty()) plan.table = table.data();
   if (is_empty && !world.on_gpu()) return;
   kWrites ? world.run(cpu::array_scatter, cuda::array_scatter, plan)
           : world.run(cpu::array_gather, cuda::array_gather, plan);
+  const bool is_small = !kMany || rows * std::bit_ceil<uint64_t>(places) <= 2048;
+  expect_launches(world, plan.unique || is_small ? 1 : 3);
 }
 
 template <class Float>
 void sum_case(World& world) {
-  const int64_t rows = world.magnitude(4), planes = world.magnitude(4);
-  const int64_t places = world.magnitude(100), elements = world.magnitude(70);
-  const int64_t slots = world.magnitude(2 * places);
-  const Sizes sizes{rows, planes, places, elements};
-  const Layout layout = world.any_layout(sizes, sizeof(Float), /*written=*/false);
-  char* const terms = world.allocate(sizes, sizeof(Float), layout, 0);
-  for (int64_t number = 0; number < product(sizes); ++number) {
-    int64_t offset = 0;
-    for (int64_t d = 3, rest = number; d >= 0; rest /= sizes[d--]) {
-      offset += rest % sizes[d] * layout.strides[d];
-    }
-    // The terms differ in magnitude, so adding them in another order would change the sum.
-    const Float term = static_cast<Float>(world.between(-999, 999)) / world.magnitude(1 << 20);
-    std::memcpy(terms + offset, &term, sizeof(Float));
-  }
-  const SlotIndices index = draw_index(world, rows, places, slots, [&](int64_t, int64_t) {
-    return world.one_in(5) ? std::optional(bad_slot(world, slots)) : std::nullopt;
+  const DrawnSum drawn(world, sizeof(Float));
+  for_each_term(drawn.plan, [&](char* address) {
+    const Float term = world.one_in(50) ? -0.0 : draw_term<Float>(world);
+    std::memcpy(address, &term, sizeof(Float));
   });
-  Sizes order(rows * places);
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto first = order.begin() + row * places;
-    std::iota(first, first + places, 0);
-    std::ranges::stable_sort(first, first + places, {},
-                             [&](int64_t place) { return index.of_row(row)[place]; });
-  }
-
-  const int64_t bytes = rows * planes * slots * elements * sizeof(Float);
-  const SlotSumPlan plan{.sums = static_cast<char*>(std::memset(world.allocate(bytes), 0, bytes)),
-                         .slots = slots,
-                         .terms = terms,
-                         .rows = {rows, layout.strides[0]},
-                         .planes = {planes, layout.strides[1]},
-                         .places = {places, layout.strides[2]},
-                         .elements = {elements, layout.strides[3]},
-                         .is_double = sizeof(Float) == 8,
-                         .index = index,
-                         .order = order.data()};
-  world.run(cpu::sum_slots, cuda::sum_slots, plan);
+  world.run(cpu::sum_slots, cuda::sum_slots, drawn.plan);
 }
 
 const AddCases kCases = {{"gather", {copy_case<false>, 500}},
                          {"scatter", {copy_case<true>, 750}},
+                         {"scatter_many", {copy_case<true, true>, 60}},
                          {"sum_float_slots", {sum_case<float>, 100}},
                          {"sum_double_slots", {sum_case<double>, 50}}};
 
