@@ -55,6 +55,9 @@ def case(
     return h.Case(group, name, prepare, targets, device)
 
 
+# 245 MiB of float32, and 199 parts of 3 KiB.
+ONE_LARGE_PART = [245 << 18, *[768] * 199]
+
 CASES = [
     case((-1, 16), ragged(512, 10, 40), speedup=4),
     case((2, -1), ragged(512, 20, 80), int64, speedup=4),
@@ -76,4 +79,9 @@ CASES = [
     case((64, -1, 56, 56), (128, 32), layout="channels-last", group=GPU_GROUP),
     case((-1, 16), ragged(512, 10, 40), group=GPU_GROUP),
     case((2, -1), ragged(512, 20, 80), int64, group=GPU_GROUP),
+    case((-1,), ONE_LARGE_PART, group=GPU_GROUP),
+    case((-1,), [1, *ONE_LARGE_PART], group=GPU_GROUP),
+    case((-1,), ragged(100, 2**18, 2**19), group=GPU_GROUP),
+    case((2**20, -1), (13, 2, 7), group=GPU_GROUP),
+    case((2**16, -1), ragged(26, 1, 32), group=GPU_GROUP),
 ]

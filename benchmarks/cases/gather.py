@@ -96,10 +96,22 @@ def gather_rows_case(shape: tuple[int, ...], places: int, device: str) -> h.Case
     return h.Case("array_gather, rows", name, prepare, device=device)
 
 
-def backward_case(shape: tuple[int, ...], places: int) -> h.Case:
+def backward_case(
+    shape: tuple[int, ...],
+    places: int,
+    dtype: torch.dtype = torch.float32,
+    device: str = "cpu",
+    *,
+    is_hot: bool = False,
+) -> h.Case:
+    """With `is_hot`, every other index selects one slot, as a padding token does."""
+
     def prepare() -> h.Contest:
-        array, index = make(shape, torch.float32), torch.randint(shape[0], (places,))
-        grad = make((places, *shape[1:]), torch.float32)
+        # Sums of a few zeros and ones are exact in any order and dtype, so the contenders agree.
+        array, grad = make(shape, dtype), make((places, *shape[1:]), dtype) % 2
+        index = torch.randint(len(array), (len(grad),))
+        if is_hot:
+            index[::2] = 0
         array.requires_grad_()
 
         def both_ways(gather: Any, *args: Any) -> h.Call:
@@ -114,7 +126,8 @@ def backward_case(shape: tuple[int, ...], places: int) -> h.Case:
             }
         )
 
-    return h.Case("array_gather and backward", f"{places} of {label(shape, torch.float)}", prepare)
+    name = f"{places} of {label(shape, dtype)}" + ", half of them one id" * is_hot
+    return h.Case("array_gather and backward", name, prepare, device=device)
 
 
 def paged_case(
@@ -211,6 +224,9 @@ CASES = [
     ),
     backward_case((8192, 256), 16384),
     backward_case((10**5,), 10**6),
+    *(backward_case((50257, 768), 32768, device="cuda", is_hot=x) for x in (False, True)),
+    backward_case((1000,), 32768, device="cuda", is_hot=True),
+    *(backward_case((1024, 768), n, x, "cuda") for x in HALF_AND_SINGLE for n in (64, 1024)),
     *(paged_case(PAGED_CACHE, n, x, "cpu", 3) for x in HALF_AND_SINGLE for n in (8, 64, 2048)),
     paged_case((10**6,), 10**5, torch.float32, "cpu"),
     paged_case((10**6, 16), 10**5, torch.float32, "cpu"),

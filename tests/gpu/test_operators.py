@@ -165,6 +165,41 @@ def test_transposed_parts_on_the_last_dim_go_through_a_tile():
         assert "copy_tiles" in name
 
 
+@pytest.mark.parametrize(
+    ("rows", "lengths", "dtype", "kernels"),
+    [
+        (1, [2**22, *[768] * 199, 1], torch.float, ["copy_listed"]),
+        (1, [1, 2**22, *[768] * 199], torch.float, ["copy_listed", "copy_tiles"]),
+        (10**5, [3, 1], torch.uint8, ["weave_two_parts"]),
+        (10**5, [3, 1], torch.float, ["weave_two_parts"]),
+        (10**4, [13, 2, 7], torch.float, ["copy_uneven_tiles"]),
+    ],
+)
+def test_cat_chooses_for_each_part(rows, lengths, dtype, kernels):
+    parts = [torch.ones(rows, length, dtype=dtype, device="cuda") for length in lengths]
+    names = kernels_launched_by(lambda: torch_ext.cat(parts, 1))
+    assert len(names) == len(kernels)
+    assert all(any(kernel in name for name in names) for kernel in kernels)
+
+
+@pytest.mark.parametrize(("tokens", "launches"), [(8, 1), (64, 1), (2048, 1), (2049, 3)])
+def test_small_scatter_is_one_launch(tokens, launches):
+    cache, values = (torch.ones(n, 1024, dtype=torch.half, device="cuda") for n in (99, tokens))
+    index = torch.randint(99, (tokens,), device="cuda")
+    names = kernels_launched_by(lambda: torch_ext.array_scatter(cache, index, values))
+    assert len(names) == launches
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16], ids=str)
+def test_small_gradient_is_not_sorted(dtype):
+    grad = torch.ones(1024, 768, dtype=dtype, device="cuda")
+    index = torch.randint(5000, (1024,), device="cuda")
+    sum_slots = torch.ops.ext._array_gather_backward
+    names = kernels_launched_by(lambda: sum_slots(grad, index, 5000, 0, False))
+    assert len(names) == 2  # the first fills the result with zeros
+    assert any("sum_unsorted" in name for name in names)
+
+
 @pytest.mark.parametrize(("rows", "transfer"), [(500, "unpack"), (100_000, "Memcpy HtoD (Pinned")])
 def test_cpu_index_of_any_length_is_one_transfer(rows, transfer):
     array, index = torch.ones(rows, 2, device="cuda"), torch.zeros(rows, dtype=torch.int64)

@@ -140,6 +140,24 @@ def test_replayed_decode_step_follows_its_cursors():
     assert history.stack().tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("places", [64, 3000])
+def test_replayed_graph_finds_the_duplicates_of_a_new_index(places):
+    def step(array, index, values):
+        torch_ext.array_scatter(array, index, values)
+        return array, torch.ops.ext._array_gather_backward(values, index, len(array), 0, False)
+
+    array, values = torch.zeros(9, 5), torch.randn(places, 5)
+    index = torch.zeros(places, dtype=torch.int64)
+    on_gpu = array.cuda(), index.cuda(), values.cuda()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step(*on_gpu)
+    for _ in range(3):
+        on_gpu[1].copy_(index.random_(9))
+        graph.replay()
+        assert_same_bits(results, step(array, index, values))
+
+
 def test_graph_keeps_what_came_from_the_host():
     parts, array = list(torch.randn(3000, 2, device="cuda")), torch.randn(900, 4, device="cuda")
     index = torch.randint(4, (900,))
