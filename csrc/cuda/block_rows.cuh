@@ -20,39 +20,43 @@ class BlockRows {
  public:
   // For the positions [first, last], of which there are at most kBlockItems. Every thread of the
   // block must construct one, with the same arguments, and only once.
-  __device__ __forceinline__ BlockRows(const PackedRows& rows, int64_t first, int64_t last)
-      : first_(first) {
+  __device__ __forceinline__ BlockRows(const PackedRows& rows, int64_t first, int64_t last) {
     const Integers ends{rows.offsets.data + rows.offsets.stride, rows.offsets.stride,
                         rows.offsets.is_int32};
     const auto read = [&](const auto& at, auto& values) { load_integers(ends, at, values); };
     const IndexRange ending = search_as_block(read, rows.count, first, last);
-    first_row_ = ending.begin;
     is_exact_ = ending.end - ending.begin <= kMostRowsToCount;
-    has_counts_ = is_exact_ && ending.begin < ending.end;
-    if (has_counts_) count_rows(ends, ending, last);
+    uint64_t ended[kItems] = {};
+    if (is_exact_ && ending.begin < ending.end) count_rows(ends, ending, first, last, ended);
+#pragma unroll
+    for (int k = 0; k < kItems; ++k)
+      row_of(first + threadIdx.x * kItems + k) = ending.begin + ended[k];
+    __syncthreads();
   }
 
   // Whether guess() is what PackedRows::find gives, provided that the offsets are valid.
   __device__ __forceinline__ bool is_exact() const { return is_exact_; }
 
   // A hint for PackedRows::find. It is in [0, rows.count], whatever the offsets hold.
-  __device__ __forceinline__ int64_t guess(int64_t position) const {
-    return first_row_ + (has_counts_ ? counts()[position - first_] : 0);
-  }
+  __device__ __forceinline__ int64_t guess(int64_t position) const { return row_of(position); }
 
  private:
   // A block that spans more rows has mostly empty ones. Reading them all would take longer than a
   // binary search for each position.
   static constexpr int kMostRowsToCount = 16 * kBlockItems;
 
-  __device__ __forceinline__ static uint32_t* counts() {
-    __shared__ uint32_t shared[kBlockItems];
-    return shared;
+  __device__ __forceinline__ static int64_t& row_of(uint64_t position) {
+    __shared__ int64_t rows[kBlockItems];
+    return rows[position % kBlockItems];
   }
 
-  __device__ __forceinline__ void count_rows(const Integers& ends, IndexRange ending,
-                                             int64_t last) const {
-    uint32_t* const own = counts() + threadIdx.x * kItems;
+  // For each of this thread's kItems adjacent positions, sets `ended` to how many of the rows in
+  // `ending` lie wholly before it.
+  __device__ __forceinline__ static void count_rows(const Integers& ends, IndexRange ending,
+                                                    int64_t first, int64_t last,
+                                                    uint64_t (&ended)[kItems]) {
+    __shared__ uint32_t counts[kBlockItems];
+    uint32_t* const own = counts + threadIdx.x * kItems;
 #pragma unroll
     for (int k = 0; k < kItems; ++k) own[k] = 0;
     __syncthreads();
@@ -65,24 +69,19 @@ class BlockRows {
 #pragma unroll
       for (int k = 0; k < kItems; ++k) {
         // Only an invalid offset can lie outside the block's positions.
-        const bool is_inside = first_ < end[k] && end[k] <= last;
+        const bool is_inside = first < end[k] && end[k] <= last;
         if (row + k * kThreads < ending.end && is_inside) {
-          atomicAdd(counts() + (end[k] - 1 - first_), 1u);
+          atomicAdd(&counts[end[k] - 1 - first], 1u);
         }
       }
     }
     __syncthreads();
-    uint64_t sums[kItems];
 #pragma unroll
-    for (int k = 0; k < kItems; ++k) sums[k] = own[k];
-    scan_block(sums);
-#pragma unroll
-    for (int k = 0; k < kItems; ++k) own[k] = static_cast<uint32_t>(sums[k]);
-    __syncthreads();
+    for (int k = 0; k < kItems; ++k) ended[k] = own[k];
+    scan_block(ended);
   }
 
-  int64_t first_, first_row_;
-  bool is_exact_, has_counts_;
+  bool is_exact_;
 };
 
 }  // namespace ext::cuda

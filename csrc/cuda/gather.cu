@@ -108,8 +108,7 @@ struct MapWithBlockTables {
 
     __device__ __forceinline__ Segment segment_at(int64_t row, int64_t place, int64_t&) const {
       const int64_t slot = checked.map.index.at(row, place);
-      const bool has_partner = checked.check(row, place, slot) && table.holds(row, place, slot);
-      return checked.map.segment_of(row, has_partner ? slot : -1);
+      return checked.map.segment_of(row, table.holds(row, place, slot) ? slot : -1);
     }
   };
 
@@ -127,7 +126,7 @@ struct MapWithBlockTables {
     return {checked, table};
   }
 
-  // Inserts the elements `first`, `first + kThreads`, and so on, of the flattened index.
+  // Checks and inserts the elements `first`, `first + kThreads`, and so on, of the flattened index.
   __device__ __forceinline__ void insert_items(const LastWriters<uint32_t>& table,
                                                uint32_t first) const {
     const SlotIndices& index = checked.map.index;
@@ -143,7 +142,7 @@ struct MapWithBlockTables {
     load_integers({index.first_row.data, /*stride=*/1, index.first_row.is_int32}, offsets, slots);
 #pragma unroll
     for (int k = 0; k < kItems; ++k) {
-      if (row[k] >= rows || !is_slot(slots[k], checked.map.slots.size)) continue;
+      if (row[k] >= rows || !checked.check(row[k], place[k], slots[k])) continue;
       table.insert(index.of_row(row[k]), row[k], place[k], slots[k]);
     }
   }

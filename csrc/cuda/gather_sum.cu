@@ -307,9 +307,9 @@ __device__ __forceinline__ void sum_as_block(const SlotSumPlan& plan, int64_t ro
 }
 
 // A block looks at the checkpoints among kThreads ranks, and sums each hot slot whose first
-// checkpoint is one of them. Asking for fewer resident blocks keeps doubles from spilling.
+// checkpoint is one of them. Asking for fewer resident blocks keeps registers from spilling.
 template <class Float>
-__global__ void __launch_bounds__(kThreads, sizeof(Float) == 8 ? 2 : 4)
+__global__ void __launch_bounds__(kThreads, sizeof(Float) == 8 ? 2 : 3)
     sum_hot_slots(const __grid_constant__ SlotSumPlan plan,
                   const __grid_constant__ Division division) {
   constexpr int kCheckpoints = kThreads / kCheckpointRanks;

@@ -78,9 +78,10 @@ __device__ __forceinline__ uint32_t swizzle(uint32_t byte) {
 
 // Where the runs of one part lie in the rows of a tile.
 struct PartRuns {
-  Divisor<uint32_t> length;  // of a run, in bytes
-  uint32_t starts;           // see mark_run_starts
-  uint32_t column;           // the bytes that precede the run in its row
+  int length;  // of a run, in bytes
+  Divisor<uint32_t> by_length;
+  uint32_t starts;  // see mark_run_starts
+  int column;       // the bytes that precede the run in its row
 };
 
 // A tile whose parts all have runs of one length. Its `item`s number the vectors that cover it.
@@ -106,7 +107,7 @@ struct EvenTile : Tile<kToWhole, Table> {
 
   __device__ __forceinline__ PartRuns runs_of(int part) const {
     const Tiling& tiling = this->tiling;
-    return {tiling.tile_run, tiling.run_starts, part * tiling.tile_run.value};
+    return {tiling.run.tile, tiling.tile_run, tiling.run_starts, part * tiling.run.tile};
   }
 
   __device__ __forceinline__ int image_pitch() const { return this->tiling.image_pitch; }
@@ -138,9 +139,9 @@ class Image {
   __device__ __forceinline__ void visit_granules(const VectorAccess& access,
                                                  const Visit& visit) const {
     const PartRuns runs = tile_.runs_of(access.segment);
-    const uint32_t run = runs.length.value, pitch = tile_.image_pitch();
+    const uint32_t run = runs.length, pitch = tile_.image_pitch();
     uint32_t row = access.offset + access.begin;
-    const uint32_t byte = runs.length.split(row);
+    const uint32_t byte = runs.by_length.split(row);
     uint32_t at = origin() + row * pitch + runs.column + byte - access.begin;
     const auto granule = [&](uint32_t place) -> Granule& {
       return *reinterpret_cast<Granule*>(image_ + place);

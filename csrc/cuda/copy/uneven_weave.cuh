@@ -32,8 +32,7 @@ struct UnevenWeave {
 
   // The caller must keep within kMostParts and kLongestRow.
   void add(char* data, int run) {
-    const uint32_t column = row_bytes;
-    parts[count++] = {data, {Divisor<uint32_t>(run), mark_run_starts(run), column}, 0};
+    parts[count++] = {data, {run, Divisor<uint32_t>(run), mark_run_starts(run), row_bytes}, 0};
     row_bytes += run;
   }
 
@@ -46,7 +45,7 @@ struct UnevenWeave {
     };
     int accesses = 0;
     for (int i = 0; i < count; ++i) {
-      parts[i].accesses_end = accesses += accesses_to(parts[i].data, parts[i].runs.length.value);
+      parts[i].accesses_end = accesses += accesses_to(parts[i].data, parts[i].runs.length);
     }
     return accesses <= kBlockItems && accesses_to(whole, row_bytes) <= kBlockItems;
   }
@@ -66,7 +65,7 @@ class UnevenTile {
     const auto end_of = [this](int part) { return weave_.parts[part].accesses_end; };
     const int part = find_in_table(end_of, weave_.count, item);
     if (item >= end_of(part)) return {};
-    const int run = runs_of(part).length.value;
+    const int run = runs_of(part).length;
     return {part, weave_.parts[part].data + first_row_ * run, rows_ * run,
             item - (part == 0 ? 0 : end_of(part - 1))};
   }
@@ -130,7 +129,7 @@ inline bool try_weave(UnevenWeave& weave, Queue queue) {
   uint64_t base_bits = address_bits(weave.whole);
   int run_bits = 0, shortest = weave.row_bytes;
   for (int i = 0; i < weave.count; ++i) {
-    const int run = weave.parts[i].runs.length.value;
+    const int run = weave.parts[i].runs.length;
     base_bits |= address_bits(weave.parts[i].data);
     run_bits |= run;
     shortest = lesser(shortest, run);
