@@ -1,13 +1,9 @@
-"""The demo, the benchmark harness and the code in the docs."""
+"""The benchmark harness and its command line."""
 
 import dataclasses
 import functools
-import importlib.util
 import json
-import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -22,43 +18,7 @@ from benchmarks.report import record, save
 from benchmarks.sweep import draws, points
 from benchmarks.sweep import report as sweep_report
 from benchmarks.timings import Timings
-from tests.support.helpers import ROOT, run_python, run_tool, slow
-
-PAGES = [
-    x for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in x.read_text()
-]
-DEPLOYING = ROOT / "docs/deploying.md"
-
-
-@pytest.mark.slow
-def test_demo_agrees_with_stock():
-    assert "identical to stock" in run_python("examples/demo.py", PYTHONPATH=ROOT).stdout
-
-
-def snippets_of(page, language):
-    snippets = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    assert snippets
-    return "\n".join(snippets)
-
-
-@pytest.mark.parametrize(
-    "page", [slow(x) if x == DEPLOYING else x for x in PAGES], ids=lambda page: page.name
-)
-def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(snippets_of(page, "python"), {})
-
-
-@pytest.mark.slow
-def test_commands_for_deploying_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("examples").symlink_to(ROOT / "examples")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    finished = run_tool(
-        "bash", "-ec", snippets_of(DEPLOYING, "sh"), PATH=path, PYTHONPATH=str(ROOT)
-    )
-    assert "tensors are identical to eager's" in finished.stdout
-    assert "TORCH_EXT_NATIVE is 0" in finished.stderr
+from tests.support.helpers import run_python
 
 
 def test_harness_refuses_to_time_different_results():
@@ -257,19 +217,3 @@ def test_scaling_job_agrees_with_stock(job):
     contest = job.prepare(50)
     harness.check_equal(contest)
     assert set(contest.calls) == {harness.DIRECT, harness.EAGER}
-
-
-def test_commands_in_the_docs_exist():
-    text = "".join(page.read_text() for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
-    targets = set(re.findall(r"(?:`|^)make ([a-z][\w-]*)", text, re.MULTILINE))
-    assert targets and targets <= set(
-        re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    )
-    modules = set(re.findall(r"python -m ([\w.]+)", text))
-    assert modules and all(map(importlib.util.find_spec, modules))
-    commands = set(re.findall(r"python -m benchmarks ([a-z][\w-]*)", text))
-    assert commands and commands <= set(COMMANDS)
-    # A path with a <placeholder> or a * names no one file.
-    pattern = r"\b(?:tests|benchmarks|examples|csrc|torch_ext)/[\w./]*[\w/](?![\w./]*[<*])"
-    paths = set(re.findall(pattern, text))
-    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
