@@ -150,18 +150,20 @@ inline PyObject* try_array_write(Objects objects) {
   return array::wrap_or_none(array::try_grow(objects[0], objects[2], objects[3]));
 }
 
-// Returns a contiguous copy of a tensor, or None if the caller must use `clone` instead. Given
-// (array, length, index) in its place, it does the same for one slot; see array::try_read.
+// Takes (array, length, index). Returns a copy of that slot, or None if the fast path does not
+// apply.
+inline PyObject* try_array_read(Objects objects) {
+  if (objects.size() != 3) Py_RETURN_NONE;
+  return array::wrap_or_none(array::try_read(objects[0], objects[1], objects[2]));
+}
+
+// Returns a contiguous copy of a tensor, or None if the caller must use `clone` instead.
 //
-// A tensor's copy gets no autograd node of its own, but shares the tensor's gradient edge.
-// Gradients thus flow as if the tensor itself had been stored, even if it is later modified in
-// place. A hook on the copy would also be a hook on the tensor, so the copy must never be returned
-// to the user.
+// The copy gets no autograd node of its own, but shares the tensor's gradient edge. Gradients thus
+// flow as if the tensor itself had been stored, even if it is later modified in place. A hook on
+// the copy would also be a hook on the tensor, so the copy must never be returned to the user.
 inline PyObject* try_snapshot(Objects objects) {
   constexpr const char* kName = "ext::snapshot";  // TensorArray replaces this name in errors
-  if (objects.size() == 3) {
-    return array::wrap_or_none(array::try_read(objects[0], objects[1], objects[2]));
-  }
   if (objects.size() != 1 || !THPVariable_CheckExact(objects[0])) Py_RETURN_NONE;
   // Raise here if the tensor's storage was freed or shrunk, because `clone` would crash on it.
   if (const at::Tensor& given = THPVariable_Unpack(objects[0]);

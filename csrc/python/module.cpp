@@ -123,6 +123,7 @@ std::vector<PyMethodDef> list_methods() {
       {"empty_cache", empty_cache, METH_NOARGS, "Returns kept memory; true if there was any."},
       {"set_always_parallel", set_always_parallel, METH_O, "Uses threads on busy cores too."},
       fastcall<try_array_write>("try_array_write"),
+      fastcall<try_array_read>("try_array_read"),
       fastcall<try_snapshot>("try_snapshot"),
       {"cpu_isa", cpu_isa, METH_NOARGS, "The instruction set of the CPU kernels in use."},
   };

@@ -33,9 +33,10 @@ class NoEntries:
     def try_array_write(self, *_: object) -> None:
         return None
 
-    def try_snapshot(self, value: Tensor, *slot: object) -> None:
-        if not slot:
-            check_storage("ext::snapshot", "value", value)  # or the caller's `clone` would crash
+    try_array_read = try_array_write
+
+    def try_snapshot(self, value: Tensor) -> None:
+        check_storage("ext::snapshot", "value", value)  # or the caller's `clone` would crash
 
     def set_accelerated(self, enabled: bool) -> bool:
         previous, self._is_accelerated = self._is_accelerated, enabled

@@ -39,7 +39,7 @@ class BufferedStore(abc.ABC):
         return self.buffer.device
 
     def try_read(self, index: int) -> Tensor | None:
-        return direct.try_snapshot(self.buffer, self.length, index)
+        return direct.try_array_read(self.buffer, self.length, index)
 
     def copies(self, op: str, slots: range) -> list[Tensor]:
         if not slots:
