@@ -13,7 +13,7 @@ from benchmarks.options import UsageError
 COMMANDS = {
     "operators": ("operators.command", "each operator against stock PyTorch"),
     "jobs": ("jobs.command", "whole jobs with and without torch_ext"),
-    "sweep": ("sweep.command", "stack, unbind_copy and cat on random shapes"),
+    "sweep": ("sweep.command", "every operator and backward on random calls"),
     "accelerated": ("sweep.accelerated", "stock calls on random shapes, accelerate on and off"),
     "peers": ("peers", "large calls against NumPy, OpenCV, ONNX Runtime and JAX"),
     "scaling": ("scaling", "how time and memory grow with the size of a call"),

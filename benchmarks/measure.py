@@ -61,11 +61,11 @@ def mean_seconds(call: Call, repeats: int = 1, device: str = "cpu") -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def batch_timer(call: Call, device: str = "cpu") -> Timer:
+def batch_timer(call: Call, device: str = "cpu", seconds: float = BATCH_SECONDS) -> Timer:
     """Times calls in a loop. On a GPU that gives the longer of the host's and the device's time."""
     if mean_seconds(call, 1, device) >= LONG_CALL_SECONDS:
         return lambda: mean_seconds(call, 1, device)
-    repeats = max(1, round(BATCH_SECONDS / min(mean_seconds(call, 1, device) for _ in range(2))))
+    repeats = max(1, round(seconds / min(mean_seconds(call, 1, device) for _ in range(2))))
 
     def timer() -> float:
         call()  # warms up the caches and the threads, which the previous contender has used

@@ -1,1 +1,1 @@
-"""A seeded random sweep of stack, unbind_copy and cat, which looks for shapes that are slow."""
+"""A seeded random sweep of every operator and backward, which looks for calls that are slow."""

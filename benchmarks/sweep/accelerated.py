@@ -30,7 +30,7 @@ def calls_of(draw: draws.Draw) -> Iterator[StockCall]:
     if draw.op != draws.UNBIND_COPY:
         yield StockCall(draw.op, str(draw), draw.contest().calls[h.EAGER])
         return
-    shape = (*draw.shape[: draw.dim], draw.count, *draw.shape[draw.dim :])
+    shape = draw.whole_shape()
     whole = make(shape, draw.dtypes[0], draw.layout)
     what = label(shape, draw.dtypes[0], draw.layout)
     select = partial(whole.index_select, draw.dim, torch.randint(draw.count, (draw.count,)))

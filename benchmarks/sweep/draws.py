@@ -1,4 +1,4 @@
-"""Draws the sweep's random cases.
+"""Draws the sweep's random cases of stack, unbind_copy and cat.
 
 The *whole* is the joined tensor: the output of stack and cat, or the input of unbind_copy. The
 *parts* are the separate tensors on the other side of the call.
@@ -7,7 +7,7 @@ The *whole* is the joined tensor: the output of stack and cat, or the input of u
 import itertools
 import math
 import random
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from dataclasses import dataclass
 
 import torch
@@ -68,6 +68,10 @@ class Draw:
     def smallest_input_bytes(self) -> int:
         return min(map(math.prod, self.part_shapes())) * min(x.itemsize for x in self.dtypes)
 
+    def whole_shape(self) -> tuple[int, ...]:
+        """Of stack's output, or of unbind_copy's input."""
+        return (*self.shape[: self.dim], self.count, *self.shape[self.dim :])
+
     def part_shapes(self) -> list[tuple[int, ...]]:
         before, after = self.shape[: self.dim], self.shape[self.dim + 1 :]
         return [(*before, length, *after) for length in self.lengths] or [self.shape] * self.count
@@ -79,10 +83,10 @@ class Draw:
         return f"{self.op} {what}, dim {self.dim}"
 
     def contest(self) -> h.Contest:
-        shape, dim, dtypes = self.shape, self.dim, self.dtypes
+        dim, dtypes = self.dim, self.dtypes
         operand: torch.Tensor | list[torch.Tensor]
         if self.op == UNBIND_COPY:
-            operand = make((*shape[:dim], self.count, *shape[dim:]), dtypes[0], self.layout)
+            operand = make(self.whole_shape(), dtypes[0], self.layout)
         else:
             shapes = enumerate(self.part_shapes())
             operand = [make(each, dtypes[i % len(dtypes)], self.layout) for i, each in shapes]
@@ -97,37 +101,34 @@ class Draw:
 
 
 def add_arguments(parser: ArgumentParser, cases: int, most_bytes: int) -> None:
-    """Adds the options that `select` reads, with these defaults."""
+    """Adds the options that say which cases are drawn, with these defaults."""
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=cases)
     parser.add_argument("--most-bytes", type=int, default=most_bytes, help="of an output")
     options.add_filter(parser)
 
 
-def select(args: Namespace) -> list[Draw]:
-    if args.most_bytes < 2 * LEAST_BYTES:
-        raise options.UsageError(f"--most-bytes must be at least {2 * LEAST_BYTES}")
-    return list(options.matching(draw_cases(args.seed, args.cases, args.most_bytes), args.k))
-
-
 def draw_cases(seed: int, cases: int, most_bytes: int = MOST_BYTES) -> list[Draw]:
     """Draws `cases` cases, two of stack to each of unbind_copy, and then a cat for each stack."""
     rng = random.Random(seed)
     ops = [UNBIND_COPY if i % 3 == 2 else STACK for i in range(cases)]
-    return [_draw(rng, op, most_bytes) for op in (*ops, *[CAT] * ops.count(STACK))]
+    return [draw_one(rng, op, most_bytes) for op in (*ops, *[CAT] * ops.count(STACK))]
 
 
-def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
+def draw_one(
+    rng: random.Random, op: str, most_bytes: int, given_dtypes: tuple[torch.dtype, ...] = ()
+) -> Draw:
     while True:
         is_mixed = op != UNBIND_COPY and rng.random() < MIXED_CHANCE
-        dtypes = tuple(rng.sample(MIXED_DTYPES, 2)) if is_mixed else (rng.choice(DTYPES),)
+        drawn = tuple(rng.sample(MIXED_DTYPES, 2)) if is_mixed else (rng.choice(DTYPES),)
+        dtypes = given_dtypes or drawn
         width = torch.promote_types(dtypes[0], dtypes[-1]).itemsize
         elements = log_uniform(rng, LEAST_BYTES, most_bytes) / width
         count = round(log_uniform(rng, len(dtypes), min(MOST_PARTS, elements)))
         family = rng.choice(["contiguous", *LAYOUTS])
         least_rank, layouts = LAYOUTS[family]
         has_dim = op == CAT  # whether the parts have the dim that they are joined along
-        shape = _split(rng, elements / count, rng.randint(max(least_rank, has_dim), MOST_RANK))
+        shape = split(rng, elements / count, rng.randint(max(least_rank, has_dim), MOST_RANK))
         dim = rng.randint(0, len(shape) - has_dim)
         lengths = _spread(rng, shape[dim], count) if has_dim else ()
         draw = Draw(op, count, shape, dim, dtypes, family, rng.choice(layouts), lengths)
@@ -135,7 +136,7 @@ def _draw(rng: random.Random, op: str, most_bytes: int) -> Draw:
             return draw
 
 
-def _split(rng: random.Random, elements: float, rank: int) -> tuple[int, ...]:
+def split(rng: random.Random, elements: float, rank: int) -> tuple[int, ...]:
     """A random shape with about this many elements.
 
     Half of the sizes are powers of two, which cause cache conflicts. The others leave a tail after

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.report import table
 from benchmarks.sweep.draws import LAYOUTS, Draw
-from benchmarks.sweep.points import COPY_SHARE_FLOOR, MEAN_TARGETS, SPEEDUP_FLOOR, Point
+from benchmarks.sweep.points import COPY_SHARE_FLOOR, SPEEDUP_FLOOR, Point
 
 # An axis of a heat map: the labels of its bands, and a function from a case to its band's index.
 Axis = tuple[Sequence[str], Callable[[Draw], int]]
@@ -41,17 +41,17 @@ def markdown(points: Sequence[Point]) -> str:
     for point in points:
         groups[point.draw.op, point.threads].append(point)
     header = [
-        *("Operator", "Threads", "Cases", "Geometric mean", "Its target"),
+        *("Operator", "Threads", "Cases", "Geometric mean"),
         *("Lowest", f"Under {SPEEDUP_FLOOR}", f"Under {COPY_SHARE_FLOOR} of a copy"),
     ]
     summary = [(op, threads, *_summary(group)) for (op, threads), group in groups.items()]
     misses = [
-        (str(x.draw), x.threads, x.speedup, x.copy_share, x.like_for_like)
+        (str(x.draw), x.threads, x.speedup, x.best_recipe, x.copy_share, x.like_for_like)
         for x in sorted(points, key=lambda point: point.speedup)
         if x.is_under_a_floor
     ]
     missed = table(
-        ["Case under a floor", "Threads", "vs torch", "vs copy", "vs torch, made contiguous"],
+        ["Case under a floor", "Threads", "vs stock", "Recipe", "vs copy", "vs made contiguous"],
         misses,
     )
     return f"{table(header, summary)}\n\n{missed if misses else 'No case is under a floor.'}\n"
@@ -61,14 +61,15 @@ def write_heat_maps(path: Path, title: str, points: Sequence[Point], figure_of: 
     """`figure_of` names a property of Point. Each cell shows its geometric mean and minimum."""
     from matplotlib.figure import Figure
 
-    ops = dict.fromkeys(point.draw.op for point in points)
+    joins = [(x.draw, getattr(x, figure_of)) for x in points if isinstance(x.draw, Draw)]
+    ops = dict.fromkeys(draw.op for draw, _ in joins)
     figure = Figure(figsize=(12, 0.5 + 3 * len(ops)), layout="constrained")
     for row, op in zip(figure.subplots(len(ops), len(_ROWS), squeeze=False), ops, strict=True):
         for axes, (name, (labels, band)) in zip(row, _ROWS.items(), strict=True):
             cells = defaultdict(list)
-            for point in points:
-                if point.draw.op == op:
-                    cells[band(point.draw), _SIZES[1](point.draw)].append(getattr(point, figure_of))
+            for draw, value in joins:
+                if draw.op == op:
+                    cells[band(draw), _SIZES[1](draw)].append(value)
             _paint(axes, labels, cells)
             axes.set(title=op, xlabel="output size, from", ylabel=name)
     figure.suptitle(title, fontsize=10)
@@ -94,7 +95,6 @@ def _summary(points: Sequence[Point]) -> list[str | float]:
     return [
         len(points),
         statistics.geometric_mean(speedups),
-        str(MEAN_TARGETS.get(points[0].draw.op, "")),
         min(speedups),
         sum(point.is_slower for point in points),
         f"{sum(point.is_far_from_the_copy for point in points)} of {held}" if held else "",
