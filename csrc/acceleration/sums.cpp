@@ -6,8 +6,6 @@
 #include <ATen/ops/where.h>
 #include <c10/util/accumulate.h>
 
-#include <limits>
-
 #include "acceleration/kernels.h"
 #include "plans/gather.h"
 
@@ -22,13 +20,19 @@ constexpr int64_t kMinRowElements = 4, kMaxRowElements = 1024;
 constexpr int64_t kMinPlacesPerPlane = 8;
 
 // `torch.set_flush_denormal` affects only the calling thread, so the result would depend on ours.
+// This reads the control register, because arithmetic on a denormal can take 150 cycles.
 bool flushes_denormals() {
-  volatile float smallest = std::numeric_limits<float>::denorm_min();
-  return smallest + smallest == 0;
-}
-
-int64_t product(at::IntArrayRef sizes) {
-  return c10::multiply_integers(sizes);
+#if defined(__x86_64__)
+  constexpr unsigned kFlushToZero = 1 << 15, kDenormalsAreZero = 1 << 6;
+  return (__builtin_ia32_stmxcsr() & (kFlushToZero | kDenormalsAreZero)) != 0;
+#elif defined(__aarch64__)
+  constexpr uint64_t kFlushToZero = 1 << 24;
+  uint64_t control;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  return (control & kFlushToZero) != 0;
+#else
+  return false;  // torch can set the mode on no other processor
+#endif
 }
 
 // Adds the slices of `source` along `dim` to the slices of a tensor like `self` that `index` names.
@@ -63,11 +67,12 @@ class SlotSum {
   // `stock_add` runs the stock operator on `sums`, with the terms that it is given.
   void add_to(at::Tensor& sums, c10::function_ref<void(const at::Tensor&)> stock_add) const {
     const int64_t width = source_.element_size(), row_bytes = row_elements() * width;
+    const int64_t planes = c10::multiply_integers(self_.sizes().slice(0, dim_));
     const SlotSumPlan plan{.sums = output_bytes(sums),
                            .slots = self_.size(dim_),
                            .terms = input_bytes(source_),
                            .rows = {1, 0},
-                           .planes = {product(self_.sizes().slice(0, dim_)), places() * row_bytes},
+                           .planes = {planes, places() * row_bytes},
                            .places = {places(), row_bytes},
                            .elements = {row_elements(), width},
                            .is_double = source_.scalar_type() == at::kDouble,
@@ -81,7 +86,7 @@ class SlotSum {
 
  private:
   int64_t places() const { return source_.size(dim_); }
-  int64_t row_elements() const { return product(self_.sizes().slice(dim_ + 1)); }
+  int64_t row_elements() const { return c10::multiply_integers(self_.sizes().slice(dim_ + 1)); }
 
   // Stock rounds sums of 16-bit floats differently in each of its loops.
   bool suits_operands() const {

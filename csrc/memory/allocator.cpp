@@ -53,18 +53,14 @@ void unlock_after_fork() {
   arena.empty();
 });
 
-// The caller holds `policy_mutex`.
-void apply_policy() {
-  arena.set_bound(chosen_bound.value_or(serves_all ? Arena::kUpToPeak : kDefaultBound));
-  min_tensor_bytes = !serves_all ? SIZE_MAX : chosen_bound == 0 ? kMinOutputBytes : kMinTensorBytes;
-}
-
-// The setting is not read while the library loads, since an error there would end the process.
-void read_setting_once() {
-  const std::lock_guard lock(policy_mutex);
+// The caller holds `policy_mutex`. The setting is read here and not while the library loads, since
+// an error there would end the process.
+void apply_policy(bool for_all_tensors) {
   if (!has_chosen_bound) chosen_bound = bound_from_environment();
   has_chosen_bound = true;
-  apply_policy();
+  serves_all = for_all_tensors;
+  arena.set_bound(chosen_bound.value_or(serves_all ? Arena::kUpToPeak : kDefaultBound));
+  min_tensor_bytes = !serves_all ? SIZE_MAX : chosen_bound == 0 ? kMinOutputBytes : kMinTensorBytes;
 }
 
 // Under such a cap, kept memory counts against the program, and the kernel cannot take it back.
@@ -152,25 +148,27 @@ struct OutputAllocator final : TensorAllocator {
 }  // namespace
 
 c10::Allocator* output_allocator() {
-  static c10::Allocator* const allocator = (read_setting_once(), new OutputAllocator);
+  static c10::Allocator* const allocator = [] {
+    const std::lock_guard lock(policy_mutex);
+    apply_policy(serves_all);
+    return new OutputAllocator;
+  }();
   return allocator;
 }
 
 void serve_all_tensors(bool enabled) {
-  read_setting_once();
   const std::lock_guard lock(policy_mutex);
+  apply_policy(enabled);
   if (enabled && c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) {
     c10::SetCPUAllocator(tensor_allocator);
   }
-  serves_all = enabled;
-  apply_policy();
 }
 
 void set_bound(std::optional<size_t> bytes) {
   const std::lock_guard lock(policy_mutex);
   chosen_bound = bytes;
   has_chosen_bound = true;
-  apply_policy();
+  apply_policy(serves_all);
 }
 
 std::optional<size_t> bound_from_environment() {
