@@ -122,7 +122,7 @@ def jobs() -> Iterator[Job]:
     yield stack_job(3, (1080, 1920), uint8, -1)
     yield stack_job(4, (1080, 1920), uint8, -1)
     yield stack_job(64, (128, 128), float32, -1)
-    yield transposing_job(8, 512)
+    yield from (transposing_job(8, side) for side in (250, 500, 512, 1000))
     yield split_job((1080, 1920, 3), uint8)
     yield split_job((2048, 4096, 2), float32)
     yield from map(range_job, (19, 24))

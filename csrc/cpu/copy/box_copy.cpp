@@ -24,7 +24,6 @@ constexpr int64_t kPointerBatch = 256;
 // takes long pieces from each part and short ones from each row of the whole. So lines that are a
 // multiple of a page apart, and compete for the same cache sets, are better as the parts.
 bool takes_parts_from_source(Axis dst_axis, Axis src_axis, int64_t run) {
-  constexpr int64_t kCacheWayBytes = 4096;
   const bool source_competes = dst_axis.src_stride % kCacheWayBytes == 0;
   const bool destination_competes = src_axis.dst_stride % kCacheWayBytes == 0;
   const bool are_long = std::min(dst_axis.size, src_axis.size) * run >= 2 * kCacheLine;
@@ -70,6 +69,7 @@ BoxCopy::BoxCopy(const CopyLayout& layout) {
   fold_into(box_, layout);
   const BoxChoice choice = choose_box_loop(box_, layout.job_bytes, this_processor());
   loop_ = choice.loop;
+  prefetches_ = choice.prefetches;
   switch (loop_) {
     case BoxLoop::kOneRun:
     case BoxLoop::kNonTemporal:
@@ -82,6 +82,7 @@ BoxCopy::BoxCopy(const CopyLayout& layout) {
       outer_ = box_.take_innermost();
       break;
     case BoxLoop::kTransposed:
+    case BoxLoop::kBands:
       inner_ = box_.take_innermost();
       outer_ = box_.take(choice.axis);
       break;
@@ -132,6 +133,8 @@ inline void BoxCopy::copy_innermost(char* dst, const char* src) const {
       return loops<CopyLoops>().repeat_runs(dst, src, outer_, inner_.size * box_.run, box_.run);
     case BoxLoop::kTransposed:
       return transpose(dst, src, inner_, outer_, box_.run);
+    case BoxLoop::kBands:
+      return loops<CopyLoops>().transpose_matrix(dst, src, outer_, inner_, prefetches_);
     case BoxLoop::kSmallBlocks:
       return small_blocks_.copy(dst, src);
     case BoxLoop::kListed:

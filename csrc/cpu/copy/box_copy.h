@@ -26,6 +26,7 @@ class BoxCopy {
 
   Box box_;  // the outer loops, without the axes that `loop_` handles
   BoxLoop loop_;
+  bool prefetches_;
   Axis outer_, inner_;
   SmallBlocks small_blocks_;
   int64_t listed_;

@@ -32,6 +32,9 @@ struct CopyLoops {
   // Fills each row with copies of one run, which must have 1, 2, 4, 8 or 16 bytes. A row must hold
   // at least two runs, and at least 8 bytes.
   void (*repeat_runs)(char* dst, const char* src, Axis rows, int64_t row_bytes, int64_t run);
+  // The source is contiguous along `rows`, and the destination along `columns`, in runs of 1, 2, 4
+  // or 8 bytes. Each axis must span a cache line.
+  void (*transpose_matrix)(char* dst, const char* src, Axis rows, Axis columns, bool prefetches);
   CastLoop (*find_cast)(ElementType from, ElementType to);  // needs promotes(from, to)
 
   static const CopyLoops baseline, avx2, avx512;

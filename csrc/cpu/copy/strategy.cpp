@@ -66,6 +66,9 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   constexpr int64_t kLeastDirectCastRun = 512;
   // A few slices with runs this wide gain too little from vectors to make up for the staging copy.
   constexpr int64_t kWideRun = 8;
+  // But a part's contiguous rows of fewer elements are staged whole, where a direct copy would list
+  // each element.
+  constexpr int64_t kShortRow = 16;
 
   if (run == plan.shape.numel() * plan.width) return Method::kTiles;
   if (plan.part_types) return run < kLeastDirectCastRun ? Method::kStagedTiles : Method::kTiles;
@@ -75,7 +78,12 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
       std::count(plan.whole_strides, plan.whole_strides + plan.shape.rank, 0) > 0;
   const bool slices_share_lines = plan.count > 1 && plan.slice_stride < kCacheLine;
   if (is_broadcast || !slices_share_lines) return Method::kTiles;
-  if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine) {
+  const int last = plan.shape.rank - 1;
+  const bool has_short_rows = plan.part_strides && run == plan.width &&
+                              plan.part_strides[last] == plan.width &&
+                              plan.shape.sizes[last] < kShortRow;
+  if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine &&
+      !has_short_rows) {
     return Method::kSmallTiles;
   }
   return Method::kStagedTiles;
@@ -226,6 +234,28 @@ int find_transposed_axis(const Box& box) {
   return -1;
 }
 
+// Whether a job is too large for L2. AMD's L3 is fast enough to count as well.
+bool outgrows_fast_cache(int64_t job_bytes, Processor processor) {
+  constexpr int64_t kLeastJobBytes = 1 << 20, kLeastJobBytesOnAmd = 4 << 20;
+  return job_bytes >= (processor.is_amd ? kLeastJobBytesOnAmd : kLeastJobBytes);
+}
+
+// The source is contiguous along `rows`, and the destination along `columns`.
+bool suits_bands(Axis rows, Axis columns, int64_t run, bool is_cold) {
+  // A weave prefetches a narrower matrix in address order, which wins if it comes from memory or
+  // if its lines compete for the same cache sets.
+  constexpr int64_t kLeastColdSide = 192;
+  // With a shorter side, a weave wins in cache too.
+  constexpr int64_t kLeastSideBytes = 128;
+
+  const auto suits = [&](int64_t side, int64_t pitch) {
+    if (is_cold || pitch % kCacheWayBytes == 0) return side >= kLeastColdSide;
+    return side * run >= kLeastSideBytes;
+  };
+  return is_power_of_two_up_to(run, 8) && suits(rows.size, rows.dst_stride) &&
+         suits(columns.size, columns.src_stride);
+}
+
 bool suits_streaming(int64_t run, int64_t job_bytes, Processor processor) {
   // memcpy wins while the data is in cache. On AMD's processors it wins on long runs anyway.
   constexpr int64_t kLeastJobBytes = 4 << 20, kLongRunOnAmd = 16 << 10;
@@ -268,6 +298,8 @@ BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor
   const Axis inner = box.axes[box.rank - 1];
   if (suits_repeating(inner, run)) return {BoxLoop::kRepeated};
   if (const int axis = find_transposed_axis(box); axis >= 0) {
+    const bool is_cold = outgrows_fast_cache(job_bytes, processor);
+    if (suits_bands(box.axes[axis], inner, run, is_cold)) return {BoxLoop::kBands, axis, is_cold};
     return {BoxLoop::kTransposed, axis};
   }
   if (box.rank > 1 && is_short_loop(inner, run)) return {BoxLoop::kListed};

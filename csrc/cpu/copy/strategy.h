@@ -69,6 +69,7 @@ enum class BoxLoop {
   kNonTemporal,  // non-temporal stores, which bypass the cache, for long runs
   kRepeated,     // fills each row with one element
   kTransposed,   // a weave between two axes
+  kBands,        // transposes two long axes, a band of destination rows at a time
   kSmallBlocks,  // two weaves that transpose many small matrices at once
   kListed,       // a list of offsets in place of several short loops
 };
@@ -99,11 +100,15 @@ inline int64_t kept_in_cache(int64_t job_bytes) {
   return lesser(job_bytes, kLeastBytesToBypassCache / 2 - 1);
 }
 
+// Lines that are a multiple of this many bytes apart compete for one set of L1.
+inline constexpr int64_t kCacheWayBytes = 4096;
+
 struct BoxChoice {
   BoxLoop loop;
-  // For kTransposed, the axis along which the source is contiguous. For kSmallBlocks, the axis that
-  // steps from block to block.
+  // For kTransposed and kBands, the axis along which the source is contiguous. For kSmallBlocks,
+  // the axis that steps from block to block.
   int axis = -1;
+  bool prefetches = false;  // only for kBands
 };
 
 // `box` must have had its axes merged. `job_bytes` is what the entire operator call writes.

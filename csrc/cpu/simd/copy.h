@@ -18,6 +18,7 @@ const CopyLoops CopyLoops::EXT_ISA = {
     .copy_non_temporal = cpu::copy_non_temporal,
     .copy_listed = cpu::copy_listed,
     .repeat_runs = cpu::repeat_runs,
+    .transpose_matrix = cpu::transpose_matrix,
     .find_cast = cpu::find_cast,
 };
 

@@ -17,6 +17,7 @@ const CopyLoops CopyLoops::baseline = {
     .copy_non_temporal = kNothing,
     .copy_listed = kNothing,
     .repeat_runs = kNothing,
+    .transpose_matrix = kNothing,
     .find_cast = [](ElementType, ElementType) -> CastLoop { return kNothing; },
 };
 

@@ -133,7 +133,10 @@ void repeat_in_rows(char* dst, const char* src, Axis outer, int64_t row_bytes) {
       pattern = zip<8, 16, false>(pattern, Pattern{} + load_element<Element>(from + 8));
     }
     store(to, pattern);
-    if (last == 0) continue;
+    if (last <= kBytes) {
+      store(to + last, pattern);
+      continue;
+    }
     int64_t at = kBytes - reinterpret_cast<uintptr_t>(to) % kBytes / kRun * kRun;
     for (; at + kCacheLine <= row_bytes; at += kCacheLine) {
       prefetch(to + at, kRunsPrefetchDistance);

@@ -21,6 +21,9 @@ constexpr int64_t kMostSquareBlockParts = 512;
 constexpr int64_t kSquareBlockBytes = 128 << 10;
 constexpr int64_t kLongestPiece = 512, kShortestPiece = 256;
 
+// Each column of a band keeps a source line in cache for the next band, so more would leave L2.
+constexpr int64_t kMostBandColumns = 1024;
+
 // Splits `rows` into columns of kGroup bytes, and transposes each as a square of kItem-byte items.
 template <int kItem, int kGroup, class Vec>
 EXT_PORTABLE void transpose_groups(Vec (&rows)[kGroup / kItem]) {
@@ -107,6 +110,42 @@ void weave_squares(const Weave weave) {
       }
     }
   }
+}
+
+// Transposes one matrix that has at least a square's side each way. It fills a band of destination
+// rows from end to end before the next, so each line is written in full while it is in L1.
+template <int kWidth, bool kPrefetches>
+void transpose_bands(char* dst, const char* src, Axis rows, Axis columns) {
+  constexpr int kBytes = kWidth <= 2 ? lesser(kVectorBytes, kWidestNarrowSquare) : kVectorBytes;
+  constexpr int64_t kSide = kBytes / kWidth, kSquaresPerLine = kCacheLine / kBytes;
+  const int64_t dst_pitch = rows.dst_stride, src_pitch = columns.src_stride;
+  for (int64_t first = 0; first < columns.size; first += kMostBandColumns) {
+    const int64_t end = lesser(first + kMostBandColumns, columns.size);
+    for (int64_t next_row = 0; next_row < rows.size; next_row += kSide) {
+      const int64_t row = lesser(next_row, rows.size - kSide);
+      for (int64_t next_column = first; next_column < end; next_column += kSide) {
+        const int64_t column = lesser(next_column, columns.size - kSide);
+        const auto dst_row = [&](int i) { return dst + (row + i) * dst_pitch + column * kWidth; };
+        const auto src_row = [&](int i) { return src + (column + i) * src_pitch + row * kWidth; };
+        if constexpr (kPrefetches) {
+          // Squares that share cache lines take turns, so that each line is prefetched once.
+#pragma GCC unroll 16
+          for (int i = 0; i < kSide; i += kSquaresPerLine) {
+            prefetch(src_row(i), next_row / kSide % kSquaresPerLine * src_pitch + 2 * kCacheLine);
+            prefetch(dst_row(i), (next_column / kSide % kSquaresPerLine + kSide) * dst_pitch);
+          }
+        }
+        transpose_square<kWidth, kBytes>(dst_row, src_row);
+      }
+    }
+  }
+}
+
+void transpose_matrix(char* dst, const char* src, Axis rows, Axis columns, bool prefetches) {
+  with_constant<1, 2, 4, 8>(columns.dst_stride, [&](auto width) {
+    (prefetches ? transpose_bands<width, true> : transpose_bands<width, false>)(dst, src, rows,
+                                                                                columns);
+  });
 }
 
 #ifdef __AVX2__
