@@ -199,13 +199,8 @@ class Selection {
     if (!stride) return false;
     const int64_t width = index.element_size(), slots = self_.size(dim);
     const Integers all{input_bytes(index), *stride * width, width == 4};
-    std::atomic<bool> is_valid = true;
-    cpu::parallel_ranges(index.numel(), width / 2, [&](int64_t begin, int64_t end) {
-      const Integers chunk{all.data + begin * all.stride, all.stride, all.is_int32};
-      if (cpu::find_bad_index({chunk}, 1, end - begin, slots)) is_valid = false;
-    });
     map = {.index = {all}, .slots = {slots, self_.stride(dim) * self_.element_size()}};
-    return is_valid;
+    return !cpu::find_bad_index(map.index, 1, index.numel(), slots);
   }
 
   bool combine_indices(SlotMap& map) {

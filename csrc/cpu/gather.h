@@ -11,20 +11,18 @@ namespace ext::cpu {
 inline constexpr int kWindowBytes = 2 * kLaneBytes;
 
 struct GatherLoops {
-  // Copies `run` bytes for each entry of `list`, in order. `run` is at least a cache line.
-  void (*copy_lines)(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run,
-                     bool prefetches);
+  // Copies `run` bytes for each entry of `list`, in order, and prefetches later entries. `run` is
+  // at least a cache line.
+  void (*stream_lines)(char* dst, const char* src, const RunOffsets* list, int64_t count,
+                       int64_t run);
   // At each step, loads `width` bytes (1, 2, 4 or 8) from each of `offsets` and stores them
-  // contiguously. It also prefetches the first `prefetched` bytes of the next step's source.
+  // contiguously.
   void (*pack_words)(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
-                     int64_t width, int64_t prefetched);
+                     int64_t width);
   // At each step, sets byte i of the destination to byte `picks[i]` of the source. It stores whole
   // 16-byte vectors, which may reach into the next step's destination. This pointer is null if the
   // instruction set has no byte shuffle.
   void (*shuffle_window)(char* dst, const char* src, Axis steps, const uint8_t* picks);
-  // Adds each listed run of floats or doubles to its sums, in order, as add_to_slots describes.
-  bool (*add_runs)(char* sums, const char* terms, const RunOffsets* list, int64_t count,
-                   int64_t run, bool is_double);
 
   static const GatherLoops baseline, avx2, avx512;
 };

@@ -13,17 +13,14 @@
 namespace ext::cpu {
 namespace {
 
-// A pattern must be applied this many times to be worth computing.
-constexpr int64_t kLeastSteps = 4;
+// The most offsets in a pattern, which must fit in L1 beside the data.
+constexpr int64_t kMostPatternPlaces = 4096;
 
 // A shuffle costs about as much as moving this many runs one by one.
 constexpr int64_t kLeastRunsInWindow = 4;
 
 // A pattern for separate loads is extended over planes to this length, to amortize the outer loop.
 constexpr int64_t kLeastPacked = 128;
-
-// A step that spans fewer bytes than this is left to the hardware prefetcher.
-constexpr int64_t kLeastPrefetched = 512;
 
 // Fills in the offsets of the runs of `planes` planes. False if an index is outside the array.
 bool find_offsets(const PatternGather& gather, int64_t planes, uint32_t* offsets) {
@@ -54,7 +51,7 @@ int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
   const int64_t left_out = divide_up(kWindowBytes, lesser(planes.src_stride, planes.dst_stride));
   const int64_t steps = (planes.size - left_out) / in_step;
   uint32_t offsets[kWindowBytes];
-  if (steps < kLeastSteps || !find_offsets(gather, in_step, offsets)) return 0;
+  if (steps < kLeastPatternSteps || !find_offsets(gather, in_step, offsets)) return 0;
   uint8_t picks[kWindowBytes] = {};
   for (int64_t i = 0, at = 0; i < in_step * gather.places; ++i) {
     for (int64_t byte = 0; byte < gather.run; ++byte) picks[at++] = offsets[i] + byte;
@@ -67,24 +64,38 @@ int64_t shuffle_planes(const PatternGather& gather, int64_t span) {
 int64_t pack_planes(const PatternGather& gather, int64_t span) {
   const Axis planes = gather.planes;
   if (gather.run > 8 || !std::has_single_bit<uint64_t>(gather.run)) return 0;
-  const int64_t in_step = lesser(divide_up(kLeastPacked, gather.places), planes.size / kLeastSteps);
+  const int64_t in_step =
+      lesser(divide_up(kLeastPacked, gather.places), planes.size / kLeastPatternSteps);
   if (in_step == 0) return 0;
   span += (in_step - 1) * planes.src_stride;
   uint32_t offsets[kMostPatternPlaces];
   if (span > UINT32_MAX || !find_offsets(gather, in_step, offsets)) return 0;
   const int64_t steps = planes.size / in_step, count = in_step * gather.places;
-  const bool prefetches = gather.is_cold && kLeastPrefetched <= span &&
-                          span <= lesser(kMostPatternSpan, count * kCacheLine);
   loops<GatherLoops>().pack_words(gather.dst, gather.src, steps_of(planes, steps, in_step), offsets,
-                                  count, gather.run, prefetches ? span : 0);
+                                  count, gather.run);
   return steps * in_step;
+}
+
+// Cuts a long index into even pieces, and applies each piece's pattern to all planes in turn. A
+// piece is longer than kLeastPacked, so each step is one plane and none is left over.
+int64_t pack_in_pieces(const PatternGather& gather, int64_t span) {
+  const int64_t pieces = divide_up(gather.places, kMostPatternPlaces);
+  PatternGather piece = gather;
+  for (int64_t done = 0, left = pieces; left > 0; done += piece.places, --left) {
+    piece.places = (gather.places - done) / left;
+    piece.dst = gather.dst + done * gather.run;
+    piece.index.data = gather.index.data + done * gather.index.stride;
+    if (pack_planes(piece, span) == 0) return 0;
+  }
+  return gather.planes.size;
 }
 
 }  // namespace
 
 int64_t gather_by_pattern(const PatternGather& gather) {
-  if (gather.places > kMostPatternPlaces || gather.planes.size < kLeastSteps) return 0;
+  if (gather.planes.size < kLeastPatternSteps) return 0;
   const int64_t span = (gather.slots.size - 1) * gather.slots.stride + gather.run;
+  if (gather.places > kMostPatternPlaces) return pack_in_pieces(gather, span);
   const int64_t shuffled = shuffle_planes(gather, span);
   return shuffled > 0 ? shuffled : pack_planes(gather, span);
 }

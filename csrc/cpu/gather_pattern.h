@@ -5,11 +5,8 @@
 
 namespace ext::cpu {
 
-// The longest index that becomes a pattern of offsets, which must fit in L1 beside the data.
-inline constexpr int64_t kMostPatternPlaces = 4096;
-
-// The most bytes of the next plane that are prefetched. More would evict the current plane from L1.
-inline constexpr int64_t kMostPatternSpan = 16 << 10;
+// A pattern must be applied this many times to be worth computing.
+inline constexpr int64_t kLeastPatternSteps = 4;
 
 // The destination is contiguous: `places` runs for each plane.
 struct PatternGather {
@@ -20,7 +17,6 @@ struct PatternGather {
   int64_t places;
   Extent slots;
   int64_t run;
-  bool is_cold;  // whether the source is too large for the caches
 };
 
 // Copies as many of the leading planes as it can, and returns their number; the caller copies the

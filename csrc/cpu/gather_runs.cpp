@@ -13,7 +13,11 @@
 //
 // Every further plane uses the same list of offsets, 48 bytes further into the array and 24 further
 // into the grid, so the index is read only once. Where reuse does not pay, runs are copied as the
-// index is read, or listed a batch at a time so that they can be prefetched. See LineLoop.
+// index is read, or listed a batch at a time. gather_strategy.h chooses.
+//
+// Starting on a line costs as much as copying a hundred short runs. So where the innermost loops
+// are short, a longer one outside them supplies the planes. The short loops are then *folded*: each
+// list of offsets is applied once for each of their steps.
 //
 // Each thread gets a chunk of the places. In a scatter the last write to a slot must win, so
 // threads that split a line divide its slots instead: see owned_slots.h.
@@ -22,113 +26,30 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "cpu/copy/segments.h"
 #include "cpu/gather.h"
 #include "cpu/gather_pattern.h"
+#include "cpu/gather_strategy.h"
 #include "cpu/owned_slots.h"
 
 namespace ext::cpu {
 namespace {
 
-// From this many bytes per run, the segment copy's work per place is negligible, and its memcpy is
-// the fastest copy. On AMD's cores our vector loop is still faster, provided that there are
-// kFewestLongRuns runs to divide evenly among the threads.
-constexpr int64_t kLongRun = 32 << 10, kFewestLongRuns = 16;
-
 // Runs above this many bytes get no software prefetch, because the hardware's is good enough.
 constexpr int64_t kLongestPrefetchedRun = 16 << 10;
-
-// If a place holds this many runs that are shorter than a cache line, the segment copy is faster:
-// its BoxCopy has vector loops for them.
-constexpr int64_t kLeastRunsForBoxCopy = 16;
-
-// The most entries in a list of offsets. The list must fit in L1 beside the data.
-constexpr int64_t kMostListed = 512;
 
 // A shorter list is extended over more planes, up to this length, to amortize the loop around it.
 constexpr int64_t kLeastReusedList = 64;
 
-// Above this many bytes per run, computing an offset costs little beside the copy, so reusing
-// offsets across planes gains nothing.
-constexpr int64_t kLongestRunForReuse = 1024;
-
-// Where neighbouring planes lie in the same cache lines, only this many places are listed at a
-// time, so that their cache lines stay in L1 from one plane to the next.
-constexpr int64_t kPlacesAcrossPlanes = 32;
-
-// A copy that touches this much of the array is cold: its data does not fit in the caches.
-// Prefetching only slows a smaller copy down.
-constexpr int64_t kColdBytes = 3 << 20;
-
-// How many places ahead short runs are prefetched: enough to keep a core's memory queue full.
-constexpr int64_t kPlacesAhead = 48;
-
-// Writing a run that is shorter than a cache line takes less time than finding which thread owns
-// its slot. So one thread scatters a whole line, unless the slots span this many bytes, in which
-// case each write stalls on memory and more threads help.
-constexpr int64_t kLeastSpanToSplit = 32 << 20;
+// An index that advances by no more than this many bytes for each place is followed by the
+// hardware's prefetcher.
+constexpr int64_t kLongestSequentialStep = 32;
 
 // The overhead of one place, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kPlaceCost = 16;
-
-enum class LineLoop {
-  kReused,  // computes a line's offsets once, and applies them to every plane
-  kDirect,  // copies a run of 1, 2, 4, 8 or 16 bytes as soon as its index is read
-  kListed,  // collects offsets from successive lines in a list, and uses each once
-};
-
-struct RunChoice {
-  LineLoop loop;
-  int64_t capacity;   // of the list
-  bool is_cold;       // see kColdBytes
-  bool splits_lines;  // whether several threads may work on one line
-};
-
-// Selects the stride of an Axis that applies to the grid. With `!gathers` it selects the array's.
-constexpr int64_t Axis::* grid_side(bool gathers) {
-  return gathers ? &Axis::dst_stride : &Axis::src_stride;
-}
-
-int64_t count_lines(const GatherPlan& plan, const Box& item) {
-  int64_t lines = plan.copy.rows.size;
-  for (int d = 0; d < item.rank; ++d) lines *= item.axes[d].size;
-  return lines;
-}
-
-RunChoice choose_line_loop(const GatherPlan& plan, const Box& item, int64_t lines) {
-  const bool gathers = plan.copy.to_grid;
-  const Extent places = plan.copy.places, slots = plan.map.slots;
-  const int64_t run = item.run, span = slots.size * slots.stride;
-  const double touched =
-      lesser<double>(span, 1.0 * places.size * std::max<int64_t>(run, kCacheLine));
-  RunChoice choice{LineLoop::kListed, kMostListed, lines * touched >= kColdBytes,
-                   gathers || run >= kCacheLine || span >= kLeastSpanToSplit};
-  if (run > kCacheLine && (choice.is_cold || run > kLongestRunForReuse)) return choice;
-
-  const bool is_word = run <= kLaneBytes && std::has_single_bit<uint64_t>(run);
-  if (item.rank > 0) {
-    const Axis planes = item.axes[item.rank - 1];
-    if (planes.*grid_side(gathers) < places.stride || planes.*grid_side(!gathers) < slots.stride) {
-      choice.capacity = kPlacesAcrossPlanes;
-      choice.loop = LineLoop::kReused;
-      return choice;
-    }
-    // With reused offsets, a plane can only be prefetched as a whole, which does not pay if the
-    // plane is long or few of its slots are used.
-    const bool needs_prefetches = choice.is_cold && places.size > 2 * kPlacesAhead &&
-                                  span > lesser(places.size * kCacheLine, kMostPatternSpan);
-    const int64_t most_places = gathers && run <= 8 && is_word ? kMostPatternPlaces : kMostListed;
-    if (places.size <= most_places && !needs_prefetches) {
-      choice.loop = LineLoop::kReused;
-      return choice;
-    }
-  }
-  if (is_word) choice.loop = LineLoop::kDirect;
-  if (choice.is_cold) choice.capacity = kPlacesAhead;
-  return choice;
-}
 
 // The byte offsets of a line's start from the plan's pointers. Also the step between two lines.
 struct Line {
@@ -148,16 +69,25 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
                 bool prefetches) {
   // Copied to the stack, or each store through char* would force a reload.
   const Extent slots = plan.map.slots;
-  const int64_t place_stride = plan.copy.places.stride;
-  const Integers indices = plan.map.index.first_row;
+  const char* const first_index = plan.map.index.first_row.data;
   char* const first_grid = plan.copy.grid();
   char* const first_array = plan.map.array;
-  const int64_t with_prefetch = prefetches ? std::max<int64_t>(count - kPlacesAhead, 0) : 0;
+  // Lines of one place are copied as the places of a single line.
+  const Line next =
+      count == 1 ? step : Line{plan.copy.places.stride, 0, plan.map.index.first_row.stride};
+  if (count == 1) std::swap(count, lines);
+  prefetches &= count > kPlacesAhead;
   bool valid = true;
   for (; lines > 0; --lines, line.advance(step)) {
     char* grid = first_grid + line.grid;
-    char* const array = first_array + line.array;
-    const char* index = indices.data + line.index;
+    char* array = first_array + line.array;
+    const char* index = first_index + line.index;
+    // The offset from `array` of the slot that is `places` further on. That index is not checked
+    // yet, so the arithmetic is unsigned.
+    const auto offset_after = [&](int64_t places) EXT_INLINED {
+      const uint64_t slot = load_element<Index>(index + places * next.index);
+      return slot * slots.stride + places * next.array;
+    };
     const auto move_next = [&]() EXT_INLINED {
       const int64_t slot = load_element<Index>(index);
       if (is_slot(slot, slots.size)) [[likely]] {
@@ -167,18 +97,23 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
         std::memset(grid, 0, kRun);
         valid = false;
       }
-      grid += place_stride;
-      index += indices.stride;
+      grid += next.grid;
+      array += next.array;
+      index += next.index;
     };
-    for (int64_t left = with_prefetch; left > 0; --left) {
-      // That index is not checked yet, so the arithmetic is unsigned. A prefetch never faults.
-      const uint64_t later = load_element<Index>(index + kPlacesAhead * indices.stride);
-      __builtin_prefetch(
-          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array) + later * slots.stride));
-      move_next();
+    int64_t left = count;
+    // One pair of places serves as a sample of whether the slots are in sequence.
+    if (prefetches &&
+        offset_after(kPlacesAhead) - offset_after(0) - 1 >= kPlacesAhead * kLongestSequentialStep) {
+      for (; left > kPlacesAhead; --left) {
+        // A prefetch never faults.
+        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array) +
+                                                   offset_after(kPlacesAhead)));
+        move_next();
+      }
     }
 #pragma GCC unroll 2
-    for (int64_t left = count - with_prefetch; left > 0; --left) move_next();
+    for (; left > 0; --left) move_next();
   }
   return valid;
 }
@@ -195,13 +130,14 @@ auto find_word_loop(int64_t run) {
 template <class Index, bool kGathers>
 class RunCopier {
  public:
-  RunCopier(const GatherPlan& plan, const Box& item, RunChoice choice)
+  RunCopier(const GatherPlan& plan, const ItemLoops& nest, RunChoice choice)
       : plan_(plan),
-        item_(item),
+        item_(nest.outer),
+        folded_(nest.folded),
         choice_(choice),
         places_(plan.copy.places),
         row_step_{plan.copy.rows.stride, plan.map.row_stride, plan.map.index.row_stride},
-        step_(item.rank > 0 ? step_along(item.axes[item.rank - 1]) : row_step_) {}
+        step_(item_.rank > 0 ? step_along(item_.axes[item_.rank - 1]) : row_step_) {}
 
   // Copies places [begin, end), which are numbered consecutively through all lines. Returns false
   // if a gather met a bad index.
@@ -253,7 +189,7 @@ class RunCopier {
   void copy_lines(Line line, int64_t lines, int64_t first, int64_t end) {
     const bool is_whole = end - first == places_.size;
     if (choice_.loop == LineLoop::kReused) {
-      if (kGathers && is_whole) copy_by_pattern(line, lines);
+      if (kGathers && is_whole && folded_.rank == 0) copy_by_pattern(line, lines);
       if (lines == 0) return;
       list_offsets(line, first, end, lines);
       flush_list(lines);
@@ -276,8 +212,7 @@ class RunCopier {
                                               index_of(line),
                                               places_.size,
                                               plan_.map.slots,
-                                              item_.run,
-                                              choice_.is_cold});
+                                              item_.run});
     line.advance(step_, copied);
     lines -= copied;
   }
@@ -316,7 +251,8 @@ class RunCopier {
   [[gnu::noinline]] void zero_place(int64_t grid, int64_t planes) {
     valid_ = false;
     for (int64_t plane = 0; plane < planes; ++plane) {
-      std::memset(plan_.copy.grid() + grid + plane * step_.grid, 0, item_.run);
+      folded_.for_each(plan_.copy.grid() + grid + plane * step_.grid, plan_.map.array,
+                       [&](char* dst, const char*) { std::memset(dst, 0, item_.run); });
     }
   }
 
@@ -326,37 +262,56 @@ class RunCopier {
     if (count == 0) return;
     char* const dst = kGathers ? plan_.copy.grid() : plan_.map.array;
     const char* const src = kGathers ? plan_.map.array : plan_.copy.grid();
-    if (run > kCacheLine && choice_.loop == LineLoop::kListed) {
+    if (choice_.is_cold && kCacheLine < run && run <= kLongestPrefetchedRun) {
       // Consecutive slots, such as a prompt's tokens in a KV cache, are prefetched by the hardware.
       // One pair from the middle of the list serves as a sample.
       const RunOffsets middle = list_[count / 2], before = list_[count / 2 - (count > 1)];
       const bool are_adjacent = middle.dst - before.dst == run && middle.src - before.src == run;
-      const bool prefetches = choice_.is_cold && !are_adjacent && run <= kLongestPrefetchedRun;
-      return loops<GatherLoops>().copy_lines(dst, src, list_, count, run, prefetches);
+      if (!are_adjacent) return loops<GatherLoops>().stream_lines(dst, src, list_, count, run);
     }
-    if (choice_.is_cold && choice_.loop != LineLoop::kReused) {
-      for (int64_t i = 0; i < count; ++i) {
-        const char* const slot = kGathers ? src + list_[i].src : dst + list_[i].dst;
-        __builtin_prefetch(slot);
-        __builtin_prefetch(slot + run - 1);
-      }
+    const RunOffsets step = dst_and_src(step_.grid, step_.array);
+    if (suits_columns(count, {planes, step.dst, step.src}, run)) {
+      return copy_columns(dst, src, count, {planes, step.dst, step.src});
     }
     // Extends a short list over more planes, while adding the entries costs less than the loop
     // iterations that they save.
-    const RunOffsets step = dst_and_src(step_.grid, step_.array);
+    const int64_t uses = planes * count_steps(folded_);
     int64_t turns = 1;
-    for (; turns * count < kLeastReusedList && turns * turns * count < planes; ++turns) {
+    for (; turns < planes && turns * count < kLeastReusedList && turns * turns * count < uses;
+         ++turns) {
       for (int64_t i = 0; i < count; ++i) {
         list_[turns * count + i] = {list_[i].dst + turns * step.dst,
                                     list_[i].src + turns * step.src};
       }
     }
-    loops<CopyLoops>().copy_listed(dst, src, {count * planes, turns * step.dst, turns * step.src},
-                                   list_, turns * count, run);
+    const int64_t pass =
+        folded_.rank == 0 ? planes : std::max<int64_t>(kRunsPerFoldedPass / count, 1);
+    for (int64_t plane = 0; plane < planes; plane += pass) {
+      const Axis runs{count * lesser(pass, planes - plane), turns * step.dst, turns * step.src};
+      folded_.for_each(dst + plane * step.dst, src + plane * step.src,
+                       [&](char* to, const char* from) {
+                         loops<CopyLoops>().copy_listed(to, from, runs, list_, turns * count, run);
+                       });
+    }
+  }
+
+  // Copies each listed place through a stretch of planes, in a plain loop that loads no offsets.
+  void copy_columns(char* dst, const char* src, int64_t count, Axis planes) const {
+    for (int64_t plane = 0; plane < planes.size; plane += kMostPlanesInColumn) {
+      const Axis column{lesser(kMostPlanesInColumn, planes.size - plane), planes.dst_stride,
+                        planes.src_stride};
+      const auto copy_all = [&](char* to, const char* from) {
+        for (const RunOffsets& each : std::span(list_, count)) {
+          loops<CopyLoops>().copy_runs(to + each.dst, from + each.src, {1, 0, 0}, column,
+                                       item_.run);
+        }
+      };
+      folded_.for_each(dst + plane * planes.dst_stride, src + plane * planes.src_stride, copy_all);
+    }
   }
 
   const GatherPlan& plan_;
-  const Box& item_;
+  const Box &item_, &folded_;
   const RunChoice choice_;
   const Extent places_;
   const Line row_step_, step_;  // `step_` leads to the next plane, or else to the next row
@@ -367,42 +322,24 @@ class RunCopier {
 
 template <class Index, bool kGathers>
 bool copy_with(const GatherPlan& plan, const Box& item) {
-  const int64_t lines = count_lines(plan, item);
-  const RunChoice choice = choose_line_loop(plan, item, lines);
+  ItemLoops nest;
+  fold_short_loops(plan, item, nest);
+  const RunChoice choice = choose_line_loop(plan, item, nest);
   std::atomic<bool> valid = true;
   const auto copy_places = [&](int64_t begin, int64_t end) {
-    if (!RunCopier<Index, kGathers>(plan, item, choice).copy(begin, end)) valid = false;
+    if (!RunCopier<Index, kGathers>(plan, nest, choice).copy(begin, end)) valid = false;
   };
+  const int64_t lines = plan.copy.rows.size * count_steps(nest.outer);
   const int64_t places = lines * plan.copy.places.size;
   if (lines == 1 && !choice.splits_lines) {
     copy_places(0, places);
   } else {
-    parallel_ranges(places, item.run + kPlaceCost, copy_places);
+    parallel_ranges(places, count_steps(nest.folded) * (item.run + kPlaceCost), copy_places);
   }
   return valid;
 }
 
 }  // namespace
-
-bool suits_run_loops(const GatherPlan& plan, const Box& item) {
-  const int64_t runs = count_lines(plan, item) * plan.copy.places.size;
-  if (is_non_temporal_segment(item.run, runs * item.run)) return false;
-  if (item.run >= kLongRun) return this_processor().is_amd && runs >= kFewestLongRuns;
-  if (item.run >= kCacheLine) return true;
-  const bool gathers = plan.copy.to_grid;
-  // Counts the runs that lie close together, within one place and one slot. Those are best copied
-  // together, and not plane by plane.
-  int64_t runs_together = 1;
-  for (int d = 0; d < item.rank; ++d) {
-    const Axis axis = item.axes[d];
-    if (axis.*grid_side(gathers) < plan.copy.places.stride &&
-        (axis.*grid_side(!gathers) < plan.map.slots.stride ||
-         plan.copy.places.size < kPlacesAcrossPlanes)) {
-      runs_together *= axis.size;
-    }
-  }
-  return runs_together < kLeastRunsForBoxCopy;
-}
 
 bool copy_by_runs(const GatherPlan& plan, const Box& item) {
   const bool gathers = plan.copy.to_grid;

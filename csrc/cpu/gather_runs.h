@@ -7,10 +7,8 @@
 
 namespace ext::cpu {
 
-// Whether copy_by_runs is faster than the segment copy. `item` is the plan's item after fold_into.
-bool suits_run_loops(const GatherPlan& plan, const Box& item);
-
-// Returns false if a gather met an index outside the array.
+// `item` is the plan's item after fold_into. Returns false if a gather met an index outside the
+// array.
 bool copy_by_runs(const GatherPlan& plan, const Box& item);
 
 }  // namespace ext::cpu

@@ -107,6 +107,10 @@ void sum_slots(const SlotSumPlan& plan);
 // result says whether such a sum met a term that is NaN too.
 bool add_to_slots(const SlotSumPlan& plan);
 
+// Like sum_slots, for sums and terms of float16 or bfloat16, as `type` says. The sums must be
+// zeros. Each is added up in float32, and rounded once.
+void sum_narrow_slots(const SlotSumPlan& plan, ElementType type);
+
 }  // namespace cpu
 
 namespace cuda {

@@ -42,7 +42,7 @@ NEON = {
     },
     "array": {"copy_runs": MOVES, "stream_runs": MOVES},
     "cat": {"move_rows": MOVES, "shuffle_rows": "tbl"},
-    "gather": {"copy_lines": MOVES, "pack_words": "str", "shuffle_window": "tbl"},
+    "gather": {"stream_lines": MOVES, "pack_words": "str", "shuffle_window": "tbl"},
     "padding": {
         "find_longest_row": "cmgt",
         "pad_short_rows": "(bsl|bit|bif) str",

@@ -32,7 +32,11 @@ def test_an_operator_alone_gets_the_cases_of_the_whole_sweep():
 
 @pytest.mark.parametrize("wrong", [h.DIRECT, "another recipe", cases.REFERENCE])
 def test_a_different_result_is_not_timed(wrong, set_threads):
-    calls = {h.DIRECT: torch.zeros(2).clone, h.EAGER: torch.zeros(2).clone, wrong: torch.ones(2).clone}
+    calls = {
+        h.DIRECT: torch.zeros(2).clone,
+        h.EAGER: torch.zeros(2).clone,
+        wrong: torch.ones(2).clone,
+    }
     with pytest.raises(AssertionError, match="different results"):
         points.measure_draw(cases.Described("op", "", lambda: h.Contest(calls)), [1])
 

@@ -28,7 +28,9 @@ SegmentCopier::SegmentCopier(const SegmentPlan& plan)
   for (int d = 0; d < item.shape.rank; ++d) {
     const Axis axis{item.shape.sizes[d], item.dst_strides[d], item.src_strides[d]};
     const int64_t grid_stride = plan.to_grid ? axis.dst_stride : axis.src_stride;
-    if (plan.places.size > 1 && grid_stride > plan.places.stride) {
+    // Places that are expanded from one give the grid no order to follow.
+    const bool is_expanded = !plan.to_grid && plan.places.stride == 0;
+    if (plan.places.size > 1 && grid_stride > plan.places.stride && !is_expanded) {
       plane_axes_.add(axis);
       planes_ *= axis.size;
       continue;

@@ -33,29 +33,15 @@ void stream_lines(char* dst, const char* src, const RunOffsets* list, int64_t co
   }
 }
 
-void copy_lines(char* dst, const char* src, const RunOffsets* list, int64_t count, int64_t run,
-                bool prefetches) {
-  if (prefetches) return stream_lines(dst, src, list, count, run);
-  const int64_t last = run - kCacheLine;
-  for (int64_t i = 0; i < count; ++i) {
-    char* const to = dst + list[i].dst;
-    const char* const from = src + list[i].src;
-    for (int64_t at = 0; at < last; at += kCacheLine) move_bytes<kCacheLine>(to + at, from + at);
-    move_bytes<kCacheLine>(to + last, from + last);
-  }
-}
-
 // Fills each vector with scalar loads, because gather instructions are slower on many processors.
 template <int kWidth>
-void pack_words_of(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
-                   int64_t prefetched) {
+void pack_words_of(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count) {
   constexpr int kWords = kLaneBytes / kWidth;
   for (int64_t step = 0; step < steps.size; ++step) {
     char* const to = dst + step * steps.dst_stride;
     const char* const from = src + step * steps.src_stride;
     const auto word = [&](int64_t i)
                           EXT_INLINED { return load_element<Word<kWidth>>(from + offsets[i]); };
-    prefetch(from, steps.src_stride, prefetched);
     int64_t i = 0;
 #pragma GCC unroll 2
     for (; i + kWords <= count; i += kWords) {
@@ -68,62 +54,9 @@ void pack_words_of(char* dst, const char* src, Axis steps, const uint32_t* offse
 }
 
 void pack_words(char* dst, const char* src, Axis steps, const uint32_t* offsets, int64_t count,
-                int64_t width, int64_t prefetched) {
-  with_constant<1, 2, 4, 8>(width, [&](auto bytes) {
-    pack_words_of<bytes>(dst, src, steps, offsets, count, prefetched);
-  });
-}
-
-// Adds kBytes of terms. Which of two NaNs an addition keeps depends on how the compiler orders its
-// operands, so a sum that is NaN gets a term of 0. Returns which of those terms were NaN.
-template <class Float, int kBytes>
-EXT_PORTABLE auto add_vector(char* sums, const char* terms) {
-  using Floats = Vector<Float, kBytes>;
-  const Floats sum = load_element<Floats>(sums), term = load_element<Floats>(terms);
-  const auto is_nan = sum != sum;
-  store(sums, sum + reinterpret_cast<Floats>(reinterpret_cast<decltype(is_nan)>(term) & ~is_nan));
-  return is_nan & (term != term);
-}
-
-template <class Float>
-bool add_runs_of(char* sums, const char* terms, const RunOffsets* list, int64_t count,
-                 int64_t run) {
-  // The sums lie anywhere, so they are prefetched about this many bytes of runs ahead.
-  constexpr int64_t kBytesAhead = 2048, kMaxRunsAhead = 24, kMaxPrefetchedBytes = 512;
-  constexpr int kWide = lesser(kVectorBytes, 32);
-  const int64_t ahead = lesser(kBytesAhead / run + 1, kMaxRunsAhead);
-  const int prefetched = lesser(run, kMaxPrefetchedBytes);
-  decltype(add_vector<Float, kWide>(sums, terms)) wide_clashes = {};
-  decltype(add_vector<Float, kLaneBytes>(sums, terms)) lane_clashes = {};
-  bool clashes = false;
-  for (int64_t i = 0; i < count; ++i) {
-    const RunOffsets later = list[lesser(i + ahead, count - 1)];
-    prefetch(sums, later.dst, prefetched);
-    prefetch(terms, later.src, prefetched);
-    char* const to = sums + list[i].dst;
-    const char* const from = terms + list[i].src;
-    int64_t at = 0;
-    for (; at + kWide <= run; at += kWide) {
-      wide_clashes |= add_vector<Float, kWide>(to + at, from + at);
-    }
-    if (at + kLaneBytes <= run) {
-      lane_clashes |= add_vector<Float, kLaneBytes>(to + at, from + at);
-      at += kLaneBytes;
-    }
-    for (; at < run; at += sizeof(Float)) {
-      const Float sum = load_element<Float>(to + at), term = load_element<Float>(from + at);
-      clashes |= sum != sum && term != term;
-      store<Float>(to + at, sum + (sum != sum ? sum : term));
-    }
-  }
-  for (size_t i = 0; i < kWide / sizeof(Float); ++i) clashes |= wide_clashes[i] != 0;
-  for (size_t i = 0; i < kLaneBytes / sizeof(Float); ++i) clashes |= lane_clashes[i] != 0;
-  return clashes;
-}
-
-bool add_runs(char* sums, const char* terms, const RunOffsets* list, int64_t count, int64_t run,
-              bool is_double) {
-  return (is_double ? add_runs_of<double> : add_runs_of<float>)(sums, terms, list, count, run);
+                int64_t width) {
+  with_constant<1, 2, 4, 8>(
+      width, [&](auto bytes) { pack_words_of<bytes>(dst, src, steps, offsets, count); });
 }
 
 #ifdef EXT_HAS_BYTE_SHUFFLE
@@ -148,7 +81,6 @@ constexpr std::nullptr_t shuffle_window = nullptr;
 
 }  // namespace
 
-const GatherLoops GatherLoops::EXT_ISA = {cpu::copy_lines, cpu::pack_words, cpu::shuffle_window,
-                                          cpu::add_runs};
+const GatherLoops GatherLoops::EXT_ISA = {cpu::stream_lines, cpu::pack_words, cpu::shuffle_window};
 
 }  // namespace ext::cpu

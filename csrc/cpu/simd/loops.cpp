@@ -4,6 +4,7 @@
 #include "cpu/simd/cat.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/gather.h"
+#include "cpu/simd/gather_sum.h"
 #include "cpu/simd/mask.h"
 #include "cpu/simd/padding.h"
 #include "cpu/simd/range.h"
