@@ -101,10 +101,11 @@ JOBS = [
     _job("to_padded: rows", 10**5, lambda n: padding.conversion_case("to_padded", (n, 0, 8), [4])),
     _job("to_packed: rows", 10**5, lambda n: padding.conversion_case("to_packed", (n, 0, 8), [4])),
     Job("row_ids: rows", 10**6, _row_ids),
-    _job("array_gather: slots", 10**5, lambda n: gather.gather_case("", (n, 16), 0, n)),
-    Job("array_scatter into a new array: slots", 10**5, _scatter),
-    _job("shard_route: ids", 10**5, lambda n: route.case(n, 64)),
-    _job("shard_route: ids, and as many shards", 10**5, lambda n: route.case(n, n)),
+    # The next four outgrow the caches at their usual size already.
+    _job("array_gather: slots", 10**6, lambda n: gather.gather_case("", (n, 16), 0, n)),
+    Job("array_scatter into a new array: slots", 10**6, _scatter),
+    _job("shard_route: ids", 2 * 10**6, lambda n: route.case(n, 64)),
+    _job("shard_route: ids, and as many shards", 2 * 10**6, lambda n: route.case(n, n)),
     Job("TensorArray: steps of a GRU, forward and backward", 200, tensor_array.gru),
     Job("TensorArray: steps that only read and append, and backward", 2000, tensor_array.chain),
 ]
