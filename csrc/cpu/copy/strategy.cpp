@@ -14,6 +14,11 @@
 
 namespace ext::cpu {
 
+// A matrix with this many rows and columns is always transposed by BoxLoop::kBands. A weave
+// prefetches a narrower one in address order, which wins if it comes from memory or if its lines
+// compete for the same cache sets.
+constexpr int64_t kLeastWideSide = 192;
+
 // ---- The strategy of a SlicePlan ----
 
 namespace {
@@ -112,10 +117,21 @@ const int64_t* find_strided_part(const SlicePlan& plan) {
   return nullptr;
 }
 
+// Whether each part ends in a wide matrix that BoxLoop::kBands keeps in cache without tiles.
+bool has_wide_bands(const SlicePlan& plan, const int64_t* part_strides) {
+  const int last = plan.shape.rank - 1;
+  if (!part_strides || plan.part_types || last < 1 || plan.width > 8) return false;
+  return plan.whole_strides[last] == plan.width && part_strides[last - 1] == plan.width &&
+         part_strides[last] != 0 &&
+         std::min(plan.shape.sizes[last - 1], plan.shape.sizes[last]) >= kLeastWideSide;
+}
+
 // Sets the tile's extents and cost in `strategy`, whose method is already chosen.
 void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
   constexpr int64_t kMostTileBytes = 256 << 10;
+  // The tiles of wide bands only divide the work among threads.
+  constexpr int64_t kMostBandedTileBytes = 4 << 20;
   // A small job gets smaller tiles, so that threads get even chunks, but not so small that setting
   // up a tile takes a noticeable time.
   constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 32 << 10;
@@ -124,16 +140,18 @@ void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   constexpr int64_t kPartCost = 128, kStridedElementCost = 4;
 
   const int64_t width = plan.width, part_bytes = plan.shape.numel() * width;
+  const int64_t* strided_part = find_strided_part(plan);
+  const bool is_banded = strategy.method == Method::kTiles && has_wide_bands(plan, strided_part);
+  const int64_t most_bytes = is_banded ? kMostBandedTileBytes : kMostTileBytes;
   const int64_t bytes =
       strategy.method == Method::kSmallTiles
           ? kLeastTileBytes
-          : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, kMostTileBytes);
+          : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, most_bytes);
   const int64_t least_parts = count_least_tile_parts(plan, strategy.method == Method::kStagedTiles);
   const int64_t parts =
       even_extent(plan.count, std::max(least_parts, bytes / (part_bytes + kPartCost)));
 
   int64_t elements = bytes / parts / width;
-  const int64_t* strided_part = find_strided_part(plan);
   if (plan.part_types && strided_part) elements = std::min(elements, kMostGatheredElements);
   Strides contiguous;
   fill_contiguous_strides(sizes_of(plan.shape), width, contiguous);
@@ -242,14 +260,11 @@ bool outgrows_fast_cache(int64_t job_bytes, Processor processor) {
 
 // The source is contiguous along `rows`, and the destination along `columns`.
 bool suits_bands(Axis rows, Axis columns, int64_t run, bool is_cold) {
-  // A weave prefetches a narrower matrix in address order, which wins if it comes from memory or
-  // if its lines compete for the same cache sets.
-  constexpr int64_t kLeastColdSide = 192;
-  // With a shorter side, a weave wins in cache too.
+  // With a shorter side, a weave wins even in cache.
   constexpr int64_t kLeastSideBytes = 128;
 
   const auto suits = [&](int64_t side, int64_t pitch) {
-    if (is_cold || pitch % kCacheWayBytes == 0) return side >= kLeastColdSide;
+    if (is_cold || pitch % kCacheWayBytes == 0) return side >= kLeastWideSide;
     return side * run >= kLeastSideBytes;
   };
   return is_power_of_two_up_to(run, 8) && suits(rows.size, rows.dst_stride) &&
