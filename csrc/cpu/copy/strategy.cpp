@@ -14,6 +14,11 @@
 
 namespace ext::cpu {
 
+// A matrix with this many rows and columns is always transposed by BoxLoop::kBands. A weave
+// prefetches a narrower one in address order, which wins if it comes from memory or if its lines
+// compete for the same cache sets.
+constexpr int64_t kLeastWideSide = 192;
+
 // ---- The strategy of a SlicePlan ----
 
 namespace {
@@ -66,6 +71,9 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
   constexpr int64_t kLeastDirectCastRun = 512;
   // A few slices with runs this wide gain too little from vectors to make up for the staging copy.
   constexpr int64_t kWideRun = 8;
+  // But a part's contiguous rows of fewer elements are staged whole, where a direct copy would list
+  // each element.
+  constexpr int64_t kShortRow = 16;
 
   if (run == plan.shape.numel() * plan.width) return Method::kTiles;
   if (plan.part_types) return run < kLeastDirectCastRun ? Method::kStagedTiles : Method::kTiles;
@@ -75,7 +83,12 @@ Method choose_tile_method(const SlicePlan& plan, int64_t run) {
       std::count(plan.whole_strides, plan.whole_strides + plan.shape.rank, 0) > 0;
   const bool slices_share_lines = plan.count > 1 && plan.slice_stride < kCacheLine;
   if (is_broadcast || !slices_share_lines) return Method::kTiles;
-  if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine) {
+  const int last = plan.shape.rank - 1;
+  const bool has_short_rows = plan.part_strides && run == plan.width &&
+                              plan.part_strides[last] == plan.width &&
+                              plan.shape.sizes[last] < kShortRow;
+  if (plan.slice_stride >= kWideRun && plan.count * plan.slice_stride <= kCacheLine &&
+      !has_short_rows) {
     return Method::kSmallTiles;
   }
   return Method::kStagedTiles;
@@ -104,10 +117,21 @@ const int64_t* find_strided_part(const SlicePlan& plan) {
   return nullptr;
 }
 
+// Whether each part ends in a wide matrix that BoxLoop::kBands keeps in cache without tiles.
+bool has_wide_bands(const SlicePlan& plan, const int64_t* part_strides) {
+  const int last = plan.shape.rank - 1;
+  if (!part_strides || plan.part_types || last < 1 || plan.width > 8) return false;
+  return plan.whole_strides[last] == plan.width && part_strides[last - 1] == plan.width &&
+         part_strides[last] != 0 &&
+         std::min(plan.shape.sizes[last - 1], plan.shape.sizes[last]) >= kLeastWideSide;
+}
+
 // Sets the tile's extents and cost in `strategy`, whose method is already chosen.
 void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   // Larger tiles touch longer stretches of memory; smaller ones stay in L2.
   constexpr int64_t kMostTileBytes = 256 << 10;
+  // The tiles of wide bands only divide the work among threads.
+  constexpr int64_t kMostBandedTileBytes = 4 << 20;
   // A small job gets smaller tiles, so that threads get even chunks, but not so small that setting
   // up a tile takes a noticeable time.
   constexpr int64_t kFewestTiles = 8, kLeastTileBytes = 32 << 10;
@@ -116,16 +140,18 @@ void choose_tile_size(const SlicePlan& plan, int64_t run, Strategy& strategy) {
   constexpr int64_t kPartCost = 128, kStridedElementCost = 4;
 
   const int64_t width = plan.width, part_bytes = plan.shape.numel() * width;
+  const int64_t* strided_part = find_strided_part(plan);
+  const bool is_banded = strategy.method == Method::kTiles && has_wide_bands(plan, strided_part);
+  const int64_t most_bytes = is_banded ? kMostBandedTileBytes : kMostTileBytes;
   const int64_t bytes =
       strategy.method == Method::kSmallTiles
           ? kLeastTileBytes
-          : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, kMostTileBytes);
+          : std::clamp(plan.count * part_bytes / kFewestTiles, kLeastTileBytes, most_bytes);
   const int64_t least_parts = count_least_tile_parts(plan, strategy.method == Method::kStagedTiles);
   const int64_t parts =
       even_extent(plan.count, std::max(least_parts, bytes / (part_bytes + kPartCost)));
 
   int64_t elements = bytes / parts / width;
-  const int64_t* strided_part = find_strided_part(plan);
   if (plan.part_types && strided_part) elements = std::min(elements, kMostGatheredElements);
   Strides contiguous;
   fill_contiguous_strides(sizes_of(plan.shape), width, contiguous);
@@ -226,6 +252,25 @@ int find_transposed_axis(const Box& box) {
   return -1;
 }
 
+// Whether a job is too large for L2. AMD's L3 is fast enough to count as well.
+bool outgrows_fast_cache(int64_t job_bytes, Processor processor) {
+  constexpr int64_t kLeastJobBytes = 1 << 20, kLeastJobBytesOnAmd = 4 << 20;
+  return job_bytes >= (processor.is_amd ? kLeastJobBytesOnAmd : kLeastJobBytes);
+}
+
+// The source is contiguous along `rows`, and the destination along `columns`.
+bool suits_bands(Axis rows, Axis columns, int64_t run, bool is_cold) {
+  // With a shorter side, a weave wins even in cache.
+  constexpr int64_t kLeastSideBytes = 128;
+
+  const auto suits = [&](int64_t side, int64_t pitch) {
+    if (is_cold || pitch % kCacheWayBytes == 0) return side >= kLeastWideSide;
+    return side * run >= kLeastSideBytes;
+  };
+  return is_power_of_two_up_to(run, 8) && suits(rows.size, rows.dst_stride) &&
+         suits(columns.size, columns.src_stride);
+}
+
 bool suits_streaming(int64_t run, int64_t job_bytes, Processor processor) {
   // memcpy wins while the data is in cache. On AMD's processors it wins on long runs anyway.
   constexpr int64_t kLeastJobBytes = 4 << 20, kLongRunOnAmd = 16 << 10;
@@ -268,6 +313,8 @@ BoxChoice choose_box_loop(const Box& box, int64_t job_bytes, Processor processor
   const Axis inner = box.axes[box.rank - 1];
   if (suits_repeating(inner, run)) return {BoxLoop::kRepeated};
   if (const int axis = find_transposed_axis(box); axis >= 0) {
+    const bool is_cold = outgrows_fast_cache(job_bytes, processor);
+    if (suits_bands(box.axes[axis], inner, run, is_cold)) return {BoxLoop::kBands, axis, is_cold};
     return {BoxLoop::kTransposed, axis};
   }
   if (box.rank > 1 && is_short_loop(inner, run)) return {BoxLoop::kListed};
