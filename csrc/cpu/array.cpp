@@ -21,12 +21,13 @@ namespace {
 // The fixed cost of a row, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kRowStartCost = 256;
 
-// From this many rows of one element each, cpu/gather.cpp is quicker: it has a higher cost per
+// From this many rows of a few elements each, cpu/gather.cpp is quicker: it has a higher cost per
 // call, but moves each element inline.
-constexpr int64_t kLeastRowsForGather = 32;
+constexpr int64_t kLeastRowsForGather = 32, kMostElementsForGather = 4;
 
 bool prefers_gather(const GatherPlan& plan) {
-  return plan.copy.item.shape.rank == 0 && plan.copy.rows.size >= kLeastRowsForGather;
+  return plan.copy.item.shape.numel() <= kMostElementsForGather &&
+         plan.copy.rows.size >= kLeastRowsForGather;
 }
 
 // Copies elements [begin, end) of the sequence. Returns false if it met an index out of range.

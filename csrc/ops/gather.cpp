@@ -1,11 +1,13 @@
 #include "ops/gather.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorUtils.h>
 #include <ATen/core/DimVector.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/view_as_real.h>
 #include <c10/util/accumulate.h>
 
+#include "ops/stack.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
@@ -15,14 +17,32 @@
 namespace ext::ops::gather {
 namespace {
 
+// From this many elements in a slot, the CPU's vector loops repay a copy that makes them adjacent.
+constexpr int64_t kLeastElementsToRepack = 8;
+
+// Like `terms.reshape(sizes)`. On the CPU a copy is made by our `stack`, which transposes faster.
+at::Tensor fold_terms(const at::Tensor& terms, at::IntArrayRef sizes) {
+  if (!terms.is_cpu()) return terms.reshape(sizes);
+  const auto strides = at::detail::computeStride(terms.sizes(), terms.strides(), sizes);
+  const bool suits = strides && (strides->back() == 1 || sizes.back() < kLeastElementsToRepack);
+  return (suits ? terms : stack::stack({terms}, 0)).view(sizes);
+}
+
+bool has_sum_kernel(const at::Tensor& terms) {
+  const at::ScalarType dtype = terms.scalar_type();
+  const bool is_narrow = dtype == at::kHalf || dtype == at::kBFloat16;
+  return dtype == at::kFloat || dtype == at::kDouble || (is_narrow && terms.is_cpu());
+}
+
 // Adds each slice of `terms` along `dim` to the slot of `sums` that `index` gives for it. `terms`
-// is float32 or float64, `sums` starts as zeros, and neither is empty.
+// must pass has_sum_kernel, `sums` starts as zeros, and neither is empty.
 void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& index,
                   const at::Tensor& terms, int64_t dim) {
   IndexedSlots indexed(op, Indexing::kManySlots, "grad", terms, index, dim, /*drop=*/true);
   indexed.prepare_index(/*writes=*/false);
   const int64_t elements = c10::multiply_integers(terms.sizes().slice(dim + 1));
-  const at::Tensor folded = terms.reshape({indexed.rows(), -1, indexed.places(), elements});
+  const int64_t planes = c10::multiply_integers(terms.sizes().slice(0, dim)) / indexed.rows();
+  const at::Tensor folded = fold_terms(terms, {indexed.rows(), planes, indexed.places(), elements});
   const auto extent = [&](int d) {
     return Extent{folded.size(d), folded.stride(d) * folded.element_size()};
   };
@@ -39,12 +59,16 @@ void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& inde
                          .index = indexed.indices(),
                          .order = order.defined() ? order.const_data_ptr<int64_t>() : nullptr,
                          .threads = at::get_num_threads()};
+  if (terms.scalar_type() == at::kHalf) return cpu::sum_narrow_slots(plan, ElementType::kHalf);
+  if (terms.scalar_type() == at::kBFloat16) {
+    return cpu::sum_narrow_slots(plan, ElementType::kBFloat16);
+  }
   run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
 }
 
-// Like add_to_slots, for floating-point types narrower than float32: sums in float32 and rounds
-// once. If the array has more slots than the index has places, each index is first replaced by its
-// rank among the row's indices, so the float32 buffer is no larger than `terms`.
+// Like add_to_slots, for a narrow floating-point type that has no kernel: sums in float32 and
+// rounds once. If the array has more slots than the index has places, each index is first replaced
+// by its rank among the row's indices, so the float32 buffer is no larger than `terms`.
 void add_narrow_to_slots(const char* op, at::Tensor& sums, const at::Tensor& index,
                          const at::Tensor& terms, int64_t dim) {
   const bool by_slot = sums.size(dim) <= terms.size(dim);
@@ -109,7 +133,7 @@ at::Tensor backward(const at::Tensor& grad, const at::Tensor& index, c10::SymInt
   }
   at::Tensor sums = grad.is_complex() ? at::view_as_real(out) : out;
   const at::Tensor terms = grad.is_complex() ? at::view_as_real(grad) : grad;
-  if (terms.scalar_type() == at::kFloat || terms.scalar_type() == at::kDouble) {
+  if (has_sum_kernel(terms)) {
     add_to_slots(op, sums, index, terms, indexed.dim());
   } else {
     add_narrow_to_slots(op, sums, index, terms, indexed.dim());
