@@ -12,7 +12,7 @@
 #include "ops/support/planning.h"
 #include "ops/support/registration.h"
 #include "ops/support/slots.h"
-#include "plans/gather.h"
+#include "plans/gather_on_gpu.h"
 
 namespace ext::ops::gather {
 namespace {
@@ -30,8 +30,8 @@ at::Tensor fold_terms(const at::Tensor& terms, at::IntArrayRef sizes) {
 
 bool has_sum_kernel(const at::Tensor& terms) {
   const at::ScalarType dtype = terms.scalar_type();
-  const bool is_narrow = dtype == at::kHalf || dtype == at::kBFloat16;
-  return dtype == at::kFloat || dtype == at::kDouble || (is_narrow && terms.is_cpu());
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
+         dtype == at::kBFloat16;
 }
 
 // Adds each slice of `terms` along `dim` to the slot of `sums` that `index` gives for it. `terms`
@@ -46,24 +46,28 @@ void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& inde
   const auto extent = [&](int d) {
     return Extent{folded.size(d), folded.stride(d) * folded.element_size()};
   };
+  SlotSumPlan plan{.sums = output_bytes(sums),
+                   .slots = sums.size(dim),
+                   .terms = input_bytes(folded),
+                   .rows = extent(0),
+                   .planes = extent(1),
+                   .places = extent(2),
+                   .elements = extent(3),
+                   .is_double = terms.scalar_type() == at::kDouble,
+                   .index = indexed.indices(),
+                   .order = nullptr,
+                   .threads = at::get_num_threads()};
   at::Tensor order;
-  if (!terms.is_cpu()) order = indexed.index().argsort(/*stable=*/true, -1).contiguous();
-  const SlotSumPlan plan{.sums = output_bytes(sums),
-                         .slots = sums.size(dim),
-                         .terms = input_bytes(folded),
-                         .rows = extent(0),
-                         .planes = extent(1),
-                         .places = extent(2),
-                         .elements = extent(3),
-                         .is_double = terms.scalar_type() == at::kDouble,
-                         .index = indexed.indices(),
-                         .order = order.defined() ? order.const_data_ptr<int64_t>() : nullptr,
-                         .threads = at::get_num_threads()};
-  if (terms.scalar_type() == at::kHalf) return cpu::sum_narrow_slots(plan, ElementType::kHalf);
-  if (terms.scalar_type() == at::kBFloat16) {
-    return cpu::sum_narrow_slots(plan, ElementType::kBFloat16);
+  if (!terms.is_cpu() && cuda::needs_order(plan)) {
+    order = indexed.index().argsort(/*stable=*/true, -1).contiguous();
+    plan.order = order.const_data_ptr<int64_t>();
   }
-  run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
+  if (terms.element_size() > 2) {
+    return run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
+  }
+  const ElementType type = *element_type(terms.scalar_type());
+  terms.is_cpu() ? cpu::sum_narrow_slots(plan, type)
+                 : enqueue<cuda::sum_narrow_slots>(op, terms.device(), plan, type);
 }
 
 // Like add_to_slots, for a narrow floating-point type that has no kernel: sums in float32 and

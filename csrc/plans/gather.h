@@ -64,8 +64,9 @@ struct GatherPlan {
   bool one_slot;  // the operator is array_read, array_write or a _rows form of them
   bool per_row;   // each row of the array has its own indices
   bool drop;      // an index outside the array is not an error
-  // Only for a scatter on a GPU. Unless `unique` rules out duplicate indices, `table` is scratch
-  // memory for finding them, with cuda::table_size(places) words for each row.
+  // Only for a scatter on a GPU. `unique` rules out duplicate indices. If cuda::needs_table says
+  // so, `table` is scratch memory for finding them, with cuda::table_size(places) words for each
+  // row.
   bool unique;
   uint64_t* table;
 };
@@ -79,7 +80,7 @@ struct SlotSumPlan {
   Extent rows, planes, places, elements;  // the dims of `terms`, none of them empty
   bool is_double;                         // otherwise float
   SlotIndices index;
-  const int64_t* order;  // only on a GPU: for each row, its places, sorted stably by their index
+  const int64_t* order;  // null unless cuda::needs_order: each row's places, stably sorted by index
   int threads;           // only on the CPU: how many torch has
 };
 
@@ -116,7 +117,7 @@ void sum_narrow_slots(const SlotSumPlan& plan, ElementType type);
 namespace cuda {
 
 // With up to this many places in a row, a scatter finds duplicates by searching the rest of the
-// row. That saves the two launches that fill a hash table, but each thread loads every later index.
+// row. That saves filling a hash table, but each thread loads every later index.
 inline constexpr int64_t kMostPlacesToSearch = 32;
 
 // The entries in one row's hash table: a power of two that leaves it at most half full.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ops/support/planning.h"
+#include "plans/gather_on_gpu.h"
 
 namespace ext {
 namespace {
@@ -272,8 +273,9 @@ void write_slots(const char* op, Indexing indexing, at::Tensor& array, const at:
   if (array.is_cpu()) return plan.one_slot ? cpu::array_write(plan) : cpu::array_scatter(plan);
 
   plan.unique = assume_unique || !copies;
-  if (const int64_t entries = cuda::table_size(slots.places()); !plan.unique && entries > 0) {
-    table = allocate(op, {slots.rows(), entries}, at::kLong, array.device());
+  if (cuda::needs_table(plan)) {
+    table =
+        allocate(op, {slots.rows(), cuda::table_size(slots.places())}, at::kLong, array.device());
     plan.table = static_cast<uint64_t*>(table.mutable_data_ptr());
   }
   enqueue<cuda::array_scatter>(op, array.device(), plan);

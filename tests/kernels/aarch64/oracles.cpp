@@ -155,7 +155,9 @@ void sum_slots(const SlotSumPlan& plan, Queue) {
 void pad_rows(const PadPlan& plan, Queue) {
   copy_grid(plan.copy, [map = plan.map](int64_t row, int64_t place) {
     const int64_t item = item_at(place, map.rows[row].length, map.padding);
-    return item < 0 ? nullptr : map.values + (map.rows[row].start + item) * map.stride;
+    const int64_t cut = std::max<int64_t>(map.rows[row].length - map.padding.length, 0);
+    const int64_t first = map.rows[row].start + (map.keeps_last ? cut : 0);
+    return item < 0 ? nullptr : map.values + (first + item) * map.stride;
   });
 }
 
