@@ -35,7 +35,8 @@ struct OptionalSizes {
   std::optional<c10::SymDimVector> sizes;
 
   at::OptionalSymIntArrayRef get() const {
-    return sizes ? at::OptionalSymIntArrayRef(c10::SymIntArrayRef(*sizes)) : std::nullopt;
+    if (!sizes) return std::nullopt;
+    return at::OptionalSymIntArrayRef(std::in_place, sizes->data(), sizes->size());
   }
 };
 

@@ -25,3 +25,7 @@ target_link_directories(run_package PRIVATE ${TORCH_FOLDER}/lib)
 # linker that defaults to --as-needed would drop it.
 target_link_libraries(run_package PRIVATE
   -Wl,--push-state,--no-as-needed torch torch_cpu c10 ${TORCH_EXT_LIBRARY} -Wl,--pop-state)
+
+# With the CUDA kernels, that library needs more of torch's libraries than the program names. The
+# older tag, RPATH, lets it search the program's folders too.
+target_link_options(run_package PRIVATE -Wl,--disable-new-dtags)

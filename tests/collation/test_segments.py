@@ -197,6 +197,12 @@ def test_memory_returns_to_the_batches_in_flight(load, widths):
     assert mapped_bytes(batches._workers[0].pid) - before <= most
 
 
+def test_many_small_fields_share_segments_from_the_first_batch(load):
+    with few_descriptors():
+        batches = list(load([list(range(2000))] * 6))
+    assert [torch.stack(batch)[:, 1].tolist() for batch in batches] == [list(range(2000))] * 3
+
+
 def test_keeping_labels_keeps_no_image(load):
     before = mapped_segments().keys()
     labels = [batch["label"] for batch in load(Numbered(20))]
@@ -384,7 +390,8 @@ def test_lack_of_memory_is_an_error_that_says_so(load, width, start, reason):
                 "proc/self/cgroup": "0::/job/step",
                 "sys/fs/cgroup/job/step/memory.max": "max",
                 "sys/fs/cgroup/job/memory.max": "500",
-                "sys/fs/cgroup/job/memory.stat": "anon 100\nfile 390\nshmem 50",
+                "sys/fs/cgroup/job/memory.stat": "file 390\nactive_anon 100\ninactive_anon 40\n"
+                "unevictable 10",
             },
             350 + (1 << 10),
         ),
@@ -392,7 +399,8 @@ def test_lack_of_memory_is_an_error_that_says_so(load, width, start, reason):
             {
                 "proc/self/cgroup": "5:cpu:/a\n4:memory:/on/the/host",
                 "sys/fs/cgroup/memory/memory.limit_in_bytes": "700",
-                "sys/fs/cgroup/memory/memory.stat": "total_rss 100\ntotal_shmem 200",
+                "sys/fs/cgroup/memory/memory.stat": "total_active_anon 100\n"
+                "total_inactive_anon 200\ntotal_unevictable 0",
             },
             400 + (1 << 10),
         ),

@@ -14,6 +14,10 @@ from torch_ext.collation.transport import memory, pickling, pool
 
 _ALIGNMENT = 64  # of each leaf in its segment
 
+# If the leaves outgrow their segment, the next one is as large as they are so far, up to this many
+# bytes. Many small leaves then take few segments.
+_MOST_BYTES_AHEAD = 1 << 20
+
 
 class Arena:
     """Leaves share one segment if all are reserved before the first is made.
@@ -49,9 +53,9 @@ class Arena:
         leaf = self._lease.empty(*metadata) if self._lease else None
         if leaf is None:
             pickling.install()
-            self._lease = pool.of_this_process().lease(
-                max(self.reserved, self._expected) - self._made
-            )
+            remaining = max(self.reserved, self._expected) - self._made
+            ahead = min(self._made, _MOST_BYTES_AHEAD)
+            self._lease = pool.of_this_process().lease(max(remaining, ahead))
             if self._lease:
                 leaf = self._lease.empty(*metadata)
             else:

@@ -21,11 +21,15 @@ _LEAST_BYTES_TO_CHECK = 1 << 20
 _MARGIN_BYTES = 16 << 20
 
 # For versions 2 and 1 of control groups, by their name in /proc/self/cgroup: the folder, the file
-# with the limit, and the counts in memory.stat that the kernel cannot reclaim without swap.
+# with the limit, and the prefix of the counts in memory.stat that include the groups below.
 _CONTROL_GROUPS = {
-    "": ("sys/fs/cgroup", "memory.max", ("anon", "shmem")),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+    "": ("sys/fs/cgroup", "memory.max", ""),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_"),
 }
+
+# The pages that the kernel cannot reclaim without swap. These counts include shared memory, and
+# leave out what the arena of `accelerate` has offered back.
+_UNRECLAIMABLE = ("active_anon", "inactive_anon", "unevictable")
 
 
 @contextlib.contextmanager
@@ -66,13 +70,13 @@ def available_bytes(root: Path = Path("/")) -> float:
 
 
 def _rooms_in_groups(root: Path, controller: str, group: Path) -> Iterator[int]:
-    top, limit_file, names = _CONTROL_GROUPS[controller]
+    top, limit_file, prefix = _CONTROL_GROUPS[controller]
     for folder in (root / top / each for each in (group, *group.parents)):
         # A container sees only some of these folders, and "max" means that there is no limit.
         with contextlib.suppress(OSError, KeyError, ValueError):
             limit = int((folder / limit_file).read_text())
             used = _read_counts(folder / "memory.stat")
-            yield limit - sum(used[name] for name in names)
+            yield limit - sum(used[prefix + name] for name in _UNRECLAIMABLE)
 
 
 def _read_counts(path: Path) -> dict[str, int]:
