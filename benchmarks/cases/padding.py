@@ -188,6 +188,7 @@ def mask_case(
                 h.DIRECT: lambda: torch_ext.to_packed(padded, mask, output_size=size),
                 h.BOXED: lambda: ext.to_packed(padded, mask, output_size=size),
                 h.EAGER: lambda: (padded[mask], offsets_of(mask.sum(1))),
+                h.ATEN: lambda: (aten.index.Tensor(padded, [mask]), offsets_of(mask.sum(1))),
                 h.LIMIT: h.warm_copy(total * padded[0, 0].numel() * dtype.itemsize),
             }
         )

@@ -146,7 +146,6 @@ SIGNED_ZEROS = Patch(
 )
 WHILE_LOOP = Patch(
     target="ir.WhileLoop.create",
-    fixed_in="2.15",
     reports=(195327,),
     if_lost="raises",
     consequence="its writes cannot be compiled inside torch.while_loop",

@@ -73,6 +73,25 @@ void copy_case(World& world) {
   expect_launches(world, plan.unique || is_small ? 1 : 3);
 }
 
+// Gathers more rows than the CPU expects to find in its caches, so that it prefetches them.
+void cold_case(World& world) {
+  const int64_t places = 4096, run = 16 * world.between(50, 60);
+  char* const array = world.allocate(places * run);
+  const auto keep = [](int64_t, int64_t) { return std::optional<int64_t>(); };
+  GatherPlan plan{.copy = {.item = {.shape = to_shape({run / 16}),
+                                    .width = 16,
+                                    .dst = world.allocate(places * run),
+                                    .dst_strides = {16},
+                                    .src = array,
+                                    .src_strides = {16}},
+                           .rows = {1, 0},
+                           .places = {places, run},
+                           .to_grid = true},
+                  .map = {draw_index(world, 1, places, places, keep), array, 0, {places, run}},
+                  .unique = true};
+  world.run(cpu::array_gather, cuda::array_gather, plan);
+}
+
 template <class Float>
 void sum_case(World& world) {
   const DrawnSum drawn(world, sizeof(Float));
@@ -83,10 +102,9 @@ void sum_case(World& world) {
   world.run(cpu::sum_slots, cuda::sum_slots, drawn.plan);
 }
 
-const AddCases kCases = {{"gather", {copy_case<false>, 500}},
-                         {"scatter", {copy_case<true>, 750}},
-                         {"scatter_many", {copy_case<true, true>, 60}},
-                         {"sum_float_slots", {sum_case<float>, 100}},
-                         {"sum_double_slots", {sum_case<double>, 50}}};
+const AddCases kCases = {
+    {"gather", {copy_case<false>, 500}},         {"gather_cold", {cold_case, 1}},
+    {"scatter", {copy_case<true>, 750}},         {"scatter_many", {copy_case<true, true>, 60}},
+    {"sum_float_slots", {sum_case<float>, 100}}, {"sum_double_slots", {sum_case<double>, 50}}};
 
 }  // namespace

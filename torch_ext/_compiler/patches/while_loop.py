@@ -1,7 +1,8 @@
 """Tells Inductor that a `torch.while_loop` with one of our writes mutates the tensors it captures.
 
 Inductor records only mutations of carried inputs, and so may drop the loop, or read a captured
-array before the loop has written it.
+array before the loop has written it. From 2.15 it records the mutation, but a read of the old
+contents may still run after the loop.
 """
 
 from collections.abc import Sequence
