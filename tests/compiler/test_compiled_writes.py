@@ -140,6 +140,9 @@ def test_error_does_not_leave_a_write_to_a_copy_in_the_original():
     assert cache.tolist() in ([0, 0], [1, 1])
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="Inductor fails on this index_fill_ even without our write"
+)
 def test_stock_write_after_one_through_a_view_of_another_dtype():
     def function(x, slots):
         bits = x.view(torch.int32)
