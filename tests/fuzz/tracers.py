@@ -55,8 +55,10 @@ def _is_excused(ours, program, variant):
 
 
 def _cause(details):
-    """An error's type and first lines, less the numbers that name its nodes and symbols."""
-    return re.sub(r"\d+", "", "\n".join(details.splitlines()[:2]))
+    """An error's type and first lines, less its numbers and the names of a node's inputs."""
+    return re.sub(
+        r"\d+|n\.args\[0\]=\w+, placeholders=\{.*?\}", "", "\n".join(details.splitlines()[:2])
+    )
 
 
 def _first_difference(program, ops, inference, calls, dynamic, tracer):
