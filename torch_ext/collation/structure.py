@@ -9,7 +9,7 @@ from torch.utils.data._utils import collate as stock
 from torch_ext._core import arguments
 from torch_ext.collation import advice, containers, extras, kept, kinds, values
 from torch_ext.collation.errors import OP, Keys, name
-from torch_ext.collation.layouts import STACKED, Layout
+from torch_ext.collation.layouts import Layout
 from torch_ext.collation.leaves import Build, Leaf
 from torch_ext.collation.options import Choice, Options, Scope, choice_in
 from torch_ext.collation.rules import Keep, Stack
@@ -82,7 +82,7 @@ def _chosen_leaf(
                 f"{OP}: {choice.name} is {rule}, and {name(0, path)} has 0 dims; the rule "
                 "needs a dim"
             )
-        layout = Layout(layout.dtype) if layout.dtype else STACKED
+        layout = Layout(layout.dtype)
     elif rank and choice.leaves is not None:
         choice.leaves.append((keys, rank))
     own_format = rule.memory_format if isinstance(rule, Stack) else None

@@ -14,11 +14,9 @@ from torch.utils.data._utils import collate as stock
 
 from torch_ext._core import private
 from torch_ext._core.native import HAS_KERNELS
-from torch_ext.collation import joining
+from torch_ext.collation import joining, kinds
 from torch_ext.collation.leaves import Leaf
 from torch_ext.collation.transport.arena import Arena
-
-_NUMBER_FUNCTIONS = (stock.collate_int_fn, stock.collate_float_fn, stock.collate_numpy_scalar_fn)
 
 _is_enabled = False
 
@@ -72,9 +70,10 @@ class _DefaultCollate:
 
 def _in_arena(function: Callable[..., Any], arena: Arena) -> Callable[..., Any]:
     """Returns the counterpart of one of PyTorch's functions. A user's function stays."""
-    if function is stock.collate_tensor_fn:
+    kind = kinds.KIND_OF_FUNCTION.get(id(function))
+    if kind is kinds.TENSOR:
         return functools.partial(_collate_tensors, arena)
-    if any(function is each for each in _NUMBER_FUNCTIONS):
+    if kind is kinds.NUMBER:
         return functools.partial(_collate_numbers, function, arena)
     return function
 
