@@ -150,9 +150,8 @@ def _collators() -> tuple[Callable[[Samples], Any], Callable[[Samples], Any]]:
     # Padding reads only the pad token, so the vocabulary does not matter.
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0}, "[PAD]"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
-    return transformers.DataCollatorWithPadding(
-        tokenizer
-    ), transformers.DataCollatorWithFlattening()
+    padding = transformers.DataCollatorWithPadding(tokenizer)
+    return padding, transformers.DataCollatorWithFlattening()
 
 
 def pad_text_by_transformers(batch: Samples) -> dict[str, Any]:
