@@ -4,7 +4,7 @@
 //     parts   a b c     output   a b c
 //             d                  d . .
 //
-// Parts of one dim that need no cast are a segment copy (see plans/segments.h). For other parts,
+// Short parts of one dim that need no cast are a segment copy (see plans/segments.h). For others,
 // the threads divide the steps along the first dim of all slices. Each fills the padding in its
 // steps, and copies the part's elements with a BoxCopy or BoxCast.
 #include "plans/stack_padded.h"
@@ -21,6 +21,9 @@ namespace {
 // Instead whole rows are filled, and the data then overwrites them. Both passes work on a block of
 // kBlockBytes at a time, which stays in L2 between them.
 constexpr int64_t kLeastRowToFillAround = 512, kBlockBytes = 64 << 10;
+
+// From this size of a slice, setting up a BoxCopy costs little, and its loop can prefetch.
+constexpr int64_t kLeastSliceBytesForBoxes = 16 << 10;
 
 // The map of the segment copy, for parts of one dim.
 struct PartsMap {
@@ -127,7 +130,8 @@ void pad_boxes(const StackPaddedPlan& plan) {
 }  // namespace
 
 void stack_padded(const StackPaddedPlan& plan) {
-  if (plan.shape.rank > 1 || plan.part_types) return pad_boxes(plan);
+  const bool is_long = plan.shape.sizes[0] * plan.width >= kLeastSliceBytesForBoxes;
+  if (plan.shape.rank > 1 || plan.part_types || is_long) return pad_boxes(plan);
   SegmentPlan copy;
   copy.item.shape.rank = 0;
   copy.item.width = plan.width;

@@ -21,7 +21,7 @@ pybind11::tuple describe_output(at::ScalarType dtype, at::IntArrayRef sizes) {
 PyObject* one_of_each_type(Objects objects) {
   constexpr size_t kMostTypes = 8;  // with more, a hash table beats this search
   TORCH_CHECK_TYPE(objects.size() == 1, "one_of_each_type takes the items");
-  if (!PyList_CheckExact(objects[0]) && !PyTuple_CheckExact(objects[0])) Py_RETURN_NOTIMPLEMENTED;
+  if (!is_exact_sequence(objects[0])) Py_RETURN_NOTIMPLEMENTED;
   THPObjectPtr examples(PyList_New(0));
   if (!examples) return nullptr;
   for (PyObject* item : items_of(objects[0])) {

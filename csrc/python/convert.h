@@ -25,6 +25,11 @@ namespace ext::python {
 
 using Objects = std::span<PyObject* const>;
 
+// Whether it is a list or a tuple, and not of a subclass.
+inline bool is_exact_sequence(PyObject* object) {
+  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
 // The items of a list or a tuple.
 inline Objects items_of(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
@@ -75,8 +80,7 @@ inline bool parse(PyObject* object, HeldTensor& tensor) {
 }
 
 inline bool parse(PyObject* object, HeldTensors& tensors) {
-  return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
-         tensors.hold(items_of(object));
+  return is_exact_sequence(object) && tensors.hold(items_of(object));
 }
 
 inline bool parse(PyObject* object, bool& flag) {

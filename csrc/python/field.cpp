@@ -1,9 +1,10 @@
 // All three rules run the stack_padded kernel. Stacking is padding with nothing to pad, and packing
-// stacks each sample alone at its offset.
+// stacks each sample alone at its offset. Only a small field of whole samples is simply appended.
 #include "python/field.h"
 
 #include <ATen/ops/from_blob.h>
 
+#include <cstring>
 #include <limits>
 #include <vector>
 
@@ -11,6 +12,13 @@
 #include "ops/support/planning.h"
 
 namespace ext::python::collation {
+namespace {
+
+// A smaller field is copied by the calling thread. A loader calls too rarely to find the other
+// threads awake, and they would spin afterwards for longer than the copy takes.
+constexpr size_t kLeastBytesForThreads = 1 << 20;
+
+}  // namespace
 
 THPObjectPtr snapshot(PyObject* sequence) {
   THPObjectPtr tuple(PySequence_Tuple(sequence));
@@ -20,13 +28,16 @@ THPObjectPtr snapshot(PyObject* sequence) {
 
 bool Field::read(Objects objects) {
   std::optional<at::ScalarType> numpy_dtype;
+  return parse(objects[1], numpy_dtype) && parse_rule(objects[2]) && read(objects[0], numpy_dtype);
+}
+
+bool Field::read(PyObject* samples, std::optional<at::ScalarType> numpy_dtype) {
   // A mode or a tracer must see the operators that compute the result, and this code calls none.
   if (at::impl::torch_function_mode_enabled() || is_dispatch_mode_on() ||
-      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) ||
-      !parse(objects[1], numpy_dtype) || !parse_rule(objects[2])) {
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer)) {
     return false;
   }
-  held_ = snapshot(objects[0]);
+  held_ = snapshot(samples);
   if (!samples_.read(items_of(held_), numpy_dtype, cast_)) return false;
   dtype = cast_.value_or(samples_.dtype);
   if (dtype != samples_.dtype && !samples_.are_aligned) return false;
@@ -100,6 +111,10 @@ void Field::write(const at::Tensor& out, const at::Tensor& extra) {
   // The extra comes first, since copy_parts rewrites the samples' sizes.
   if (extra.defined() && extra.numel() > 0) packs_ ? write_offsets(extra) : write_mask(extra);
   if (out.numel() == 0) return;
+  if (dtype == samples_.dtype && samples_.are_contiguous && (packs_ || dims_.empty()) &&
+      out.nbytes() < kLeastBytesForThreads) {
+    return append_parts(out);
+  }
   const auto from = element_type(samples_.dtype), to = element_type(dtype);
   const bool is_cast_by_kernel = dtype == samples_.dtype || (from && to && promotes(*from, *to));
   is_cast_by_kernel ? copy_parts(out) : cast_parts(out);
@@ -117,6 +132,16 @@ StackPaddedPlan Field::plan_for(const at::Tensor& out, at::IntArrayRef slice_siz
   plan.fill = fill_;
   plan.pads_left = pads_left_;
   return plan;
+}
+
+void Field::append_parts(const at::Tensor& out) {
+  char* next = output_bytes(out);
+  for (int64_t i = 0; i < samples_.count; ++i) {
+    const PaddedPart part{samples_.words(i), std::max(samples_.rank, 1)};
+    if (!part.data()) continue;
+    const int64_t bytes = part.sizes()[0] * part.strides()[0];
+    std::memcpy(std::exchange(next, next + bytes), part.data(), bytes);
+  }
 }
 
 void Field::copy_parts(const at::Tensor& out) {

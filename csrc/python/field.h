@@ -12,6 +12,9 @@ class Field {
   // or that break the rule.
   bool read(Objects objects);
 
+  // The same, for samples that are stacked unless a rule has been parsed.
+  bool read(PyObject* samples, std::optional<at::ScalarType> numpy_dtype);
+
   // The outputs must be contiguous. `extra` is undefined unless `extra_sizes` is set.
   void write(const at::Tensor& out, const at::Tensor& extra);
 
@@ -28,6 +31,7 @@ class Field {
   bool measure();
 
   StackPaddedPlan plan_for(const at::Tensor& out, at::IntArrayRef slice_sizes);
+  void append_parts(const at::Tensor& out);
   void copy_parts(const at::Tensor& out);
   void cast_parts(const at::Tensor& out);
   void write_mask(const at::Tensor& mask);
@@ -37,11 +41,11 @@ class Field {
   Samples samples_;
 
   // The rule. The samples may differ along `dims_`.
-  bool packs_, has_extra_, pads_left_;
+  bool packs_ = false, has_extra_ = false, pads_left_ = false;
   std::optional<at::ScalarType> cast_;
   std::optional<at::Scalar> number_;
   at::DimVector dims_, lengths_;
-  int64_t multiple_;
+  int64_t multiple_ = 1;
   std::string_view on_overflow_;
   Fill fill_ = {};
 };

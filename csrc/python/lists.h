@@ -24,8 +24,7 @@ class BorrowedTensors {
   }
 
   static bool is_long(PyObject* object) {
-    return (PyList_CheckExact(object) || PyTuple_CheckExact(object)) &&
-           Py_SIZE(object) >= kMinLength;
+    return is_exact_sequence(object) && Py_SIZE(object) >= kMinLength;
   }
 
   // `sequence` must have passed is_long. Returns false unless its tensors are small and will go

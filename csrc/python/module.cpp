@@ -17,6 +17,7 @@
 #include "python/entry.h"
 #include "python/lists.h"
 #include "python/operator_call.h"
+#include "python/plain_fields.h"
 #include "python/range.h"
 #include "python/ranges.h"
 #include "python/transport.h"
@@ -115,6 +116,7 @@ std::vector<PyMethodDef> list_methods() {
       fastcall<acceleration_counts>("acceleration_counts"),
       fastcall<collation::one_of_each_type>("one_of_each_type"),
       fastcall<collation::dict_columns>("dict_columns"),
+      fastcall<collation::collate_plain_fields>("collate_plain_fields"),
       fastcall<collation::measure_samples>("measure_samples"),
       fastcall<collation::join_samples>("join_samples"),
       fastcall<set_cache_bound>("set_cache_bound"),

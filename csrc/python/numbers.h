@@ -15,11 +15,11 @@ class Numbers {
   // Returns false unless the samples are equally deep, each is rectangular, and they hold only
   // bools, or only ints and floats.
   bool read(Objects samples) {
-    const auto has_items = [](PyObject* x) { return !is_list(x) || Py_SIZE(x) > 0; };
+    const auto has_items = [](PyObject* x) { return !is_exact_sequence(x) || Py_SIZE(x) > 0; };
     const auto model = std::ranges::find_if(samples, has_items);
     if (model == samples.end()) return false;
     PyObject* first = *model;
-    for (; is_list(first); first = items_of(first)[0]) {
+    for (; is_exact_sequence(first); first = items_of(first)[0]) {
       if (Py_SIZE(first) == 0 || ++rank == kMaxRank) return false;
     }
     const std::optional<int64_t> total = measure(samples, *model);
@@ -37,8 +37,6 @@ class Numbers {
   at::Tensor values;  // of all samples, end to end
 
  private:
-  static bool is_list(PyObject* x) { return PyList_CheckExact(x) || PyTuple_CheckExact(x); }
-
   // Finds each sample's sizes from its first items, and returns the number of elements. An empty
   // list takes its later dims from `model`.
   std::optional<int64_t> measure(Objects samples, PyObject* model) {
@@ -46,7 +44,7 @@ class Numbers {
     for (PyObject* level : samples) {
       int64_t elements = 1;
       for (int d = 0; d < rank; ++d) {
-        if (!is_list(level)) return std::nullopt;
+        if (!is_exact_sequence(level)) return std::nullopt;
         sizes_.push_back(Py_SIZE(level));
         if (__builtin_mul_overflow(elements, Py_SIZE(level), &elements)) return std::nullopt;
         if (Py_SIZE(level) == 0 && d > 0) return std::nullopt;
@@ -70,7 +68,7 @@ class Numbers {
 
   template <class Element>
   static bool convert_list(PyObject* list, at::IntArrayRef sizes, Element*& next) {
-    if (!is_list(list) || Py_SIZE(list) != sizes[0]) return false;
+    if (!is_exact_sequence(list) || Py_SIZE(list) != sizes[0]) return false;
     if (sizes.size() == 1) return convert_items(items_of(list), next);
     return std::ranges::all_of(items_of(list),
                                [&](PyObject* x) { return convert_list(x, sizes.slice(1), next); });

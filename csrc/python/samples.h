@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "autograd/rules.h"
 #include "ops/support/checks.h"
 #include "ops/support/memory.h"
 #include "plans/stack_padded.h"
@@ -102,7 +103,7 @@ class Samples {
       const at::Tensor& tensor = tensors[i];
       if (!is_plain(tensor) || !tensor.is_cpu() || has_conj_or_neg_bit(tensor)) return false;
       // Tensors with gradients or tangents must go through the operators, which record them.
-      if (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined()) return false;
+      if (tensor.requires_grad() || autograd::has_tangent(tensor)) return false;
       if (i == 0 && !begin(tensor.scalar_type(), tensor.dim())) return false;
       if (tensor.scalar_type() != dtype) return false;
       if (tensor.numel() > 0 && !fits_its_storage(*tensor.unsafeGetTensorImpl())) return false;

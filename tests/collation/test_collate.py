@@ -230,7 +230,7 @@ def test_makes_no_tensor_for_each_sample():
     batch = [(np.ones(3), GRID.T, np.int8(1), 1, 0.5, True, torch.ones(2), torch.ones(9999))] * 4
     with torch.profiler.profile() as profile:
         torch_ext.collate(batch)
-    assert [event.name for event in profile.events()] == ["ext::stack"]
+    assert [event.name for event in profile.events()] == []
 
 
 def test_modes_see_how_a_batch_comes_about():

@@ -18,7 +18,10 @@ CHOICES = {
     "side": ("left", "right"),
     "split": ("ceil", "floor", "balanced"),
 }
-_FURTHER_CHOICES = {("ext::to_padded", "on_overflow"): ("keep_last",)}
+_FURTHER_CHOICES = {
+    ("ext::to_padded", "on_overflow"): ("keep_last",),
+    ("torch_ext.Pad", "on_overflow"): ("keep_last",),
+}
 
 _INTEGERS = (
     *(torch.int8, torch.int16, torch.int32, torch.int64),

@@ -9,7 +9,7 @@ allocates one shared-memory segment for them.
 
 - `options` finds the fill or the rule of `rules` for each field, and `layouts` gives them one form.
 - `structure` walks the samples by their `kinds`, `containers` rebuilds their containers, and `kept`
-  builds a field under `Keep`.
+  builds a field under `Keep`. Without rules or a worker, `plain` has native code do the walk.
 - `leaves` joins each leaf where its samples lie. Otherwise `values` converts the samples to
   tensors, and `joining` passes them to the operators. `extras` adds masks and offsets.
 - `errors` names the bad sample in an error, and `advice` shows the rule that would take it.
@@ -23,9 +23,10 @@ from typing import Any
 import torch
 
 from torch_ext._core.arguments import describe
-from torch_ext.collation import extras, structure
+from torch_ext.collation import extras, plain
 from torch_ext.collation.errors import OP
 from torch_ext.collation.options import Fields, Fills, Options
+from torch_ext.collation.structure import Planner
 from torch_ext.collation.transport.arena import arena_if_in_worker
 from torch_ext.ops.padding.ragged import Side
 
@@ -85,6 +86,8 @@ def collate(
         raise TypeError(f"{OP}: batch is {describe(batch)}; it must be a sequence of samples")
     if len(batch) == 0:
         raise IndexError(f"{OP}: batch is empty; it must hold at least one sample")
-    build = structure.plan(batch, (), "", options.scope, options, arena_if_in_worker())
+    if plain.suits(options):
+        return plain.collate(batch, options)
+    build = Planner(options, arena_if_in_worker()).plan(batch, (), "", options.scope)
     options.check_they_fit_batch()
     return extras.without_new_keys(build())

@@ -31,10 +31,6 @@ Build: TypeAlias = Callable[[], Any]
 # The channels-last format of a batch, by the rank of one of its rows.
 _CHANNELS_LAST = {3: torch.channels_last, 4: torch.channels_last_3d}
 
-# Tensors above this size that are only stacked go to `stack`. It has faster loops for large and
-# strided copies, which outweigh the checks that must precede it.
-_MOST_ELEMENTS_WITHOUT_STACK = 4 << 10
-
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
@@ -52,10 +48,10 @@ class Leaf:
     def plan_numbers(self, samples: Sequence[Any]) -> Build:
         first = samples[0]
         if type(first) in (int, float) or not values.is_numpy_scalar(first):
-            build = self._plan_direct(samples, None)
+            build = self.plan_direct(samples)
         else:
             dtype = values.NUMPY_DTYPES.get(first.dtype.char)
-            build = self._plan_direct(samples, dtype) if dtype else None
+            build = self.plan_direct(samples, dtype) if dtype else None
         if build:
             return build
         result = errors.call_naming_bad_sample(values.numbers_as_tensor, samples, self.path)
@@ -74,7 +70,7 @@ class Leaf:
         is_plain = type(first) in (numpy.ndarray, numpy.memmap) and first.dtype.isnative
         dtype = values.NUMPY_DTYPES.get(first.dtype.char) if is_plain else None
         if dtype and not self._may_need_format(first.ndim, first.flags.c_contiguous):
-            build = self._plan_direct(samples, dtype)
+            build = self.plan_direct(samples, dtype)
             if build:
                 return build
         return self.plan_converted(samples)
@@ -83,19 +79,19 @@ class Leaf:
         return self.plan_tensors(values.as_tensors(samples, self.path, self.layout))
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
-        is_contiguous = self.memory_format is None or self._format_for(samples) is None
-        build = self.plan_alike_tensors(samples) if is_contiguous else None
-        return build or self._plan_by_operators(samples)
+        memory_format = self._format_for(samples)
+        if memory_format is None:
+            return self.plan_direct(samples) or self._plan_by_operators(samples)
+        if not self.layout.dims and not self.layout.dtype:
+            # Samples that could be read directly are alike, and need no further checks.
+            found = self._call_direct(direct.measure_samples, samples, None, STACKED)
+            if found:
+                return self._plan_by_stack(samples, found[0][0], memory_format)
+        return self._plan_by_operators(samples)
 
-    def plan_alike_tensors(self, samples: Sequence[Any]) -> Build | None:
-        """Returns None unless the samples are plain CPU tensors that are alike enough."""
-        layout = self.layout
-        if layout.dims or layout.dtype or samples[0].numel() <= _MOST_ELEMENTS_WITHOUT_STACK:
-            return self._plan_direct(samples, None)
-        found = self._call_direct(direct.measure_samples, samples, None, STACKED)
-        return found and self._plan_by_stack(samples, found[0][0], None)
-
-    def _plan_direct(self, samples: Sequence[Any], numpy_dtype: torch.dtype | None) -> Build | None:
+    def plan_direct(
+        self, samples: Sequence[Any], numpy_dtype: torch.dtype | None = None
+    ) -> Build | None:
         """Plans the direct path, or returns None if it cannot read these samples.
 
         `numpy_dtype` is given when the samples are NumPy arrays or scalars.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -81,20 +81,22 @@ class Options:
         self._unmatched: dict[str, None] = {}  # an ordered set of the keys not yet found
         self._shared: list[Choice] = []
         self.has_rules = fields is not None
-        self.scope: Scope = None if pad is None else self._parse(pad, "pad")
+        self.scope: Scope = None if pad is None else self._parse(pad, "pad", self._parse_fill)
         if fields is not None:
-            self.scope = _combine(self.scope, self._parse(fields, "fields"))
+            self.scope = _combine(self.scope, self._parse(fields, "fields", _parse_rule))
 
-    def _parse(self, given: Any, name: str) -> Choice | Entries | None:
+    def _parse(
+        self, given: Any, name: str, parse_choice: Callable[[Any, str], Choice]
+    ) -> Choice | Entries | None:
         if given is None:
             return None
         if type(given) is not dict and (type(given) is int or not isinstance(given, Mapping)):
-            return self._parse_fill(given, name) if name[0] == "p" else _parse_rule(given, name)
+            return parse_choice(given, name)
         entries: Entries = {}
         for key, inner in given.items():
             inner_name = f"{name}[{key!r}]"
             self._unmatched[inner_name] = None
-            entries[key] = (inner_name, self._parse(inner, inner_name))
+            entries[key] = (inner_name, self._parse(inner, inner_name, parse_choice))
         return entries
 
     def _parse_fill(self, fill: Any, name: str) -> Choice:

@@ -8,10 +8,8 @@ from typing import Any, Literal
 
 import torch
 
-from torch_ext._core import arguments, fills
+from torch_ext._core import arguments, checks, fills
 from torch_ext.ops.padding.ragged import Side, check_side
-
-_OVERFLOWS = ("error", "drop", "keep_last")
 
 
 class Rule:
@@ -109,8 +107,7 @@ class Pad(Rule):
             self._fail("length", f"one size, or {count} like dims")
         self._check_ints("multiple_of", 1, "a positive int64", takes_several=False)
         check_side(self._op, self.side)
-        if self.on_overflow not in _OVERFLOWS:
-            self._fail("on_overflow", "'error', 'drop' or 'keep_last'", ValueError)
+        checks.check_choice(self._op, "on_overflow", self.on_overflow)
         if self.on_overflow != "error" and self.length is None:
             self._fail("on_overflow", "'error' unless length is given", ValueError)
         self._check_extras("mask")

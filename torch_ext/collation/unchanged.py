@@ -84,6 +84,6 @@ def _collate_numbers(function: Callable[..., Tensor], arena: Arena, batch: Any, 
 
 
 def _collate_tensors(arena: Arena, batch: Sequence[Any], **_: Any) -> Any:
-    if build := Leaf((), "", arena).plan_alike_tensors(batch):
+    if build := Leaf((), "", arena).plan_direct(batch):
         return build()
     return joining.plan_as_stock(batch, arena)()
