@@ -197,6 +197,22 @@ def test_memory_returns_to_the_batches_in_flight(load, widths):
     assert mapped_bytes(batches._workers[0].pid) - before <= most
 
 
+def test_large_spare_segment_is_given_up_though_smaller_ones_serve_every_batch():
+    def generate():
+        def collate(width):
+            return torch_ext.collate([torch.ones(width, dtype=torch.uint8)])
+
+        held = [collate(width) for width in (8 << 20, 1 << 20)]
+        del held
+        yield mapped_bytes() >> 20
+        for _ in range(40):
+            collate(1 << 20)
+        yield mapped_bytes() >> 20
+
+    before, after = from_worker(generate)
+    assert before - after == 8
+
+
 def test_many_small_fields_share_segments_from_the_first_batch(load):
     with few_descriptors():
         batches = list(load([list(range(2000))] * 6))

@@ -44,9 +44,7 @@ class Arena:
 
     def reserve_copy(self, tensor: Tensor) -> Callable[[], Tensor]:
         """Returns a function that copies a CPU tensor into a leaf, with `clone`'s strides."""
-        is_dense = tensor.is_contiguous()
-        strides = tensor.stride() if is_dense else torch.empty_like(tensor, device="meta").stride()
-        make = self.reserve(tensor.dtype, tensor.shape, strides)
+        make = self.reserve(tensor.dtype, tensor.shape, pickling.strides_of_clone(tensor))
         return lambda: make().copy_(tensor)
 
     def _make(self, nbytes: int, *metadata: Any) -> Tensor:

@@ -53,8 +53,11 @@ def _reduce_leaf(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]
 
 def _copy_to_segment(tensor: Tensor) -> Tensor:
     lease = pool.of_this_process().lease(tensor.nbytes, is_for_sending=True)
-    strides = torch.empty_like(tensor, device="meta").stride()
-    return lease.empty(tensor.dtype, tensor.shape, strides).copy_(tensor)
+    return lease.empty(tensor.dtype, tensor.shape, strides_of_clone(tensor)).copy_(tensor)
+
+
+def strides_of_clone(tensor: Tensor) -> tuple[int, ...]:
+    return (tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")).stride()
 
 
 def _receive(address: str, segment_id: int, generation: int, *place: Any) -> Tensor:

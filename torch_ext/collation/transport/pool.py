@@ -18,9 +18,9 @@ _MOST_LEASED = 16
 # delay spares those that are all free at the start of an epoch.
 _MOST_SPARE, _BATCHES_WITH_TOO_MANY = 2, 4
 
-# A batch takes a segment of up to this many times its size. One that it does not even half fill is
-# given up after several such batches in a row.
-_MOST_OVERSIZE, _BATCHES_TOO_SMALL = 16, 16
+# A batch takes a segment of up to this many times its size. A segment is given up, whether or not
+# it was taken, once several batches in a row would not even have filled half of it.
+_MOST_OVERSIZE, _BATCHES_TOO_SMALL = 16, 32
 
 # When batches outgrow a segment, the next one is made this much larger than needed.
 _GROWTH = 1.125
@@ -51,10 +51,9 @@ class Pool:
             else:
                 return None
             self._segments[segment.id] = segment
-            is_small = 2 * nbytes + _PAGE_BYTES < segment.capacity
-            self._small_batches[segment.id] = (
-                is_small and self._small_batches.get(segment.id, 0) + 1
-            )
+            for key, each in self._segments.items():
+                is_small = 2 * nbytes + _PAGE_BYTES < each.capacity
+                self._small_batches[key] = self._small_batches.get(key, 0) + 1 if is_small else 0
             self._drop_spare(free)
             return direct.Lease(segment)
 
