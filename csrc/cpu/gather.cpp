@@ -3,7 +3,7 @@
 // What one index selects is first reduced to loops around a run of adjacent bytes. Most calls then
 // go to the loops in gather_runs.cpp, which spend little on each index. The general segment copy
 // takes the rest: very long runs, and slots of many short runs, which it copies with vector loops.
-// A gather that reads a strided array many times over first repacks it, which lengthens the runs.
+// A gather that reads much of a strided array first repacks it, which lengthens the runs.
 //
 // If a scatter has duplicate indices, the last one must win. Threads therefore divide the slots and
 // not the index: each reads the whole index in order, and writes only the slots that hash to it.
@@ -11,12 +11,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <limits>
 #include <memory>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "cpu/copy/segments.h"
+#include "cpu/copy/strided_copy.h"
+#include "cpu/gather.h"
 #include "cpu/gather_runs.h"
 #include "cpu/gather_strategy.h"
 #include "cpu/owned_slots.h"
@@ -30,6 +32,11 @@ constexpr int64_t kIndexCost = 4;
 // Repacking an array pays if each slot is read this many times on average, and the result is large
 // enough to hide an allocation.
 constexpr int64_t kLeastReadsToRepack = 2, kLeastElementsToRepack = 1024;
+
+// Slots whose elements lie far apart are gathered at a fraction of the speed of a transposition.
+// With at least this many places, and as many elements in a slot, repacking then pays even if the
+// index names only half of the slots.
+constexpr int64_t kLeastSideToTranspose = 16, kWidestElementToTranspose = 8;
 
 // A SlotMap that clears `valid` when it meets an index out of range.
 struct ValidatingMap {
@@ -65,52 +72,50 @@ void scatter_segments(const GatherPlan& plan) {
   parallel_ranges(copier.lines() * places, copier.item_bytes(), copy_chunk);
 }
 
-// The sign of `slot | (last - slot)` says whether a slot is out of range. Unlike a comparison of
-// 64-bit numbers, that has vector instructions on every processor.
-template <class Index>
-bool are_slots(const char* data, int64_t stride, int64_t count, int64_t slots) {
-  using Bits = std::make_unsigned_t<Index>;
-  const Bits last = lesser<int64_t>(slots - 1, std::numeric_limits<Index>::max());
-  Bits signs = 0;
-  const auto scan = [&](int64_t step) EXT_INLINED {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) {
-      const Bits slot = load_element<Index>(data + i * step);
-      signs |= slot | (last - slot);
-    }
-  };
-  stride == sizeof(Index) ? scan(sizeof(Index)) : scan(stride);
-  return static_cast<Index>(signs) >= 0;
-}
-
 bool are_all_slots(SlotIndices index, int64_t rows, int64_t places, int64_t slots) {
   Integers& first_row = index.first_row;
   if (places == 1) first_row.stride = index.row_stride;
   if (index.row_stride == places * first_row.stride) places *= std::exchange(rows, 1);
-  const auto check = first_row.is_int32 ? are_slots<int32_t> : are_slots<int64_t>;
   std::atomic<bool> valid = true;
   parallel_ranges(rows * places, kIndexCost, [&](int64_t begin, int64_t end) {
     for_each_line(places, begin, end, [&](int64_t row, int64_t first, int64_t last) {
-      const char* const data = index.of_row(row).data + first * first_row.stride;
-      if (!check(data, first_row.stride, last - first, slots)) valid = false;
+      Integers piece = index.of_row(row);
+      piece.data += first * piece.stride;
+      if (!loops<GatherLoops>().are_slots(piece, last - first, slots)) valid = false;
     });
   });
   return valid;
+}
+
+// Whether the result is contiguous along a long dim of a slot, and the array along the slots or an
+// outer dim. If it were contiguous within a slot, each slot's copy could transpose by itself.
+bool is_transposed(const GatherPlan& plan, const Box& item) {
+  bool has_long_dim = false, is_contiguous_outside = plan.map.slots.stride == item.run;
+  for (const Axis& axis : std::span(item.axes, item.rank)) {
+    has_long_dim |=
+        axis.dst_stride == item.run && axis.src_stride > 0 && axis.size >= kLeastSideToTranspose;
+    is_contiguous_outside |=
+        axis.src_stride == item.run && axis.dst_stride > plan.copy.places.stride;
+  }
+  return has_long_dim && is_contiguous_outside && item.run <= kWidestElementToTranspose;
 }
 
 // Whether a gather should first copy its array into the result's layout. Each element's strided
 // read then happens once, instead of once for every place that names its slot.
 bool suits_repacking(const GatherPlan& plan, const Box& item) {
   const Extent places = plan.copy.places, slots = plan.map.slots;
-  if (slots.size == 0 || places.size / kLeastReadsToRepack < slots.size) return false;
-  if (item.run >= kCacheLine) return false;
   const int64_t elements = plan.copy.rows.size * places.size * plan.copy.item.shape.numel();
+  if (slots.size == 0 || item.run >= kCacheLine || elements < kLeastElementsToRepack) return false;
   const auto is_scattered = [&](const Axis& axis) {
     return axis.dst_stride < places.stride ||
            (0 < axis.src_stride && axis.src_stride < slots.stride);
   };
-  return elements >= kLeastElementsToRepack &&
-         std::any_of(item.axes, item.axes + item.rank, is_scattered);
+  const std::span axes(item.axes, item.rank);
+  if (places.size / kLeastReadsToRepack >= slots.size)
+    return std::ranges::any_of(axes, is_scattered);
+  // A wider element gains less, and so needs more places.
+  const int64_t least_places = item.run < kWidestElementToTranspose ? slots.size / 2 : slots.size;
+  return places.size >= std::max(least_places, kLeastSideToTranspose) && is_transposed(plan, item);
 }
 
 // Returns the copy of the array, and makes `plan` read from it. Null means that memory ran out.
@@ -137,9 +142,20 @@ std::unique_ptr<char[]> repack(GatherPlan& plan) {
   const int64_t bytes = product({sizes, rank}) * item.width;
   std::unique_ptr<char[]> copy(new (std::nothrow) char[bytes]);
   if (!copy) return nullptr;
-  const BoxCopy fill({{sizes, rank}, item.width, dst_strides, src_strides, kept_in_cache(bytes)});
-  fill(copy.get(), std::exchange(map.array, copy.get()));
+  const CopyLayout layout{
+      {sizes, rank}, item.width, dst_strides, src_strides, kept_in_cache(bytes)};
+  const char* const array = std::exchange(map.array, copy.get());
+  parallel_ranges(bytes / item.width, item.width, [&](int64_t begin, int64_t end) {
+    copy_elements(layout, copy.get(), array, begin, end);
+  });
   return copy;
+}
+
+bool gather_directly(const GatherPlan& plan, const Box& item) {
+  if (suits_run_loops(plan, item)) return copy_by_runs(plan, item);
+  std::atomic<bool> valid = true;
+  copy_segments(plan.copy, ValidatingMap{plan.map, valid});
+  return valid;
 }
 
 }  // namespace
@@ -162,14 +178,12 @@ std::optional<BadIndex> find_bad_index(const SlotIndices& index, int64_t rows, i
 bool array_gather(const GatherPlan& plan) {
   Box item;
   fold_into(item, layout_of(plan.copy.item));
-  if (suits_repacking(plan, item)) {
-    GatherPlan from_copy = plan;
-    if (const std::unique_ptr<char[]> copy = repack(from_copy)) return array_gather(from_copy);
-  }
-  if (suits_run_loops(plan, item)) return copy_by_runs(plan, item);
-  std::atomic<bool> valid = true;
-  copy_segments(plan.copy, ValidatingMap{plan.map, valid});
-  return valid;
+  if (!suits_repacking(plan, item)) return gather_directly(plan, item);
+  GatherPlan from_copy = plan;
+  const std::unique_ptr<char[]> copy = repack(from_copy);
+  if (!copy) return gather_directly(plan, item);
+  fold_into(item, layout_of(from_copy.copy.item));
+  return gather_directly(from_copy, item);
 }
 
 void array_scatter(const GatherPlan& plan) {

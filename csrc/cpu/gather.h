@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cpu/copy/loops.h"
+#include "plans/gather.h"
 
 namespace ext::cpu {
 
@@ -11,6 +12,8 @@ namespace ext::cpu {
 inline constexpr int kWindowBytes = 2 * kLaneBytes;
 
 struct GatherLoops {
+  // Whether the first `count` entries of `index` are all in [0, slots).
+  bool (*are_slots)(Integers index, int64_t count, int64_t slots);
   // Copies `run` bytes for each entry of `list`, in order, and prefetches later entries. `run` is
   // at least a cache line.
   void (*stream_lines)(char* dst, const char* src, const RunOffsets* list, int64_t count,

@@ -48,6 +48,9 @@ constexpr int64_t kLeastReusedList = 64;
 // hardware's prefetcher.
 constexpr int64_t kLongestSequentialStep = 32;
 
+// How many indices move_group keeps in registers.
+constexpr int kGroup = 8;
+
 // The overhead of one place, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kPlaceCost = 16;
 
@@ -62,19 +65,39 @@ struct Line {
   }
 };
 
-// LineLoop::kDirect, for `count` places of `lines` lines. False means that a gather met a bad
-// index.
+// Copies kGroup adjacent places, unless one has a bad index. All indices are read first, because a
+// processor may hold back a load until it knows the address of each earlier store.
 template <class Index, int kRun, bool kGathers>
+EXT_INLINED inline bool move_group(char* grid, char* array, const char* index, int64_t slots) {
+  int64_t named[kGroup];
+#pragma GCC unroll 8
+  for (int i = 0; i < kGroup; ++i) {
+    named[i] = load_element<Index>(index + i * sizeof(Index));
+    if (!is_slot(named[i], slots)) [[unlikely]]
+      return false;
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kGroup; ++i) {
+    char *const in_grid = grid + i * kRun, *const in_array = array + named[i] * kRun;
+    std::memcpy(kGathers ? in_grid : in_array, kGathers ? in_array : in_grid, kRun);
+  }
+  return true;
+}
+
+// LineLoop::kDirect, for `count` places of `lines` lines. False means that a gather met a bad
+// index. kDense says that the slots, the places and the index are all adjacent. With those strides
+// known, a place takes about half as many instructions.
+template <class Index, int kRun, bool kGathers, bool kDense>
 bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int64_t count,
                 bool prefetches) {
   // Copied to the stack, or each store through char* would force a reload.
-  const Extent slots = plan.map.slots;
+  const Extent slots{plan.map.slots.size, kDense ? kRun : plan.map.slots.stride};
   const char* const first_index = plan.map.index.first_row.data;
   char* const first_grid = plan.copy.grid();
   char* const first_array = plan.map.array;
   // Lines of one place are copied as the places of a single line.
-  const Line next =
-      count == 1 ? step : Line{plan.copy.places.stride, 0, plan.map.index.first_row.stride};
+  Line next = count == 1 ? step : Line{plan.copy.places.stride, 0, plan.map.index.first_row.stride};
+  if constexpr (kDense) next = {kRun, 0, sizeof(Index)};
   if (count == 1) std::swap(count, lines);
   prefetches &= count > kPlacesAhead;
   bool valid = true;
@@ -112,6 +135,11 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
         move_next();
       }
     }
+    for (; kDense && left >= kGroup; left -= kGroup) {
+      if (!move_group<Index, kRun, kGathers>(grid, array, index, slots.size)) break;
+      grid += kGroup * kRun;
+      index += kGroup * sizeof(Index);
+    }
 #pragma GCC unroll 2
     for (; left > 0; --left) move_next();
   }
@@ -119,11 +147,12 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
 }
 
 template <class Index, bool kGathers, int kRun = kLaneBytes>
-auto find_word_loop(int64_t run) {
+auto find_word_loop(int64_t run, bool is_dense) {
   if constexpr (kRun > 1) {
-    if (run < kRun) return find_word_loop<Index, kGathers, kRun / 2>(run);
+    if (run < kRun) return find_word_loop<Index, kGathers, kRun / 2>(run, is_dense);
   }
-  return move_words<Index, kRun, kGathers>;
+  return is_dense ? move_words<Index, kRun, kGathers, true>
+                  : move_words<Index, kRun, kGathers, false>;
 }
 
 // Copies one thread's chunk of the places.
@@ -195,7 +224,10 @@ class RunCopier {
       flush_list(lines);
     } else if (choice_.loop == LineLoop::kDirect && (kGathers || is_whole)) {
       line.advance({places_.stride, 0, plan_.map.index.first_row.stride}, first);
-      const auto move = find_word_loop<Index, kGathers>(item_.run);
+      const bool is_dense = end - first > 1 && places_.stride == item_.run &&
+                            plan_.map.slots.stride == item_.run &&
+                            plan_.map.index.first_row.stride == sizeof(Index);
+      const auto move = find_word_loop<Index, kGathers>(item_.run, is_dense);
       valid_ &= move(plan_, line, step_, lines, end - first, choice_.is_cold);
     } else {
       for (; lines > 0; --lines, line.advance(step_)) list_offsets(line, first, end, 1);

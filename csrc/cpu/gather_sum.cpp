@@ -95,20 +95,20 @@ bool add_listed(const SlotSumPlan& plan, int64_t slot_bytes, int64_t begin, int6
   return has_clash;
 }
 
-void sum_in_buffers(const SlotSumPlan& plan, ElementType type) {
+void sum_in_buffers(const SlotSumPlan& plan, ElementType type, AllocateScratch allocate_scratch) {
   const int64_t line_sums = plan.slots * plan.elements.size, width = width_of(type);
   const int64_t batch = divide_up(kBufferedSums, line_sums);
   const int64_t line_cost = plan.places.size * place_cost(plan, width) + line_sums * sizeof(float);
   parallel_ranges(count_lines(plan), line_cost, [&](int64_t begin, int64_t end) {
-    std::vector<float> buffer;
+    const auto scratch = allocate_scratch(lesser(batch, end - begin) * line_sums * sizeof(float));
+    float* const buffer = static_cast<float*>(scratch.get());
     for (; begin < end; begin += batch) {
       const int64_t lines = lesser(batch, end - begin);
-      buffer.clear();
-      buffer.resize(lines * line_sums);
-      loops<SumLoops>().add_elements(reinterpret_cast<char*>(buffer.data()), plan, begin,
-                                     begin + lines, type);
-      loops<SumLoops>().round_sums(plan.sums + begin * line_sums * width, buffer.data(),
-                                   lines * line_sums, type);
+      std::fill_n(buffer, lines * line_sums, 0.0f);
+      loops<SumLoops>().add_elements(reinterpret_cast<char*>(buffer), plan, begin, begin + lines,
+                                     type);
+      loops<SumLoops>().round_sums(plan.sums + begin * line_sums * width, buffer, lines * line_sums,
+                                   type);
     }
   });
 }
@@ -228,11 +228,11 @@ void sum_slots(const SlotSumPlan& plan) {
                   });
 }
 
-void sum_narrow_slots(const SlotSumPlan& plan, ElementType type) {
+void sum_narrow_slots(const SlotSumPlan& plan, ElementType type, AllocateScratch allocate_scratch) {
   const int64_t most_sums = kSumsPerChainedPlace * plan.places.size + kSumsPerChainedLine;
   const bool suits_buffers =
       plan.elements.size < kNarrowGroup && plan.slots * plan.elements.size <= most_sums;
-  suits_buffers ? sum_in_buffers(plan, type) : sum_by_chains(plan, type);
+  suits_buffers ? sum_in_buffers(plan, type, allocate_scratch) : sum_by_chains(plan, type);
 }
 
 }  // namespace ext::cpu

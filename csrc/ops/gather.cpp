@@ -7,6 +7,7 @@
 #include <ATen/ops/view_as_real.h>
 #include <c10/util/accumulate.h>
 
+#include "memory/allocator.h"
 #include "ops/stack.h"
 #include "ops/support/memory.h"
 #include "ops/support/planning.h"
@@ -26,6 +27,11 @@ at::Tensor fold_terms(const at::Tensor& terms, at::IntArrayRef sizes) {
   const auto strides = at::detail::computeStride(terms.sizes(), terms.strides(), sizes);
   const bool suits = strides && (strides->back() == 1 || sizes.back() < kLeastElementsToRepack);
   return (suits ? terms : stack::stack({terms}, 0)).view(sizes);
+}
+
+std::shared_ptr<void> allocate_scratch(int64_t bytes) {
+  const auto owner = std::make_shared<c10::DataPtr>(memory::output_allocator()->allocate(bytes));
+  return {owner, owner->get()};
 }
 
 bool has_sum_kernel(const at::Tensor& terms) {
@@ -66,7 +72,7 @@ void add_to_slots(const char* op, const at::Tensor& sums, const at::Tensor& inde
     return run_kernel<cpu::sum_slots, cuda::sum_slots>(op, terms.device(), plan);
   }
   const ElementType type = *element_type(terms.scalar_type());
-  terms.is_cpu() ? cpu::sum_narrow_slots(plan, type)
+  terms.is_cpu() ? cpu::sum_narrow_slots(plan, type, allocate_scratch)
                  : enqueue<cuda::sum_narrow_slots>(op, terms.device(), plan, type);
 }
 

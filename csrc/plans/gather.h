@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "plans/queue.h"
@@ -108,9 +109,13 @@ void sum_slots(const SlotSumPlan& plan);
 // result says whether such a sum met a term that is NaN too.
 bool add_to_slots(const SlotSumPlan& plan);
 
+// Returns that many uninitialised bytes, on any thread. A large block from the heap would be
+// faulted in afresh on every call, which can take longer than the kernel.
+using AllocateScratch = std::shared_ptr<void> (*)(int64_t bytes);
+
 // Like sum_slots, for sums and terms of float16 or bfloat16, as `type` says. The sums must be
 // zeros. Each is added up in float32, and rounded once.
-void sum_narrow_slots(const SlotSumPlan& plan, ElementType type);
+void sum_narrow_slots(const SlotSumPlan& plan, ElementType type, AllocateScratch allocate_scratch);
 
 }  // namespace cpu
 

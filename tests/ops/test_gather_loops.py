@@ -39,6 +39,12 @@ COPIES = {
     "repacked slots": ((30, 7, 3), "permuted", 0, (4001,)),
     "repacked planes": ((50, 3), "permuted", 1, (2001,)),
     "repacked rows": ((5, 4, 9, 3), "permuted", 2, (5, 700)),
+    "transposed slots, repacked by threads": ((3001, 77), "permuted", 0, (3001,)),
+    "transposed planes, repacked": ((3, 701, 26), "permuted", 1, (401,)),
+    "one place among two slots": ((5001, 2), "contiguous", 1, (1,)),
+    "two places among three slots": ((5001, 3), "contiguous", 1, (2,)),
+    "adjacent words": ((7001,), "contiguous", 0, (30_003,)),
+    "adjacent words in each row": ((5, 301), "contiguous", 1, (5, 1003)),
 }
 
 

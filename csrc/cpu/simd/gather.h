@@ -2,12 +2,37 @@
 // from the index. cpu/gather_runs.cpp and cpu/gather_pattern.cpp compute those, and pick the loop.
 #pragma once
 
+#include <limits>
+
 #include "cpu/gather.h"
 #include "cpu/simd/copy/lanes.h"
 #include "cpu/simd/copy/runs.h"
 
 namespace ext::cpu {
 namespace {
+
+// The sign of `slot | (last - slot)` says whether a slot is out of range. Unlike a comparison of
+// 64-bit numbers, that has vector instructions on every processor.
+template <class Index>
+bool are_slots_of(Integers index, int64_t count, int64_t slots) {
+  using Bits = std::make_unsigned_t<Index>;
+  constexpr int64_t kMostIndex = std::numeric_limits<Index>::max();
+  const Bits last = lesser(slots - 1, kMostIndex);
+  Bits signs = 0;
+  const auto scan = [&](int64_t step) EXT_INLINED {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      const Bits slot = load_element<Index>(index.data + i * step);
+      signs |= slot | (last - slot);
+    }
+  };
+  index.stride == sizeof(Index) ? scan(sizeof(Index)) : scan(index.stride);
+  return static_cast<Index>(signs) >= 0;
+}
+
+bool are_slots(Integers index, int64_t count, int64_t slots) {
+  return (index.is_int32 ? are_slots_of<int32_t> : are_slots_of<int64_t>)(index, count, slots);
+}
 
 // Copies the listed runs a cache line at a time. The hardware cannot predict where the next run
 // lies, so both sides are prefetched kRunsPrefetchDistance bytes ahead, following the list.
@@ -81,6 +106,7 @@ constexpr std::nullptr_t shuffle_window = nullptr;
 
 }  // namespace
 
-const GatherLoops GatherLoops::EXT_ISA = {cpu::stream_lines, cpu::pack_words, cpu::shuffle_window};
+const GatherLoops GatherLoops::EXT_ISA = {cpu::are_slots, cpu::stream_lines, cpu::pack_words,
+                                          cpu::shuffle_window};
 
 }  // namespace ext::cpu

@@ -79,8 +79,8 @@ void add_elements_of(char* first_sum, const SlotSumPlan& plan, int64_t begin, in
   const int64_t slots = plan.slots, line_sums = slots * elements.size;
   const auto add_slot = [=](Sum* sums, const char* terms) EXT_INLINED {
     for (int64_t i = 0; i < elements.size; ++i) {
-      // A sum that is NaN keeps its payload, as in add_vector.
-      if (sums[i] == sums[i]) [[likely]] {
+      // A sum that is NaN keeps its payload, as in add_vector. Rounding to 16 bits drops that.
+      if (sizeof(Term) == 2 || sums[i] == sums[i]) [[likely]] {
         sums[i] += load_term<Term>(terms + i * elements.stride);
       }
     }
