@@ -8,6 +8,11 @@
 
 namespace ext::cpu {
 
+// A loop over single elements reads this many indices before it writes any of their places, because
+// a processor may hold back a load until it knows the address of each earlier store. More would not
+// fit in registers.
+inline constexpr int kPlacesInGroup = 8;
+
 // One step of shuffle_window reads this many bytes, and writes at most as many.
 inline constexpr int kWindowBytes = 2 * kLaneBytes;
 

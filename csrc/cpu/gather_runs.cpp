@@ -48,9 +48,6 @@ constexpr int64_t kLeastReusedList = 64;
 // hardware's prefetcher.
 constexpr int64_t kLongestSequentialStep = 32;
 
-// How many indices move_group keeps in registers.
-constexpr int kGroup = 8;
-
 // The overhead of one place, expressed as the bytes that could be copied in the same time.
 constexpr int64_t kPlaceCost = 16;
 
@@ -65,19 +62,18 @@ struct Line {
   }
 };
 
-// Copies kGroup adjacent places, unless one has a bad index. All indices are read first, because a
-// processor may hold back a load until it knows the address of each earlier store.
+// Copies a group of adjacent places, or none of them if one has a bad index.
 template <class Index, int kRun, bool kGathers>
 EXT_INLINED inline bool move_group(char* grid, char* array, const char* index, int64_t slots) {
-  int64_t named[kGroup];
+  int64_t named[kPlacesInGroup];
 #pragma GCC unroll 8
-  for (int i = 0; i < kGroup; ++i) {
+  for (int i = 0; i < kPlacesInGroup; ++i) {
     named[i] = load_element<Index>(index + i * sizeof(Index));
     if (!is_slot(named[i], slots)) [[unlikely]]
       return false;
   }
 #pragma GCC unroll 8
-  for (int i = 0; i < kGroup; ++i) {
+  for (int i = 0; i < kPlacesInGroup; ++i) {
     char *const in_grid = grid + i * kRun, *const in_array = array + named[i] * kRun;
     std::memcpy(kGathers ? in_grid : in_array, kGathers ? in_array : in_grid, kRun);
   }
@@ -135,10 +131,10 @@ bool move_words(const GatherPlan& plan, Line line, Line step, int64_t lines, int
         move_next();
       }
     }
-    for (; kDense && left >= kGroup; left -= kGroup) {
+    for (; kDense && left >= kPlacesInGroup; left -= kPlacesInGroup) {
       if (!move_group<Index, kRun, kGathers>(grid, array, index, slots.size)) break;
-      grid += kGroup * kRun;
-      index += kGroup * sizeof(Index);
+      grid += kPlacesInGroup * kRun;
+      index += kPlacesInGroup * sizeof(Index);
     }
 #pragma GCC unroll 2
     for (; left > 0; --left) move_next();

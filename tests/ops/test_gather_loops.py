@@ -123,6 +123,7 @@ def test_short_rows_of_wide_elements_are_interleaved():
 # Each is the array's shape, its dim, and the index's shape.
 SUMS = {
     "single terms": ((3000,), 0, (20_000,)),
+    "single terms in rows and planes": ((5, 3, 70), 2, (5, 1003)),
     "few single terms": ((50_257,), 0, (900,)),
     "many short lines": ((9001, 4), 1, (2,)),
     "short lines of pairs": ((701, 5, 3, 2), 2, (701, 4)),

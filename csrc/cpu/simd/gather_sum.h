@@ -1,6 +1,7 @@
 // The loops of array_gather's gradient. cpu/gather_sum.cpp explains the terms, and picks the loop.
 #pragma once
 
+#include "cpu/gather.h"
 #include "cpu/gather_sum.h"
 #include "cpu/simd/copy/cast.h"
 
@@ -67,6 +68,14 @@ EXT_PORTABLE auto load_term(const char* address) {
   return widen(load_element<Term>(address));
 }
 
+// A sum that is NaN keeps its payload, as in add_vector. Rounding to 16 bits would drop that
+// anyway.
+template <class Term, class Sum>
+EXT_PORTABLE void add_term(Sum& sum, const char* term) {
+  if (sizeof(Term) == 2 || sum == sum) [[likely]]
+    sum += load_term<Term>(term);
+}
+
 // kElements is the number in a slot, or 0 if that is known only at run time.
 template <class Term, int kElements>
 void add_elements_of(char* first_sum, const SlotSumPlan& plan, int64_t begin, int64_t end) {
@@ -79,10 +88,7 @@ void add_elements_of(char* first_sum, const SlotSumPlan& plan, int64_t begin, in
   const int64_t slots = plan.slots, line_sums = slots * elements.size;
   const auto add_slot = [=](Sum* sums, const char* terms) EXT_INLINED {
     for (int64_t i = 0; i < elements.size; ++i) {
-      // A sum that is NaN keeps its payload, as in add_vector. Rounding to 16 bits drops that.
-      if (sizeof(Term) == 2 || sums[i] == sums[i]) [[likely]] {
-        sums[i] += load_term<Term>(terms + i * elements.stride);
-      }
+      add_term<Term>(sums[i], terms + i * elements.stride);
     }
   };
   const auto add_lines = [&](auto most_planes) EXT_INLINED {
@@ -108,6 +114,35 @@ void add_elements_of(char* first_sum, const SlotSumPlan& plan, int64_t begin, in
   with_constant<1, kPlanesInBlock>(by_blocks ? kPlanesInBlock : 1, add_lines);
 }
 
+// For long lines of single elements, whose indices are adjacent.
+template <class Term, class Index>
+void add_singles(char* first_sum, const SlotSumPlan& plan, int64_t begin, int64_t end) {
+  using Sum = decltype(load_term<Term>(nullptr));
+  const Extent places = plan.places;
+  const int64_t slots = plan.slots;
+  Sum* sums = reinterpret_cast<Sum*>(first_sum);
+  for (int64_t line = begin; line < end; ++line, sums += slots) {
+    const int64_t row = line / plan.planes.size, plane = line % plan.planes.size;
+    const char* const index = plan.index.of_row(row).data;
+    const char* terms = plan.terms + row * plan.rows.stride + plane * plan.planes.stride;
+    const auto slot_at = [&](int64_t place) EXT_INLINED {
+      return load_element<Index>(index + place * sizeof(Index));
+    };
+    const auto add_next = [&](int64_t slot) EXT_INLINED {
+      if (is_slot(slot, slots)) [[likely]]
+        add_term<Term>(sums[slot], terms);
+      terms += places.stride;
+    };
+    int64_t place = 0;
+    for (; place + kPlacesInGroup <= places.size; place += kPlacesInGroup) {
+      int64_t named[kPlacesInGroup];
+      unrolled<kPlacesInGroup>([&](auto i) EXT_INLINED { named[i] = slot_at(place + i); });
+      unrolled<kPlacesInGroup>([&](auto i) EXT_INLINED { add_next(named[i]); });
+    }
+    for (; place < places.size; ++place) add_next(slot_at(place));
+  }
+}
+
 template <class Visit>
 EXT_PORTABLE void with_narrow_type(ElementType type, const Visit& visit) {
   type == ElementType::kHalf ? visit(HalfBits{}) : visit(BFloat16Bits{});
@@ -115,7 +150,14 @@ EXT_PORTABLE void with_narrow_type(ElementType type, const Visit& visit) {
 
 void add_elements(char* sums, const SlotSumPlan& plan, int64_t begin, int64_t end,
                   ElementType type) {
+  const Integers index = plan.index.first_row;
+  const bool are_singles = plan.elements.size == 1 && plan.places.size >= 2 * kPlacesInGroup &&
+                           index.stride == (index.is_int32 ? 4 : 8);
   const auto add = [&]<class Term>(Term) {
+    if (are_singles) {
+      return (index.is_int32 ? add_singles<Term, int32_t> : add_singles<Term, int64_t>)(sums, plan,
+                                                                                        begin, end);
+    }
     with_constant<0, 1, 2, 3>(plan.elements.size <= 3 ? plan.elements.size : 0, [&](auto elements) {
       add_elements_of<Term, elements>(sums, plan, begin, end);
     });
