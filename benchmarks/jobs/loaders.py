@@ -87,6 +87,7 @@ JOBS = (
     ),
     Job("256 dicts of 4 small NumPy arrays", b.transition, 256, 40, {0: 6, 1: 1.7}),
     Job("256 dicts of 8 Python numbers", b.table_row, 256, 40, {0: 2, 1: 1.2}),
+    Job("4 dicts of three (512,) int64 tensors", b.tokens, 4, 200, {0: None}),
     Job("64 dicts of three (512,) int64 tensors", b.tokens, 64, 40, {0: 1.6, 1: 1.6}),
     Job(
         *(

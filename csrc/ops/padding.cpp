@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "ops/stack.h"
 #include "ops/support/checks.h"
 #include "ops/support/fills.h"
 #include "ops/support/memory.h"
@@ -208,6 +209,14 @@ void plan_items(SegmentPlan& plan, const at::Tensor& grid, int64_t place_dim,
   plan.to_grid = true;
 }
 
+// The CPU's loop for short rows needs contiguous values. It is several times as fast as the general
+// one, which repays a copy of strided values, such as the expanded gradient of a sum.
+bool suits_copying_first(const at::Tensor& values, const at::Tensor& padded) {
+  constexpr int64_t kLeastRows = 128, kMostRowBytes = 512;
+  return values.is_cpu() && !values.is_contiguous() && values.numel() <= padded.numel() &&
+         padded.size(0) >= kLeastRows && padded.stride(0) * padded.element_size() <= kMostRowBytes;
+}
+
 at::Tensor pack(const char* op, const at::Tensor& padded, const at::Tensor& offsets, int64_t size,
                 bool is_left) {
   at::Tensor values = allocate_items(op, {size}, padded, 2);
@@ -347,11 +356,16 @@ TensorPair to_padded(const at::Tensor& values, const at::Tensor& given_offsets,
   const MarkPlan marks{rows_of(*offsets, size), padding, mask.mutable_data_ptr<bool>()};
   run_kernel<cpu::mark_rows, cuda::mark_rows>(kOp, device, marks);
   if (padded.numel() > 0) {
+    const at::Tensor items = suits_copying_first(values, padded)
+                                 ? stack::stack({values}, 0).view(values.sizes())
+                                 : values;
     PadPlan plan;
-    plan_items(plan.copy, padded, 1, values, 1);
+    plan_items(plan.copy, padded, 1, items, 1);
     plan.copy.rows = {rows, padding.length * plan.copy.places.stride};
     plan.copy.fill = element;
-    plan.map = {marks.rows, padding, input_bytes(values), stride_bytes(values, 0), keeps_last};
+    // As in `pack`, a stride that is unused gets the value that the loop for short rows needs.
+    const int64_t stride = size <= 1 ? plan.copy.places.stride : stride_bytes(items, 0);
+    plan.map = {marks.rows, padding, input_bytes(items), stride, keeps_last};
     run_kernel<cpu::pad_rows, cuda::pad_rows>(kOp, device, plan);
   }
   return {std::move(padded), std::move(mask)};

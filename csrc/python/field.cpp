@@ -6,8 +6,10 @@
 
 #include <cstring>
 #include <limits>
+#include <utility>
 #include <vector>
 
+#include "cpu/parallel.h"
 #include "ops/support/fills.h"
 #include "ops/support/planning.h"
 
@@ -16,7 +18,7 @@ namespace {
 
 // A smaller field is copied by the calling thread. A loader calls too rarely to find the other
 // threads awake, and they would spin afterwards for longer than the copy takes.
-constexpr size_t kLeastBytesForThreads = 1 << 20;
+constexpr int64_t kLeastBytesForThreads = 1 << 20;
 
 }  // namespace
 
@@ -112,7 +114,7 @@ void Field::write(const at::Tensor& out, const at::Tensor& extra) {
   if (extra.defined() && extra.numel() > 0) packs_ ? write_offsets(extra) : write_mask(extra);
   if (out.numel() == 0) return;
   if (dtype == samples_.dtype && samples_.are_contiguous && (packs_ || dims_.empty()) &&
-      out.nbytes() < kLeastBytesForThreads) {
+      std::cmp_less(out.nbytes(), kLeastBytesForThreads)) {
     return append_parts(out);
   }
   const auto from = element_type(samples_.dtype), to = element_type(dtype);
@@ -153,26 +155,29 @@ void Field::copy_parts(const at::Tensor& out) {
     plan.part_types = types.data();
     plan.type = *element_type(dtype);
   }
-  int64_t step_elements = c10::multiply_integers(slice_sizes.slice(samples_.rank > 0));
   if (samples_.are_contiguous && std::ranges::all_of(dims_, [](int64_t d) { return d == 0; })) {
     // Such samples are copied as 1-D, so their words are rewritten in place as those of 1-D parts.
     plan.shape.rank = 1;
     plan.shape.sizes[0] = c10::multiply_integers(slice_sizes);
+    const int64_t step_elements = c10::multiply_integers(slice_sizes.slice(samples_.rank > 0));
     int64_t* to = samples_.words(0);
     for (int64_t i = 0; samples_.rank > 1 && i < plan.count; ++i, to += 3) {
       const int64_t* const from = samples_.words(i);
       to[0] = from[0], to[1] = from[1] * step_elements, to[2] = samples_.width;
     }
-    step_elements = 1;
   }
-  if (!packs_) return cpu::stack_padded(plan);
-
-  plan.count = 1;
-  for (int64_t i = 0; i < samples_.count; ++i) {
-    plan.shape.sizes[0] = plan.part(0).sizes()[0];
+  // Packed samples differ in size, so each takes a call. Of a small field, a call takes so few
+  // samples that the kernel does not split it among threads.
+  const int64_t count = samples_.count, bytes = out.nbytes();
+  int64_t group = packs_ ? 1 : count;
+  if (!packs_ && bytes < kLeastBytesForThreads)
+    group = divide_up(cpu::kBytesPerThread, bytes / count);
+  for (int64_t first = 0; first < count; first += group) {
+    plan.count = std::min(group, count - first);
+    if (packs_) plan.shape.sizes[0] = plan.part(0).sizes()[0];
     if (plan.shape.sizes[0] > 0) cpu::stack_padded(plan);
-    plan.whole += plan.shape.sizes[0] * step_elements * plan.width;
-    plan.part_words += PaddedPart::count_words(plan.shape.rank);
+    plan.whole += plan.count * plan.shape.numel() * plan.width;
+    plan.part_words += plan.count * PaddedPart::count_words(plan.shape.rank);
   }
 }
 

@@ -361,3 +361,13 @@ def test_error_shows_a_rule_that_solves_it(batch, fields, fault, advice):
         collate(batch, fields=fields)
     assert str(raised.value).partition("fields=")[2] == advice
     assert torch_ext.collate(batch, fields=eval(advice)) is not None
+
+
+@pytest.mark.parametrize("rows", [3, 70, 700], ids=["one call", "groups", "threads"])
+@pytest.mark.parametrize("dtype", [None, torch.double])
+def test_fields_of_any_size_are_padded_and_packed(rows, dtype):
+    for layout in ("contiguous", "permuted"):
+        samples = [make((n * 37 % 301, 3), torch.int32, layout) for n in range(1, rows + 1)]
+        padded = torch.nn.utils.rnn.pad_sequence(samples, batch_first=True, padding_value=-1)
+        assert_same(collate(samples, fields=Pad(-1, dtype=dtype)), padded.to(dtype))
+        assert_same(collate(samples, fields=Pack(dtype=dtype)), torch.cat(samples).to(dtype))

@@ -727,3 +727,17 @@ RuntimeError: ext::row_ids: offsets[0] is -1; it must not be negative
 RuntimeError: ext::row_ids: offsets[2] is 2; it must be at least 3, the offset before it
 RuntimeError: ext::row_ids: offsets[2] is 2; it must be at least 3, the offset before it""",
     )
+
+
+@pytest.mark.each_isa
+@each_side
+@pytest.mark.parametrize("layout", ["contiguous", "stepped", "expanded", "permuted"])
+@pytest.mark.parametrize("filled", [0, 1, 3, 150])
+def test_pads_many_short_rows_that_end_in_empty_ones(filled, layout, side):
+    for item in [(), (3,)]:
+        lengths = torch.zeros(300, dtype=torch.int64)
+        lengths[20 : 20 + filled] = torch.arange(filled) % 4 + 1
+        values = make((int(lengths.sum()), *item), torch.int32, layout)
+        padded, mask = to_padded(values, offsets_of(lengths), -7, length=4, side=side)
+        assert torch.equal(mask.sum(1), lengths) and torch.equal(padded[mask], values)
+        assert padded[~mask].eq(-7).all()

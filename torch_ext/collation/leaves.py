@@ -79,7 +79,7 @@ class Leaf:
         return self.plan_tensors(values.as_tensors(samples, self.path, self.layout))
 
     def plan_tensors(self, samples: Sequence[Any]) -> Build:
-        memory_format = self._format_for(samples)
+        memory_format = self.memory_format and self._format_for(samples)
         if memory_format is None:
             return self.plan_direct(samples) or self._plan_by_operators(samples)
         if not self.layout.dims and not self.layout.dtype:

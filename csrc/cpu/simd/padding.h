@@ -103,8 +103,10 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
   return with_typed_offsets(plan.map.rows.offsets, [&](auto offsets) {
     const auto [rows, padding, values, item_bytes, keeps_last] = plan.map;
     const int64_t row_bytes = plan.copy.rows.stride, last_row = end_with_room(end, row_bytes);
-    const int64_t last_source = rows.size - divide_up(in_whole_vectors(row_bytes), item_bytes);
-    if (last_source < 0) return first_row;
+    // A row can be loaded in whole vectors from any item before this one.
+    const int64_t end_of_sources =
+        rows.size + 1 - divide_up(in_whole_vectors(row_bytes), item_bytes);
+    const uint64_t sources = end_of_sources > 0 ? end_of_sources : 0;
     const RowMasks masks(padding, item_bytes);
     Moved fill;
     for (int i = 0; i < kMovedBytes; ++i) fill[i] = plan.copy.fill.bytes[i % sizeof(Fill)];
@@ -114,8 +116,12 @@ int64_t pad_short_rows(const PadPlan& plan, int64_t first_row, int64_t end) {
       const int64_t kept = count_kept(start, next = offsets[row + 1], padding.length);
       const uint64_t first = keeps_last ? static_cast<uint64_t>(next) - kept : start;
       const uint64_t source = first - padding.lead(kept);
-      if (source > static_cast<uint64_t>(last_source)) break;
-      const char *const src = values + source * item_bytes, *const mask = masks[kept];
+      const char *const mask = masks[kept], *src = mask;  // an empty row may load anything
+      if (source < sources) [[likely]] {
+        src = values + source * item_bytes;
+      } else if (kept > 0) {
+        break;
+      }
       int64_t at = 0;
       do {
         const Moved data = load_element<Moved>(src + at);
