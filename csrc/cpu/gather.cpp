@@ -111,8 +111,9 @@ bool suits_repacking(const GatherPlan& plan, const Box& item) {
            (0 < axis.src_stride && axis.src_stride < slots.stride);
   };
   const std::span axes(item.axes, item.rank);
-  if (places.size / kLeastReadsToRepack >= slots.size)
+  if (places.size / kLeastReadsToRepack >= slots.size) {
     return std::ranges::any_of(axes, is_scattered);
+  }
   // A wider element gains less, and so needs more places.
   const int64_t least_places = item.run < kWidestElementToTranspose ? slots.size / 2 : slots.size;
   return places.size >= std::max(least_places, kLeastSideToTranspose) && is_transposed(plan, item);

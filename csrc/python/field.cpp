@@ -170,8 +170,9 @@ void Field::copy_parts(const at::Tensor& out) {
   // samples that the kernel does not split it among threads.
   const int64_t count = samples_.count, bytes = out.nbytes();
   int64_t group = packs_ ? 1 : count;
-  if (!packs_ && bytes < kLeastBytesForThreads)
+  if (!packs_ && bytes < kLeastBytesForThreads) {
     group = divide_up(cpu::kBytesPerThread, bytes / count);
+  }
   for (int64_t first = 0; first < count; first += group) {
     plan.count = std::min(group, count - first);
     if (packs_) plan.shape.sizes[0] = plan.part(0).sizes()[0];

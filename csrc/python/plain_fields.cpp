@@ -31,8 +31,9 @@ class PlainWalk {
 
  private:
   py::object collate_alike(PyObject* samples) {
-    if (!is_exact_sequence(samples) || Py_SIZE(samples) == 0 || keys_.size() > kMostDepth)
+    if (!is_exact_sequence(samples) || Py_SIZE(samples) == 0 || keys_.size() > kMostDepth) {
       return {};
+    }
     const Objects items = items_of(samples);
     PyTypeObject* const type = Py_TYPE(items[0]);
     if (reinterpret_cast<PyObject*>(type) == THPVariableClass || type == &PyLong_Type ||

@@ -19,12 +19,15 @@ from torch_ext.collation.options import Options
 from torch_ext.collation.structure import Planner
 
 # A sample of each type that the native walk knows, and the kind that it takes that type for.
-_ASSUMED_KINDS = (
+_ASSUMED_KINDS: tuple[tuple[Any, str], ...] = (
     (torch.empty(0, device="cpu"), kinds.TENSOR),
-    *[(x, kinds.NUMBER) for x in (0, 0.0, False)],
-    *[(x, kinds.SEQUENCE) for x in ((), [])],
-    ({}, kinds.MAPPING),
+    (0, kinds.NUMBER),
+    (0.0, kinds.NUMBER),
+    (False, kinds.NUMBER),
     ("", kinds.STRING),
+    ({}, kinds.MAPPING),
+    ((), kinds.SEQUENCE),
+    ([], kinds.SEQUENCE),
 )
 
 # The contents of `default_collate_fn_map` when those kinds were last confirmed.
