@@ -371,3 +371,11 @@ def test_fields_of_any_size_are_padded_and_packed(rows, dtype):
         padded = torch.nn.utils.rnn.pad_sequence(samples, batch_first=True, padding_value=-1)
         assert_same(collate(samples, fields=Pad(-1, dtype=dtype)), padded.to(dtype))
         assert_same(collate(samples, fields=Pack(dtype=dtype)), torch.cat(samples).to(dtype))
+
+
+def test_a_subclass_of_pad_takes_the_same_choices():
+    class Tail(Pad):
+        pass
+
+    rule = Tail(length=1, on_overflow="keep_last")
+    assert collate([[1, 2], [3]], fields=rule).tolist() == [[2], [3]]

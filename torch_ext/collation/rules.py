@@ -107,7 +107,8 @@ class Pad(Rule):
             self._fail("length", f"one size, or {count} like dims")
         self._check_ints("multiple_of", 1, "a positive int64", takes_several=False)
         check_side(self._op, self.side)
-        checks.check_choice(self._op, "on_overflow", self.on_overflow)
+        # The choices are listed under this name, which `_op` would not give for a subclass.
+        checks.check_choice("torch_ext.Pad", "on_overflow", self.on_overflow)
         if self.on_overflow != "error" and self.length is None:
             self._fail("on_overflow", "'error' unless length is given", ValueError)
         self._check_extras("mask")
